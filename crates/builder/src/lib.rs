@@ -1,0 +1,78 @@
+//! Compiles a crate of kfuse kernels to PTX. Call it from the build script of the program that
+//! launches them, and load the result there with `kfuse::include_ptx!()`.
+//!
+//! ```no_run
+//! fn main() -> Result<(), kfuse_builder::Error> {
+//!     kfuse_builder::build("../kernels")
+//! }
+//! ```
+//!
+//! It uses rustc's own NVPTX back end, so it needs neither a linker nor the CUDA toolkit. The
+//! variable `KFUSE_TARGETS` chooses what to build: `all`, `none`, or a list such as `sm_80,sm_90`.
+//! By default it builds for this machine's GPUs, or for `sm_90` if there are none.
+#![forbid(unsafe_code)]
+
+mod compile;
+mod error;
+mod module;
+mod rust_src;
+mod target;
+mod wrapper;
+
+use std::{
+    env, fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::{Path, PathBuf},
+};
+
+pub use error::Error;
+use error::{Context, fail};
+
+/// Compiles the crate in the folder `kernel_crate`, which is relative to the calling package.
+///
+/// A readable copy of each module goes to `ptx/` in cargo's target folder.
+pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
+    let out_dir = variable("OUT_DIR")?;
+    let is_target_dir = |folder: &&Path| folder.join("CACHEDIR.TAG").is_file();
+    let target_dir = out_dir.ancestors().find(is_target_dir).unwrap_or(&out_dir);
+    let (work_dir, package_dir) = (target_dir.join("kfuse"), variable("CARGO_MANIFEST_DIR")?);
+
+    let mut archives = String::new();
+    let mut hasher = DefaultHasher::new();
+    for target in target::chosen()? {
+        let wrapper = wrapper::write(&package_dir, &package_dir.join(&kernel_crate), &work_dir)?;
+        let text = compile::to_ptx(&wrapper, target, &work_dir)?;
+        let module = module::Module::parse(&text, target)?;
+        let readable = target_dir.join("ptx").join(format!("{}.sm_{target}.ptx", wrapper.package));
+        write_if_changed(&readable, module.whole().as_bytes())?;
+
+        let archive = module.by_entry();
+        archive.hash(&mut hasher);
+        let path = out_dir.join(format!("sm_{target}.ptx.zst"));
+        let compressed = zstd::bulk::compress(archive.as_bytes(), 12).context("compress", &path)?;
+        write_if_changed(&path, &compressed)?;
+        archives += &format!("({target}, include_bytes!({path:?})), ");
+    }
+    let (compiler, hash) = (compile::compiler_version()?, format!("{:016x}", hasher.finish()));
+    let index = format!("(&[{archives}], {compiler:?}, {hash:?})");
+    write_if_changed(&out_dir.join("kfuse_ptx.rs"), index.as_bytes())
+}
+
+fn variable(name: &str) -> Result<PathBuf, Error> {
+    match env::var_os(name) {
+        Some(value) => Ok(value.into()),
+        None => fail!("{name} is not set: call kfuse_builder::build from a build.rs"),
+    }
+}
+
+/// Leaves an unchanged file alone, so that cargo rebuilds nothing for it.
+fn write_if_changed(path: &Path, contents: &[u8]) -> Result<(), Error> {
+    if fs::read(path).is_ok_and(|old| old == contents) {
+        return Ok(());
+    }
+    let partial = path.with_extension(format!("{}.partial", std::process::id()));
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| fs::write(&partial, contents))
+        .and_then(|()| fs::rename(&partial, path))
+        .context("write", path)
+}

@@ -1,0 +1,164 @@
+//! Finishes the compiler's PTX, and splits it by entry: the driver compiles all that it is given.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::{Error, fail};
+
+/// Starts each entry's module in an archive. The runtime splits on it.
+const SEPARATOR: &str = "// kfuse_entry ";
+
+pub(crate) struct Module {
+    header: String,
+    items: Vec<Item>,
+}
+
+/// A function, a function's declaration, or a variable.
+struct Item {
+    name: String,
+    text: String,
+}
+
+impl Module {
+    pub fn parse(ptx: &str, target: u32) -> Result<Self, Error> {
+        let (mut header, mut items, mut text) = (String::new(), Vec::new(), String::new());
+        let mut is_in_body = false;
+        for line in ptx.lines() {
+            if let Some(bounds) = line.trim().strip_prefix("// kfuse_launch_bounds ") {
+                text = with_launch_bounds(&text, bounds);
+            }
+            let code = line.split("//").next().unwrap_or_default().trim_end();
+            if [".version", ".target", ".address_size"].iter().any(|key| code.starts_with(key)) {
+                header += &format!("{code}\n");
+            } else if !code.is_empty() {
+                text += code;
+                text.push('\n');
+                is_in_body = code == "{" || is_in_body && code != "}";
+                if !is_in_body && (code == "}" || code.ends_with(';')) {
+                    items.push(Item::new(std::mem::take(&mut text)));
+                }
+            }
+        }
+        if !header.contains(&format!(".target sm_{target}\n")) {
+            fail!(
+                "the compiler ignored the target sm_{target}: unset any wrapper that replaces rustc's flags"
+            );
+        }
+        if let Some(Item { name, .. }) =
+            items.iter().find(|item| item.text.starts_with(".extern .func"))
+        {
+            fail!(
+                "a kernel calls `{name}`, which does not exist on a GPU: use the functions of `kfuse::math`"
+            );
+        }
+        let shared: BTreeSet<&str> =
+            identifiers(ptx).filter(|name| name.starts_with("kfuse_")).collect();
+        items.splice(0..0, shared.into_iter().filter_map(shared_array));
+        Ok(Self { header, items })
+    }
+
+    pub fn whole(&self) -> String {
+        self.assemble(0..self.items.len())
+    }
+
+    /// A module for each entry, holding only what that entry reaches.
+    pub fn by_entry(&self) -> String {
+        let mut by_name: HashMap<&str, Vec<usize>> = HashMap::new();
+        for (index, item) in self.items.iter().enumerate() {
+            by_name.entry(&item.name).or_default().push(index);
+        }
+        let entries = self.items.iter().enumerate().filter(|(_, item)| item.is_entry());
+        let modules = entries.map(|(index, entry)| {
+            let (mut reached, mut pending) = (BTreeSet::from([index]), vec![index]);
+            while let Some(index) = pending.pop() {
+                let named =
+                    identifiers(&self.items[index].text).filter_map(|name| by_name.get(name));
+                pending.extend(named.flatten().filter(|&&other| reached.insert(other)));
+            }
+            format!("{SEPARATOR}{}\n{}", entry.name, self.assemble(reached))
+        });
+        modules.collect()
+    }
+
+    fn assemble(&self, indices: impl IntoIterator<Item = usize>) -> String {
+        indices.into_iter().fold(self.header.clone(), |text, index| text + &self.items[index].text)
+    }
+}
+
+impl Item {
+    fn new(text: String) -> Self {
+        // The name is the first word that is no directive or number, after any return value.
+        let returns = text
+            .find(".func")
+            .map(|at| text[at + 5..].trim_start())
+            .filter(|rest| rest.starts_with('('));
+        let rest = returns.and_then(|rest| rest.split_once(')')).map_or(&*text, |(_, rest)| rest);
+        let word = rest
+            .split_whitespace()
+            .find(|word| !word.starts_with(|c: char| c == '.' || c.is_ascii_digit()));
+        let name = word.and_then(|word| identifiers(word).next()).unwrap_or_default().to_owned();
+        Self { name, text }
+    }
+
+    fn is_entry(&self) -> bool {
+        self.text.starts_with(".visible .entry")
+    }
+}
+
+fn identifiers(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '$')
+        .filter(|word| word.len() > 1)
+}
+
+/// Shared memory has no syntax in Rust, so the device layer names it and this declares it.
+fn shared_array(name: &str) -> Option<Item> {
+    if name == "kfuse_dynamic_shared" {
+        return Some(Item::new(format!(".extern .shared .align 16 .b8 {name}[];\n")));
+    }
+    let bytes: usize = name.strip_prefix("kfuse_shared_")?.split_once('_')?.1.parse().ok()?;
+    Some(Item::new(format!(".shared .align 16 .b8 {name}[{}];\n", bytes.max(1))))
+}
+
+fn with_launch_bounds(entry: &str, threads: &str) -> String {
+    match entry.contains(".maxntid") {
+        true => entry.to_owned(),
+        false => entry.replacen(
+            "\n{\n",
+            &format!("\n.maxntid {threads}, 1, 1\n.pragma \"nounroll\";\n{{\n"),
+            1,
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PTX: &str = "// comment\n.version 8.0\n.target sm_90\n.address_size 64\n\
+        .func  (.param .b32 func_retval0) helper\n(\n\t.param .b32 helper_param_0\n)\n;\n\
+        .global .align 4 .b8 table_$_0[4] = {1, 2, 3, 4};\n\
+        .visible .entry first(\n\t.param .u64 first_param_0\n)\n{\n\t// kfuse_launch_bounds 512\n\
+        \tcall helper;\n\tmov.u32 %r1, kfuse_shared_7_1024;\n}\n\
+        .visible .entry second()\n{\n\tret;\n}\n\
+        .func  (.param .b32 func_retval0) helper(\n\t.param .b32 helper_param_0\n)\n{\n\tmov.u64 %rd1, table_$_0;\n}\n";
+
+    #[test]
+    fn each_entry_keeps_what_it_reaches_and_nothing_else() {
+        let archive = Module::parse(PTX, 90).unwrap().by_entry();
+        let modules: Vec<&str> = archive.split(SEPARATOR).skip(1).collect();
+        for needed in ["table_$_0[4]", "kfuse_shared_7_1024[1024]", "mov.u64 %rd1", ".maxntid 512"]
+        {
+            assert!(
+                modules[0].contains(needed) && !modules[1].contains(needed),
+                "{needed}\n{archive}"
+            );
+        }
+        assert!(modules[1].starts_with("second\n.version 8.0\n.target sm_90\n"));
+    }
+
+    #[test]
+    fn the_wrong_target_and_a_missing_function_are_refused() {
+        assert!(Module::parse(PTX, 80).is_err());
+        let calling = format!("{PTX}.extern .func  (.param .b32 func_retval0) expf\n(\n)\n;\n");
+        assert!(Module::parse(&calling, 90).err().unwrap().to_string().contains("`expf`"));
+    }
+}

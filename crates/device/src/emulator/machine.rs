@@ -1,0 +1,152 @@
+//! The state of one emulated launch: its memory, and the history of each element.
+
+use std::{cell::RefCell, ops::Range};
+
+use super::{
+    Allowance, Geometry, fault,
+    ordering::{Clocks, Stamp},
+    scheduler::Yielder,
+};
+
+thread_local! {
+    pub(super) static MACHINE: RefCell<Option<Machine>> = const { RefCell::new(None) };
+}
+
+/// Calls `body` on the running launch.
+pub(super) fn with<R>(body: impl FnOnce(&mut Machine) -> R) -> R {
+    MACHINE.with_borrow_mut(|machine| {
+        body(machine.as_mut().expect("this function works only in a kernel: launch it on a device"))
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
+    Atomic,
+}
+
+struct Area {
+    allowance: Allowance,
+    /// For each element, the last access of each kind. Empty until one could race.
+    history: Vec<[Stamp; 3]>,
+}
+
+/// Which shared array of a block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SharedName {
+    Dynamic,
+    Static { place: u64, bytes: usize },
+}
+
+struct SharedArray {
+    rank: u32,
+    name: SharedName,
+    area: Area,
+    _memory: Vec<u128>,
+}
+
+pub(super) struct Machine {
+    pub geometry: Geometry,
+    pub block: u32,
+    pub thread: u32,
+    pub yielder: *const Yielder,
+    pub clocks: Clocks,
+    global: Vec<Area>,
+    shared: Vec<SharedArray>,
+}
+
+impl Machine {
+    pub fn new(geometry: Geometry, allowances: &[Allowance]) -> Self {
+        let areas = allowances.iter().map(|&allowance| Area { allowance, history: Vec::new() });
+        let (clocks, yielder) = (Clocks::new(geometry), std::ptr::null());
+        let (global, shared) = (areas.collect(), Vec::new());
+        Self { geometry, block: 0, thread: 0, yielder, clocks, global, shared }
+    }
+
+    pub fn start_cluster(&mut self) {
+        self.shared.clear();
+        self.clocks.start_cluster();
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.clocks.stamp(self.block, self.thread)
+    }
+
+    pub fn rank(&self) -> u32 {
+        self.block % self.geometry.cluster
+    }
+
+    /// The address of a shared array of block `rank`. It starts as NaNs, to expose early reads.
+    pub fn shared_array(&mut self, rank: u32, name: SharedName) -> u64 {
+        if let Some(found) =
+            self.shared.iter().find(|array| (array.rank, array.name) == (rank, name))
+        {
+            return found.area.allowance.address;
+        }
+        let bytes = match name {
+            SharedName::Dynamic => self.geometry.shared_bytes as usize,
+            SharedName::Static { bytes, .. } => bytes,
+        };
+        let mut memory = vec![u128::MAX; bytes.div_ceil(16)];
+        let address = memory.as_mut_ptr() as u64;
+        let allowance = Allowance { address, bytes, element_bytes: 1, is_writable: true };
+        let area = Area { allowance, history: Vec::new() };
+        self.shared.push(SharedArray { rank, name, area, _memory: memory });
+        address
+    }
+
+    /// Checks an aligned access to `touched`, of which the thread uses the part `used`.
+    pub fn access(&mut self, access: Access, touched: Range<u64>, used: Range<u64>) {
+        let current = self.stamp();
+        let shared = self.shared.iter_mut().map(|array| &mut array.area);
+        let mut areas = shared.chain(&mut self.global);
+        let Some(area) = areas.find(|Area { allowance, .. }| {
+            allowance.address <= touched.start
+                && touched.end <= allowance.address + allowance.bytes as u64
+                && (allowance.is_writable || access == Access::Read)
+        }) else {
+            let bytes = touched.end.wrapping_sub(touched.start);
+            fault(format!("out of bounds: a {bytes}-byte {} outside every array", access.name()))
+        };
+        let Allowance { address, bytes, element_bytes, is_writable } = area.allowance;
+        if !is_writable {
+            return;
+        }
+        area.history.resize(bytes / element_bytes, Default::default());
+        let offsets = (used.start - address) as usize..(used.end - address) as usize;
+        for element in offsets.start / element_bytes..offsets.end.div_ceil(element_bytes) {
+            let history = &mut area.history[element];
+            for other in [Access::Read, Access::Write, Access::Atomic] {
+                let earlier = history[other as usize];
+                let conflicts = other != access || access == Access::Write;
+                if conflicts && !self.clocks.is_ordered(earlier, current) {
+                    fault(format!(
+                        "race: a {} at byte {} of an array, with no barrier since a {} there by thread {} of block {}",
+                        access.name(),
+                        element * element_bytes,
+                        other.name(),
+                        earlier.thread,
+                        earlier.block
+                    ));
+                }
+            }
+            let last = &mut history[access as usize];
+            let spread = match self.clocks.is_ordered(*last, current) {
+                true => current.spread,
+                false => self.clocks.distance(*last, current),
+            };
+            *last = Stamp { spread, ..current };
+        }
+    }
+}
+
+impl Access {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Atomic => "atomic update",
+        }
+    }
+}

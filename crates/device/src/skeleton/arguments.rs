@@ -1,0 +1,209 @@
+//! What the runtime passes to a pipeline's kernel. Every field is a `u64`, so there is no padding.
+
+use super::Array;
+use crate::Element;
+
+/// The most axes besides the last that remain once neighbouring ones are merged.
+pub const MAX_ROW_AXES: usize = 4;
+
+macro_rules! plain {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default)]
+        #[cfg_attr(not(target_arch = "nvptx64"), derive(bytemuck::Pod, bytemuck::Zeroable))]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+plain! {
+    /// Division by a constant as a multiplication, after Granlund and Montgomery.
+    pub struct Divisor {
+        value: u64,
+        magic: u64,
+        shift: u64,
+    }
+
+    /// The elements that a kernel covers.
+    pub struct Space {
+        /// The product of all axes but the last.
+        pub rows: u64,
+        /// The last axis.
+        pub columns: u64,
+        /// Divides by `columns`.
+        pub by_columns: Divisor,
+        /// The row axes in use.
+        pub row_axes: u64,
+        /// The lengths of all row axes but the outermost, innermost first.
+        pub inner_axes: [Divisor; MAX_ROW_AXES - 1],
+    }
+
+    /// Where a value lies. Strides are in bytes, and 0 broadcasts.
+    pub struct Operand {
+        /// The first element; or, for a number passed by value, its bits.
+        pub address: u64,
+        /// From one column to the next.
+        pub column_stride: u64,
+        /// Along each row axis, innermost first.
+        pub row_strides: [u64; MAX_ROW_AXES],
+        /// Where in shared memory a row kernel keeps its copy, or 0 for nowhere.
+        pub staging: u64,
+    }
+
+    /// Where blocks leave partial results for the last of them to combine.
+    pub struct Partials {
+        /// Room for the states.
+        pub states: u64,
+        /// `u32` counts of finished blocks, zero between launches.
+        pub counters: u64,
+    }
+
+    /// How an element-wise kernel shares out its chunks.
+    pub struct ElementsSchedule {
+        /// Consecutive chunks in a block.
+        pub span: u64,
+        /// How many leading chunks are whole and aligned in every operand, on one row axis.
+        pub aligned_chunks: u64,
+        /// For whole-tensor reductions.
+        pub partials: Partials,
+    }
+
+    /// How a row kernel shares out its rows.
+    pub struct RowsSchedule {
+        /// log₂ of the threads that share a part of a row.
+        pub thread_bits: u64,
+        /// log₂ of the blocks that share a row.
+        pub part_bits: u64,
+        /// Consecutive chunks in a part.
+        pub span: u64,
+        /// Consecutive rows in a block.
+        pub rows_per_block: u64,
+    }
+
+    /// How a column kernel shares out its work.
+    pub struct ColumnsSchedule {
+        /// log₂ of the threads side by side.
+        pub across_bits: u64,
+        /// Blocks side by side.
+        pub strips: Divisor,
+        /// Consecutive rows in a block.
+        pub span: u64,
+        /// Blocks that share a column.
+        pub parts: u64,
+        /// Whether every operand is aligned in every row, on one row axis.
+        pub is_aligned: u64,
+        /// For combining the parts.
+        pub partials: Partials,
+    }
+
+    /// How a stencil kernel cuts images into tiles. The innermost row axis is the image's height.
+    pub struct TilesSchedule {
+        /// The rows of one image.
+        pub height: u64,
+        /// Tiles across one image.
+        pub across: Divisor,
+        /// Tiles down one image.
+        pub down: Divisor,
+        /// Tiles in all.
+        pub count: u64,
+        /// For whole-tensor reductions.
+        pub partials: Partials,
+    }
+}
+
+/// The one parameter of a pipeline's kernel.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Arguments<Schedule, const OPERANDS: usize> {
+    /// The elements covered.
+    pub space: Space,
+    /// How they are shared out.
+    pub schedule: Schedule,
+    /// The kernel's loads, then its stores.
+    pub operands: [Operand; OPERANDS],
+}
+
+impl<Schedule, const OPERANDS: usize> Arguments<Schedule, OPERANDS> {
+    /// Operand `index`, as an array. `IS_PER_ROW` says that it is constant along each row.
+    #[inline(always)]
+    pub fn array<T: Element, const IS_PER_ROW: bool>(&self, index: usize) -> Array<T, IS_PER_ROW> {
+        Array::new(self.operands[index])
+    }
+
+    /// Operand `index`, as a number passed by value.
+    #[inline(always)]
+    pub fn number<T: Element>(&self, index: usize) -> T::Value {
+        T::from_raw(self.operands[index].address).widen()
+    }
+}
+
+impl Divisor {
+    /// Divides by `value`, or by 1 if that is 0.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub fn new(value: usize) -> Self {
+        let value = value.max(1) as u64;
+        let power = value.next_power_of_two();
+        let magic = ((u128::from(power - value) << 64) / u128::from(value)) as u64 + 1;
+        Self { value, magic, shift: power.trailing_zeros().into() }
+    }
+
+    /// The quotient and remainder of a `dividend` below 2⁶³.
+    #[inline(always)]
+    pub fn divide(&self, dividend: u64) -> (u64, u64) {
+        let high = ((u128::from(dividend) * u128::from(self.magic)) >> 64) as u64;
+        let quotient = (high + dividend) >> (self.shift as u32);
+        (quotient, dividend - quotient * self.value)
+    }
+}
+
+/// A row's place along each row axis, innermost first.
+#[derive(Clone, Copy, Debug)]
+pub struct RowIndex {
+    inner: u64,
+    outer: Option<[u64; MAX_ROW_AXES - 1]>,
+}
+
+impl RowIndex {
+    /// Row `row` of a space with at most one row axis.
+    #[inline(always)]
+    pub(super) fn flat(row: u64) -> Self {
+        Self { inner: row, outer: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn offset(&self, strides: &[u64; MAX_ROW_AXES]) -> u64 {
+        let outer = match self.outer {
+            Some([a, b, c]) => a * strides[1] + b * strides[2] + c * strides[3],
+            None => 0,
+        };
+        self.inner * strides[0] + outer
+    }
+}
+
+impl Space {
+    #[inline(always)]
+    pub(super) fn row(&self, row: u64) -> RowIndex {
+        if self.row_axes <= 1 {
+            return RowIndex::flat(row);
+        }
+        // The runtime gives an axis that is not in use a length that no row reaches.
+        let (rest, inner) = self.inner_axes[0].divide(row);
+        let (rest, a) = self.inner_axes[1].divide(rest);
+        let (c, b) = self.inner_axes[2].divide(rest);
+        RowIndex { inner, outer: Some([a, b, c]) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Divisor;
+
+    #[test]
+    fn division_by_multiplication_is_exact_at_the_edges() {
+        for value in [1, 2, 3, 7, 255, 256, 50257, (1 << 32) - 1, (1 << 32) + 1, 1 << 62] {
+            for dividend in [0, 1, value - 1, value, value + 1, 1 << 32, (1 << 63) - 1] {
+                let expected = (dividend / value, dividend % value);
+                assert_eq!(Divisor::new(value as usize).divide(dividend), expected);
+            }
+        }
+    }
+}

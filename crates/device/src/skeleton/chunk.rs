@@ -1,0 +1,121 @@
+//! Consecutive elements, packed in 32-bit registers as they are in memory.
+
+use core::marker::PhantomData;
+
+use crate::{
+    Element, Region,
+    arch::{exact::funnel_shift, memory},
+    unroll::unroll,
+};
+
+/// `LANES` elements: 4 or 8.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk<T, const LANES: usize> {
+    /// Room for eight of the widest type; the compiler drops what is unused.
+    words: [u32; 16],
+    element: PhantomData<T>,
+}
+
+impl<T: Element, const LANES: usize> Chunk<T, LANES> {
+    pub(crate) const BYTES: usize = {
+        assert!(LANES == 4 || LANES == 8, "a vector has 4 or 8 elements");
+        LANES * size_of::<T>()
+    };
+    /// The size of each access, and so the alignment that the chunk needs.
+    pub(crate) const VECTOR: usize = if Self::BYTES < 16 { Self::BYTES } else { 16 };
+    pub(crate) const ZERO: Self = Self { words: [0; 16], element: PhantomData };
+
+    #[inline(always)]
+    fn set_vector(&mut self, index: usize, words: [u32; 4]) {
+        let place = &mut self.words;
+        [place[4 * index], place[4 * index + 1], place[4 * index + 2], place[4 * index + 3]] =
+            words;
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn load(region: Region, address: u64) -> Self {
+        let mut chunk = Self::ZERO;
+        for index in 0..Self::BYTES / Self::VECTOR {
+            // SAFETY: the caller's.
+            let words = unsafe { memory::load(region, address + 16 * index as u64, Self::VECTOR) };
+            chunk.set_vector(index, words);
+        }
+        chunk
+    }
+
+    /// Loads from any address by aligned vectors, which touch up to 16 bytes on either side.
+    #[inline(always)]
+    pub(crate) unsafe fn load_shifted(region: Region, address: u64) -> Self {
+        let offset = address as u32;
+        let mut chunk = Self::ZERO;
+        for index in 0..Self::BYTES / 16 {
+            // SAFETY: the caller's.
+            let [[a, b, c, d], [e, f, g, h]] =
+                unsafe { memory::load_straddled(region, address + 16 * index as u64) };
+            let pick = |bit: u32, clear: u32, set: u32| if offset & bit == 0 { clear } else { set };
+            let (a, b, c) = (pick(8, a, c), pick(8, b, d), pick(8, c, e));
+            let (d, e, f) = (pick(8, d, f), pick(8, e, g), pick(8, f, h));
+            let (a, b, c) = (pick(4, a, b), pick(4, b, c), pick(4, c, d));
+            let (d, e) = (pick(4, d, e), pick(4, e, f));
+            let shift = |low: u32, high: u32| match size_of::<T>() {
+                4.. => low,
+                _ => funnel_shift(low, high, offset % 4 * 8),
+            };
+            chunk.set_vector(index, [shift(a, b), shift(b, c), shift(c, d), shift(d, e)]);
+        }
+        chunk
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn store(&self, region: Region, address: u64) {
+        for index in 0..Self::BYTES / Self::VECTOR {
+            let word = |offset: usize| self.words[4 * index + offset];
+            let words = [word(0), word(1), word(2), word(3)];
+            // SAFETY: the caller's.
+            unsafe { memory::store(region, address + 16 * index as u64, Self::VECTOR, words) };
+        }
+    }
+
+    /// Fills a lane that is still zero.
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, lane: usize, element: T) {
+        let (byte, raw) = (lane * size_of::<T>(), element.to_raw());
+        self.words[byte / 4] |= (raw as u32) << (byte % 4 * 8);
+        if size_of::<T>() == 8 {
+            self.words[byte / 4 + 1] = (raw >> 32) as u32;
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn element(&self, lane: usize) -> T {
+        let byte = lane * size_of::<T>();
+        let high = if size_of::<T>() == 8 { self.words[byte / 4 + 1] } else { 0 };
+        T::from_raw(u64::from(high) << 32 | u64::from(self.words[byte / 4] >> (byte % 4 * 8)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(&self, lane: usize) -> T::Value {
+        match size_of::<T>() {
+            2 => T::widen_half(self.words[lane / 2], lane % 2 == 1),
+            _ => self.element(lane).widen(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn values(&self) -> [T::Value; LANES] {
+        let mut values = [T::Value::default(); LANES];
+        unroll!(lane in LANES => values[lane] = self.value(lane));
+        values
+    }
+
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    pub(crate) fn pack(values: &[T::Value; LANES]) -> Self {
+        let mut chunk = Self::ZERO;
+        unroll!(lane in LANES => match size_of::<T>() {
+            2 if lane % 2 == 1 => {}
+            2 => chunk.words[lane / 2] = T::narrow_pair(values[lane], values[lane + 1]),
+            _ => chunk.insert(lane, T::narrow(values[lane])),
+        });
+        chunk
+    }
+}

@@ -1,0 +1,80 @@
+//! The skeletons as vectorised, threaded loops on the host.
+//!
+//! Work goes in *runs* of consecutive elements. Operands that are not dense f32 are converted into
+//! a small buffer first, so one plain loop, which the compiler vectorises, serves every layout.
+//! Sums have their own order here, which depends on the shape and never on the number of threads.
+
+mod columns;
+mod convert;
+mod elements;
+mod fold;
+mod rows;
+mod run;
+mod tiles;
+
+pub use columns::columns;
+pub use elements::elements;
+pub use rows::{Row, rows};
+pub use run::Runs;
+pub use tiles::{Tile, tiles};
+
+use rayon::prelude::*;
+
+use super::{Array, Arrays, Lines, RowIndex};
+use crate::Element;
+
+type Values<A> = <<A as Arrays>::Lines as Lines>::Values;
+
+/// The elements that one thread takes at a time: enough to hide the cost of handing them out.
+const TASK: u64 = 32 << 10;
+
+/// Nothing precedes a kernel here.
+pub fn begin() {}
+
+/// The value in column `column` of a per-column array, which is 0 for a scalar.
+pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {
+    // SAFETY: the skeletons' contract.
+    unsafe { *(array.line(&RowIndex::flat(0)).at(column) as *const T) }.widen()
+}
+
+/// Stores a reduced value in column `column` of its array, which is 0 for a scalar.
+pub unsafe fn write_at<T: Element, const P: bool>(
+    array: Array<T, P>,
+    column: u64,
+    value: T::Value,
+) {
+    // SAFETY: the skeletons' contract.
+    unsafe { *(array.line(&RowIndex::flat(0)).at(column) as *mut T) = T::narrow(value) }
+}
+
+/// The results of tasks `0..count`, in order. Being dynamic, this is compiled once for each `T`.
+#[inline(never)]
+fn in_parallel<T: Send>(count: u64, task: &(dyn Fn(u64) -> T + Sync)) -> Vec<T> {
+    match count {
+        1 => vec![task(0)],
+        _ => (0..count as usize).into_par_iter().map(|index| task(index as u64)).collect(),
+    }
+}
+
+/// Runs `body` with the widest vectors that this processor has.
+#[inline(always)]
+fn vectorized<T>(body: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_wide_vectors() {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn wide<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
+        // SAFETY: the processor has these features.
+        return unsafe { wide(body) };
+    }
+    body()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn has_wide_vectors() -> bool {
+    is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("f16c")
+}

@@ -1,0 +1,258 @@
+//! Reading and writing lists of lines, by elements and by chunks.
+
+use crate::{
+    Element, Region, memory,
+    skeleton::{Array, Chunk, Line, Lines, RowIndex},
+    unroll::unroll,
+};
+
+/// The value in column `column` of a per-column array, which is 0 for a scalar.
+#[inline(always)]
+pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {
+    let address = array.line(&RowIndex::flat(0)).at(column);
+    // SAFETY: the skeletons' contract.
+    unsafe { memory::load::<T>(Region::Global, address) }.widen()
+}
+
+/// Stores a reduced value in column `column` of its array, which is 0 for a scalar.
+#[inline(always)]
+pub unsafe fn write_at<T: Element, const P: bool>(
+    array: Array<T, P>,
+    column: u64,
+    value: T::Value,
+) {
+    let address = array.line(&RowIndex::flat(0)).at(column);
+    // SAFETY: the skeletons' contract.
+    unsafe { memory::store(Region::Global, address, T::narrow(value)) }
+}
+
+/// How a GPU thread reaches a list of lines. `ANYWHERE` allows lines in shared memory.
+pub trait Access: Lines {
+    /// A chunk of each line, as loaded.
+    type Chunks<const L: usize>: Copy;
+    /// A chunk of each line, before rounding.
+    type Results<const L: usize>: Copy;
+
+    /// Chunks to be overwritten.
+    fn no_chunks<const L: usize>() -> Self::Chunks<L>;
+    /// Results to be overwritten.
+    fn no_results<const L: usize>() -> Self::Results<L>;
+    /// The values in one lane.
+    fn lane<const L: usize>(chunks: &Self::Chunks<L>, lane: usize) -> Self::Values;
+    /// Sets the values of one lane.
+    fn set_lane<const L: usize>(results: &mut Self::Results<L>, lane: usize, values: Self::Values);
+    /// How many elements from `column` the first line's next aligned chunk starts.
+    fn until_aligned<const L: usize>(&self, column: u64) -> u32;
+
+    /// Whether the chunks at `column` are dense and aligned in every line.
+    fn are_aligned<const L: usize>(&self, column: u64) -> bool;
+
+    /// One element of each.
+    unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values;
+    /// Stores one element of each.
+    unsafe fn write(&self, column: u64, values: Self::Values);
+    /// The chunks at `column`, which must be dense and aligned.
+    unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(
+        &self,
+        column: u64,
+    ) -> Self::Chunks<L>;
+    /// Stores chunks at `column`, which must be dense and aligned.
+    unsafe fn write_aligned<const L: usize>(&self, column: u64, results: &Self::Results<L>);
+    /// The chunks at `column`, however they lie. `has_slack` says that [`SLACK`] more elements on
+    /// each side belong to the lines.
+    unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(
+        &self,
+        column: u64,
+        has_slack: bool,
+    ) -> Self::Chunks<L>;
+    /// Stores chunks at `column`, however they lie.
+    unsafe fn write_chunks<const L: usize>(&self, column: u64, results: &Self::Results<L>);
+}
+
+/// The elements that a shifted load may touch beyond a chunk of 16 bytes or more.
+pub(super) const SLACK: u64 = 8;
+
+const fn region(anywhere: bool) -> Region {
+    if anywhere { Region::Generic } else { Region::Global }
+}
+
+impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
+    #[inline(always)]
+    fn dense_at(&self, column: u64) -> u64 {
+        self.address.wrapping_add(column * size_of::<T>() as u64)
+    }
+
+    #[inline(always)]
+    fn is_vector<const L: usize>(&self, column: u64) -> bool {
+        self.is_dense() & (self.dense_at(column) as usize).is_multiple_of(Chunk::<T, L>::VECTOR)
+    }
+
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
+    unsafe fn read_chunk<const L: usize>(
+        &self,
+        region: Region,
+        column: u64,
+        has_slack: bool,
+    ) -> Chunk<T, L> {
+        let mut chunk = Chunk::ZERO;
+        // SAFETY: the skeletons' contract; a shifted load stays within the slack.
+        unsafe {
+            if IS_PER_ROW {
+                chunk.insert(0, memory::load(region, self.address));
+            } else if self.is_vector::<L>(column) {
+                chunk = Chunk::load(region, self.dense_at(column));
+            } else if Chunk::<T, L>::VECTOR == 16 && self.is_dense() & has_slack {
+                chunk = Chunk::load_shifted(region, self.dense_at(column));
+            } else {
+                let mut address = self.at(column);
+                unroll!(lane in L => {
+                    chunk.insert(lane, memory::load(region, address));
+                    address += self.stride;
+                });
+            }
+        }
+        chunk
+    }
+
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
+    unsafe fn write_chunk<const L: usize>(&self, column: u64, values: &[T::Value; L]) {
+        let chunk = Chunk::<T, L>::pack(values);
+        // SAFETY: the skeletons' contract.
+        unsafe {
+            if self.is_vector::<L>(column) {
+                chunk.store(Region::Global, self.dense_at(column));
+            } else {
+                let mut address = self.at(column);
+                unroll!(lane in L => {
+                    memory::store(Region::Global, address, chunk.element(lane));
+                    address += self.stride;
+                });
+            }
+        }
+    }
+}
+
+impl Access for () {
+    type Chunks<const L: usize> = ();
+    type Results<const L: usize> = ();
+
+    fn no_chunks<const L: usize>() {}
+    fn no_results<const L: usize>() {}
+    fn lane<const L: usize>((): &(), _: usize) {}
+    fn set_lane<const L: usize>((): &mut (), _: usize, (): ()) {}
+    fn until_aligned<const L: usize>(&self, _: u64) -> u32 {
+        0
+    }
+    fn are_aligned<const L: usize>(&self, _: u64) -> bool {
+        true
+    }
+    unsafe fn read<const ANYWHERE: bool>(&self, _: u64) {}
+    unsafe fn write(&self, _: u64, (): ()) {}
+    unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
+    unsafe fn write_aligned<const L: usize>(&self, _: u64, (): &()) {}
+    unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(&self, _: u64, _: bool) {}
+    unsafe fn write_chunks<const L: usize>(&self, _: u64, (): &()) {}
+}
+
+impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PER_ROW>, Rest) {
+    type Chunks<const L: usize> = (Chunk<T, L>, Rest::Chunks<L>);
+    type Results<const L: usize> = ([T::Value; L], Rest::Results<L>);
+
+    #[inline(always)]
+    fn no_chunks<const L: usize>() -> Self::Chunks<L> {
+        (Chunk::ZERO, Rest::no_chunks())
+    }
+
+    #[inline(always)]
+    fn no_results<const L: usize>() -> Self::Results<L> {
+        ([T::Value::default(); L], Rest::no_results())
+    }
+
+    #[inline(always)]
+    fn lane<const L: usize>(chunks: &Self::Chunks<L>, lane: usize) -> Self::Values {
+        (chunks.0.value(if IS_PER_ROW { 0 } else { lane }), Rest::lane(&chunks.1, lane))
+    }
+
+    #[inline(always)]
+    fn set_lane<const L: usize>(results: &mut Self::Results<L>, lane: usize, values: Self::Values) {
+        results.0[lane] = values.0;
+        Rest::set_lane(&mut results.1, lane, values.1);
+    }
+
+    #[inline(always)]
+    fn until_aligned<const L: usize>(&self, column: u64) -> u32 {
+        let bytes = (self.0.dense_at(column) as u32).wrapping_neg() % Chunk::<T, L>::VECTOR as u32;
+        bytes / size_of::<T>() as u32
+    }
+
+    #[inline(always)]
+    fn are_aligned<const L: usize>(&self, column: u64) -> bool {
+        (IS_PER_ROW || self.0.is_vector::<L>(column)) & self.1.are_aligned::<L>(column)
+    }
+
+    #[inline(always)]
+    unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values {
+        // SAFETY: the skeletons' contract.
+        unsafe {
+            let element: T = memory::load(region(ANYWHERE), self.0.at(column));
+            (element.widen(), self.1.read::<ANYWHERE>(column))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, column: u64, values: Self::Values) {
+        // SAFETY: the skeletons' contract.
+        unsafe {
+            memory::store(Region::Global, self.0.at(column), T::narrow(values.0));
+            self.1.write(column, values.1);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(
+        &self,
+        column: u64,
+    ) -> Self::Chunks<L> {
+        // SAFETY: the skeletons' contract, and the caller's word on alignment.
+        unsafe {
+            let chunk = match IS_PER_ROW {
+                true => self.0.read_chunk(Region::Global, column, false),
+                false => Chunk::load(region(ANYWHERE), self.0.dense_at(column)),
+            };
+            (chunk, self.1.read_aligned::<L, ANYWHERE>(column))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_aligned<const L: usize>(&self, column: u64, results: &Self::Results<L>) {
+        // SAFETY: the skeletons' contract, and the caller's word on alignment.
+        unsafe {
+            Chunk::<T, L>::pack(&results.0).store(Region::Global, self.0.dense_at(column));
+            self.1.write_aligned(column, &results.1);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(
+        &self,
+        column: u64,
+        has_slack: bool,
+    ) -> Self::Chunks<L> {
+        // SAFETY: the skeletons' contract.
+        unsafe {
+            let chunk = self.0.read_chunk(region(ANYWHERE), column, has_slack);
+            (chunk, self.1.read_chunks::<L, ANYWHERE>(column, has_slack))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_chunks<const L: usize>(&self, column: u64, results: &Self::Results<L>) {
+        // SAFETY: the skeletons' contract.
+        unsafe {
+            self.0.write_chunk(column, &results.0);
+            self.1.write_chunks(column, &results.1);
+        }
+    }
+}

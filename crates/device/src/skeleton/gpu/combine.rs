@@ -1,0 +1,144 @@
+//! Combining threads' partial results, in a pattern that depends on the launch's shape alone.
+
+use crate::{
+    Region,
+    arch::{atomic, memory::dynamic_shared, sync},
+    memory,
+    skeleton::{Partials, Reduction, Words},
+    unroll::unroll,
+};
+
+pub(super) const fn state_bytes<R: Reduction>() -> u64 {
+    4 * R::State::COUNT as u64
+}
+
+#[inline(always)]
+pub(super) unsafe fn load<R: Reduction>(region: Region, states: u64, index: u64) -> R::State {
+    let first = states + index * state_bytes::<R>();
+    // SAFETY: the caller's.
+    R::EMPTY
+        .map_words(0, &mut |word, _| unsafe { memory::load(region, first + 4 * u64::from(word)) })
+}
+
+#[inline(always)]
+pub(super) unsafe fn store<R: Reduction>(region: Region, states: u64, index: u64, state: R::State) {
+    let first = states + index * state_bytes::<R>();
+    state.map_words(0, &mut |word, bits| {
+        // SAFETY: the caller's.
+        unsafe { memory::store(region, first + 4 * u64::from(word), bits) };
+        bits
+    });
+}
+
+/// Merges the lanes whose indices differ in bits from `low` up to but not including `high`, which
+/// are powers of two. All of them get the same bits.
+#[cfg_attr(target_arch = "nvptx64", inline(always))]
+#[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
+pub(super) unsafe fn across_lanes<R: Reduction>(
+    mut state: R::State,
+    low: u32,
+    high: u32,
+) -> R::State {
+    let lane = sync::thread_index() % 32;
+    unroll!(step in 5 => {
+        let distance = 1 << step;
+        if low <= distance && distance < high {
+            // SAFETY: the caller's: the whole warp is here.
+            let other = state.map_words(0, &mut |_, bits| unsafe { sync::shuffle(bits, lane ^ distance) });
+            let is_first = R::COMMUTES || lane & distance == 0;
+            let (first, second) = if is_first { (state, other) } else { (other, state) };
+            state = R::merge(first, second);
+        }
+    });
+    state
+}
+
+/// Merges states `first`, `first + step`, … below `end`, with several loads in flight.
+#[inline(always)]
+pub(super) unsafe fn strided<R: Reduction>(
+    states: u64,
+    first: u64,
+    step: u64,
+    end: u64,
+) -> R::State {
+    let (mut state, mut index) = (R::EMPTY, first);
+    while index < end {
+        let mut loaded = [R::EMPTY; 4];
+        for slot in &mut loaded {
+            if index < end {
+                // SAFETY: the caller's.
+                *slot = unsafe { load::<R>(Region::Global, states, index) };
+            }
+            index += step;
+        }
+        let [a, b, c, d] = loaded;
+        state = R::merge(state, R::merge(R::merge(a, b), R::merge(c, d)));
+    }
+    state
+}
+
+/// Whether this block is the last of `blocks` to get here; if so it sees what the others stored.
+/// The first word of dynamic shared memory carries the answer.
+#[inline(always)]
+pub(super) unsafe fn is_last_block(counter: u64, blocks: u32) -> bool {
+    // SAFETY: the caller's: the whole block is here. The counter wraps to zero for the next launch.
+    unsafe {
+        sync::block_barrier();
+        if sync::thread_index() == 0 {
+            sync::device_fence();
+            let arrived = atomic::increment_wrapping(Region::Global, counter, blocks - 1);
+            sync::device_fence();
+            memory::store(Region::Shared, dynamic_shared(), arrived);
+        }
+        sync::block_barrier();
+        memory::load::<u32>(Region::Shared, dynamic_shared()) == blocks - 1
+    }
+}
+
+#[inline(always)]
+unsafe fn across_block<R: Reduction>(state: R::State) -> R::State {
+    let (thread, warps) = (sync::thread_index(), sync::block_size() / 32);
+    let slots = dynamic_shared() + 4;
+    // SAFETY: the caller's: the whole block is here, and the launch has `combining_bytes`.
+    unsafe {
+        let state = across_lanes::<R>(state, 1, 32);
+        if thread % 32 == 0 {
+            store::<R>(Region::Shared, slots, (thread / 32).into(), state);
+        }
+        sync::block_barrier();
+        across_lanes::<R>(load::<R>(Region::Shared, slots, (thread & (warps - 1)).into()), 1, warps)
+    }
+}
+
+/// Merges the states of the whole grid. One thread of the last block to finish gets the total.
+#[cfg_attr(target_arch = "nvptx64", inline(always))]
+#[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
+pub(super) unsafe fn across_grid<R: Reduction>(
+    state: R::State,
+    partials: &Partials,
+) -> Option<R::State> {
+    if R::State::COUNT == 0 {
+        return None;
+    }
+    let (thread, blocks) = (sync::thread_index(), sync::grid_size());
+    // SAFETY: the skeletons' contract: there is room for a state for each block.
+    unsafe {
+        let mut state = across_block::<R>(state);
+        if blocks > 1 {
+            if thread == 0 {
+                store::<R>(Region::Global, partials.states, sync::block_index().into(), state);
+            }
+            if !is_last_block(partials.counters, blocks) {
+                return None;
+            }
+            let step = sync::block_size().into();
+            state = across_block::<R>(strided::<R>(
+                partials.states,
+                thread.into(),
+                step,
+                blocks.into(),
+            ));
+        }
+        (thread == 0).then_some(state)
+    }
+}

@@ -1,0 +1,27 @@
+//! The skeletons as GPU kernels, which the emulator runs too.
+
+mod access;
+mod columns;
+mod combine;
+mod elements;
+mod rows;
+mod staging;
+mod tiles;
+
+pub use access::{Access, read_at, write_at};
+pub use columns::columns;
+pub use elements::elements;
+pub use rows::{Row, rows};
+pub use staging::Stage;
+pub use tiles::{Tile, tiles};
+
+/// The dynamic shared memory that [`elements`] and [`tiles`] need to combine `words` of state.
+pub const fn combining_bytes(words: usize) -> usize {
+    (4 + 4 * words * 32).next_multiple_of(16)
+}
+
+/// Every kernel calls this before it touches memory, since it may start before the last one ends.
+#[inline(always)]
+pub fn begin() {
+    crate::arch::sync::await_previous_kernel();
+}

@@ -1,0 +1,29 @@
+//! The loops that `#[pipeline]` fills with stages. **Unstable**: any release may change them.
+//!
+//! [`gpu`] and [`cpu`] offer the same functions, so the macro emits one body for both. A skeleton
+//! takes its operands as nested pairs, `(a, (b, ()))`, and hands a closure their values likewise.
+//!
+//! # Safety
+//!
+//! Every `unsafe fn` here has one contract. The [`Arguments`] were built by the runtime for this
+//! kernel and launch, so each operand is valid for its type over the whole [`Space`], nothing that
+//! is written overlaps anything else (but for an operand changed in place), and all threads of a
+//! block make the same calls.
+#![allow(clippy::missing_safety_doc, reason = "the contract is stated once, above")]
+
+mod arguments;
+mod chunk;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod cpu;
+pub mod gpu;
+mod operands;
+mod reduction;
+pub mod tile;
+
+pub use arguments::{
+    Arguments, ColumnsSchedule, Divisor, ElementsSchedule, MAX_ROW_AXES, Operand, Partials,
+    RowIndex, RowsSchedule, Space, TilesSchedule,
+};
+pub use chunk::Chunk;
+pub use operands::{Array, Arrays, Line, Lines};
+pub use reduction::{Max, Mean, MeanVariance, Min, Reduction, Sum, Words};

@@ -1,0 +1,178 @@
+//! What reductions compute. Where each term goes is the skeletons' business.
+
+use crate::{
+    arch::approx,
+    math::{max, min, mul_add},
+};
+
+/// A partial result, as 32-bit words that can be shuffled and stored.
+pub trait Words: Copy + Send + Sync {
+    /// How many there are.
+    const COUNT: u32;
+
+    /// Replaces each word, numbering them from `first`.
+    fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self;
+}
+
+/// A reduction, or a list of them that run side by side.
+pub trait Reduction: Copy + Sync {
+    /// What each element contributes.
+    type Term: Copy + Default;
+    /// A partial result.
+    type State: Words;
+    /// The result.
+    type Result: Copy;
+    /// The state before any term.
+    const EMPTY: Self::State;
+    /// Whether swapping the arguments of [`Self::merge`] keeps the bits.
+    const COMMUTES: bool;
+
+    /// Adds a term.
+    fn push(state: Self::State, term: Self::Term) -> Self::State;
+    /// Joins two partial results.
+    fn merge(first: Self::State, second: Self::State) -> Self::State;
+    /// The result of `count` terms.
+    fn finish(state: Self::State, count: u64) -> Self::Result;
+}
+
+macro_rules! simple {
+    ($($(#[$doc:meta])* $name:ident: $empty:expr, $merge:expr, $finish:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name;
+
+        impl Reduction for $name {
+            type Term = f32;
+            type State = f32;
+            type Result = f32;
+            const EMPTY: f32 = $empty;
+            const COMMUTES: bool = true;
+
+            #[inline(always)]
+            fn push(state: f32, term: f32) -> f32 {
+                $merge(state, term)
+            }
+            #[inline(always)]
+            fn merge(first: f32, second: f32) -> f32 {
+                $merge(first, second)
+            }
+            #[inline(always)]
+            fn finish(state: f32, count: u64) -> f32 {
+                $finish(state, count)
+            }
+        }
+    )*};
+}
+
+simple! {
+    /// The sum; 0 of nothing.
+    Sum: 0.0, core::ops::Add::add, |state, _| state;
+    /// The mean; NaN of nothing.
+    Mean: 0.0, core::ops::Add::add, |state, count| state / count as f32;
+    /// The largest term; −∞ of nothing.
+    Max: f32::NEG_INFINITY, max, |state, _| state;
+    /// The smallest term; +∞ of nothing.
+    Min: f32::INFINITY, min, |state, _| state;
+}
+
+/// The mean and the population variance, by Welford's update and Chan's merge.
+#[derive(Clone, Copy, Debug)]
+pub struct MeanVariance;
+
+impl Reduction for MeanVariance {
+    type Term = f32;
+    /// The count, the mean, and the sum of squared deviations.
+    type State = (f32, (f32, f32));
+    type Result = (f32, f32);
+    const EMPTY: Self::State = (0.0, (0.0, 0.0));
+    const COMMUTES: bool = false;
+
+    #[inline(always)]
+    fn push((count, (mean, squares)): Self::State, term: f32) -> Self::State {
+        let (count, step) = (count + 1.0, term - mean);
+        let mean = mul_add(step, approx::reciprocal(count), mean);
+        (count, (mean, mul_add(step, term - mean, squares)))
+    }
+
+    #[inline(always)]
+    fn merge(first: Self::State, second: Self::State) -> Self::State {
+        let ((count_a, (mean_a, squares_a)), (count_b, (mean_b, squares_b))) = (first, second);
+        let (count, step) = (count_a + count_b, mean_b - mean_a);
+        let shift = step * (count_b * approx::reciprocal(count));
+        let merged =
+            (count, (mean_a + shift, mul_add(step * shift, count_a, squares_a + squares_b)));
+        if count_b == 0.0 {
+            first
+        } else if count_a == 0.0 {
+            second
+        } else {
+            merged
+        }
+    }
+
+    #[inline(always)]
+    fn finish((_, (mean, squares)): Self::State, count: u64) -> (f32, f32) {
+        (if count == 0 { f32::NAN } else { mean }, squares / count as f32)
+    }
+}
+
+impl Reduction for () {
+    type Term = ();
+    type State = ();
+    type Result = ();
+    const EMPTY: () = ();
+    const COMMUTES: bool = true;
+
+    #[inline(always)]
+    fn push((): (), (): ()) {}
+    #[inline(always)]
+    fn merge((): (), (): ()) {}
+    #[inline(always)]
+    fn finish((): (), _: u64) {}
+}
+
+impl<A: Reduction, B: Reduction> Reduction for (A, B) {
+    type Term = (A::Term, B::Term);
+    type State = (A::State, B::State);
+    type Result = (A::Result, B::Result);
+    const EMPTY: Self::State = (A::EMPTY, B::EMPTY);
+    const COMMUTES: bool = A::COMMUTES && B::COMMUTES;
+
+    #[inline(always)]
+    fn push(state: Self::State, term: Self::Term) -> Self::State {
+        (A::push(state.0, term.0), B::push(state.1, term.1))
+    }
+    #[inline(always)]
+    fn merge(first: Self::State, second: Self::State) -> Self::State {
+        (A::merge(first.0, second.0), B::merge(first.1, second.1))
+    }
+    #[inline(always)]
+    fn finish(state: Self::State, count: u64) -> Self::Result {
+        (A::finish(state.0, count), B::finish(state.1, count))
+    }
+}
+
+impl Words for () {
+    const COUNT: u32 = 0;
+
+    #[inline(always)]
+    fn map_words(self, _: u32, _: &mut impl FnMut(u32, u32) -> u32) {}
+}
+
+impl Words for f32 {
+    const COUNT: u32 = 1;
+
+    #[inline(always)]
+    fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
+        Self::from_bits(change(first, self.to_bits()))
+    }
+}
+
+impl<A: Words, B: Words> Words for (A, B) {
+    const COUNT: u32 = A::COUNT + B::COUNT;
+
+    #[inline(always)]
+    fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
+        (self.0.map_words(first, change), self.1.map_words(first + A::COUNT, change))
+    }
+}

@@ -1,0 +1,66 @@
+//! How cases are generated. Every choice shrinks towards small, dense and aligned.
+
+use kfuse_runtime::Shape;
+use proptest::{collection::vec, prelude::*};
+
+use crate::inputs::{Case, Placement, Strides, Values};
+
+/// Cases for `slots` operands, with at most `budget` elements unless the shape is `fixed`.
+pub(super) fn cases(
+    slots: usize,
+    budget: usize,
+    fixed: Option<Shape>,
+) -> impl Strategy<Value = Case> {
+    let values = prop_oneof![
+        2 => Just(Values::SmallIntegers),
+        3 => Just(Values::Typical),
+        2 => Just(Values::Awkward(4)),
+        1 => Just(Values::Awkward(400)),
+    ];
+    // The vector path needs every operand aligned at once, which chance alone would seldom give.
+    let placements = prop_oneof![2 => Just(Vec::new()), 3 => vec(placement(), slots)];
+    (shape(budget), values, placements, any::<u64>().no_shrink()).prop_map(
+        move |(shape, values, placements, seed)| Case {
+            shape: fixed.unwrap_or(shape),
+            values,
+            placements,
+            seed,
+        },
+    )
+}
+
+fn shape(budget: usize) -> impl Strategy<Value = Shape> {
+    let columns = prop_oneof![
+        2 => 0..=2usize,
+        3 => 0..=40usize,
+        3 => (0..=80usize).prop_map(|chunks| 8 * chunks),
+        2 => 0..=700usize,
+        2 => (0..=budget.ilog2(), 0..=2usize).prop_map(|(power, step)| (1 << power) + step - 1),
+        1 => 0..=budget,
+    ];
+    let rows =
+        || prop_oneof![1 => 0..=1usize, 3 => 1..=9usize, 3 => 1..=100usize, 1 => 1..=budget / 4];
+    let leading = prop_oneof![2 => Just(Vec::new()), 5 => vec(rows(), 1), 2 => vec(rows(), 2..=3)];
+    (columns, leading).prop_map(move |(columns, mut lengths)| {
+        let mut room = budget / columns.max(1);
+        for length in lengths.iter_mut().rev() {
+            *length = room.max(1).min(*length);
+            room /= (*length).max(1);
+        }
+        lengths.push(columns);
+        Shape::new(&lengths).expect("the budget is within the limits")
+    })
+}
+
+fn placement() -> impl Strategy<Value = Placement> {
+    let strides = prop_oneof![
+        8 => Just(Strides::Dense),
+        2 => prop_oneof![1..=3usize, Just(8)].prop_map(Strides::Padded),
+        1 => Just(Strides::RepeatedRows),
+        1 => Just(Strides::RepeatedColumns),
+        1 => Just(Strides::EveryOther),
+        1 => Just(Strides::Transposed),
+    ];
+    (strides, prop_oneof![Just(0), 0..=9usize])
+        .prop_map(|(strides, offset)| Placement { strides, offset })
+}

@@ -1,0 +1,37 @@
+//! The options that choose a device.
+
+use clap::Args;
+use kfuse_runtime::{Backend, Device, Ptx, Result, require};
+
+#[derive(Args)]
+#[group(id = "device-options")]
+pub(super) struct Options {
+    /// cuda, cpu or emulator [default: cuda where there is a GPU]
+    #[arg(long, value_name = "B")]
+    pub backend: Option<Backend>,
+    /// Which GPU to use, counted from 0
+    #[arg(long, value_name = "N")]
+    device: Option<usize>,
+}
+
+impl Options {
+    pub fn open(&self, ptx: Ptx) -> Result<Device> {
+        match (self.backend, self.device) {
+            (None, None) => {
+                let device = Device::best(ptx)?;
+                if device.backend() != Backend::Cuda && Device::has_nvidia_driver() {
+                    Device::cuda(ptx, 0).err().inspect(|why| eprintln!("note: {why}"));
+                }
+                Ok(device)
+            }
+            (None | Some(Backend::Cuda), index) => Device::cuda(ptx, index.unwrap_or(0)),
+            (Some(backend), index) => {
+                require!(
+                    index.is_none(),
+                    "--device chooses a GPU, and the {backend} back end has none: drop one of them"
+                );
+                Ok(if backend == Backend::Emulator { Device::emulator() } else { Device::cpu() })
+            }
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Generated inputs. Each element is a function of its index, so none need be kept on the host.
+
+use kfuse_plan::{DType, Extent, Passing};
+use kfuse_runtime::{Exact, Layout, Result, Shape};
+
+use crate::{
+    Agreement,
+    array::{Array, from_f64, to_f64},
+    subject::{Slot, Variant},
+};
+
+/// What kind of values fill the inputs. Simpler kinds are first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Values {
+    /// Sums of these are exact, so one lost term shows.
+    SmallIntegers,
+    /// Uniform over the domain.
+    Typical,
+    /// One in this many is a zero, a subnormal, an extreme, an infinity or NaN.
+    Awkward(u32),
+}
+
+/// How an operand lies in its tensor. Simpler ways are first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Strides {
+    #[default]
+    Dense,
+    /// Each row is followed by this many unused elements.
+    Padded(usize),
+    /// One row, or one image, repeated.
+    RepeatedRows,
+    /// One column, repeated.
+    RepeatedColumns,
+    EveryOther,
+    Transposed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub strides: Strides,
+    pub offset: usize,
+}
+
+/// One set of operands.
+#[derive(Clone, Debug)]
+pub(crate) struct Case {
+    pub shape: Shape,
+    pub values: Values,
+    /// For each slot; any that are missing are dense and aligned.
+    pub placements: Vec<Placement>,
+    pub seed: u64,
+}
+
+/// One slot of a case: where its view lies in its tensor, and what that tensor holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Filling {
+    pub dtype: DType,
+    pub shape: Shape,
+    pub strides: Vec<usize>,
+    pub offset: usize,
+    /// The tensor's length: the view's reach, and a guard after it.
+    pub room: usize,
+    layout: Layout,
+    is_dense: bool,
+    values: Values,
+    domain: (f64, f64),
+    specials: Vec<u64>,
+    seed: u64,
+}
+
+/// Unused elements after each view, where a stray write would land.
+const GUARD: usize = 16;
+
+/// SplitMix64's finaliser, by Steele, Lea and Flood.
+#[inline]
+pub(crate) fn mix(seed: u64, index: u64) -> u64 {
+    let mixed = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    mixed ^ mixed >> 31
+}
+
+impl Case {
+    pub fn typical(shape: Shape, seed: u64) -> Self {
+        Self { shape, values: Values::Typical, placements: Vec::new(), seed }
+    }
+
+    pub fn fillings(&self, variant: &Variant) -> Result<Vec<Filling>> {
+        (0..variant.slots.len()).map(|index| self.filling(variant, index)).collect()
+    }
+
+    fn filling(&self, variant: &Variant, index: usize) -> Result<Filling> {
+        let slot = &variant.slots[index];
+        let shape = Shape::new(slot.extent.shape(&self.shape))?;
+        let Placement { strides, offset } = self.placements.get(index).copied().unwrap_or_default();
+        let repeats = matches!(strides, Strides::RepeatedRows | Strides::RepeatedColumns);
+        let must_be_dense =
+            variant.subject.pair().is_some() || repeats && slot.passing != Passing::Read;
+        let kind = if must_be_dense { Strides::Dense } else { strides };
+        let strides = kind.of(&shape);
+        let reach: usize = shape
+            .iter()
+            .zip(&strides)
+            .map(|(length, stride)| length.saturating_sub(1) * stride)
+            .sum();
+        let room = offset + reach + 1 + GUARD;
+        Ok(Filling {
+            dtype: slot.dtype,
+            layout: Layout::strided(offset, &shape, &strides, room)?,
+            is_dense: kind == Strides::Dense,
+            values: self.values,
+            domain: slot.domain.unwrap_or(default_domain(slot.dtype)),
+            specials: specials(variant, slot),
+            seed: mix(self.seed, index as u64),
+            shape,
+            strides,
+            offset,
+            room,
+        })
+    }
+}
+
+impl Strides {
+    fn of(self, shape: &[usize]) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..shape.len()).rev().collect();
+        if self == Self::Transposed {
+            order.reverse();
+        }
+        let (mut strides, mut stride) =
+            (vec![0; shape.len()], if self == Self::EveryOther { 2 } else { 1 });
+        for (depth, axis) in order.into_iter().enumerate() {
+            if !matches!((self, depth), (Self::RepeatedColumns, 0) | (Self::RepeatedRows, 1)) {
+                strides[axis] = stride;
+                stride *= shape[axis].max(1);
+            }
+            if let (Self::Padded(gap), 0) = (self, depth) {
+                stride += gap;
+            }
+        }
+        strides
+    }
+}
+
+fn default_domain(dtype: DType) -> (f64, f64) {
+    match dtype {
+        DType::U8 | DType::U32 => (0.0, 255.0),
+        DType::I32 | DType::I64 => (-100.0, 100.0),
+        _ => (-2.0, 2.0),
+    }
+}
+
+/// The awkward values that lie in a slot's domain, if it declares one.
+fn specials(variant: &Variant, slot: &Slot) -> Vec<u64> {
+    let dtype = slot.dtype;
+    let (low, high) = slot.domain.unwrap_or(default_domain(dtype));
+    let mut specials: Vec<u64> =
+        [low, high, 0.0, -0.0, 1.0, -1.0].map(|value| from_f64(dtype, value)).into();
+    if !dtype.is_float() {
+        specials.retain(|&raw| (low..=high).contains(&to_f64(dtype, raw)));
+        return specials;
+    }
+    let (infinity, sign) = (from_f64(dtype, f64::INFINITY), from_f64(dtype, -0.0));
+    specials.extend([1, sign | 1, 77, infinity, sign | infinity, from_f64(dtype, f64::NAN)]);
+    // An overflow in only one half is no fault of a pair that keeps its own arithmetic.
+    if variant.subject.agreement() == Agreement::Bits {
+        specials.extend([
+            infinity - 1,
+            sign | (infinity - 1),
+            from_f64(dtype, 100.0),
+            from_f64(dtype, -100.0),
+        ]);
+    }
+    // A pair's domain says what is typical; a pipeline's is a promise that stages may rely on.
+    if slot.domain.is_some() && variant.subject.pipeline().is_some() {
+        specials.retain(|&raw| (low..=high).contains(&to_f64(dtype, raw)));
+    }
+    specials
+}
+
+impl Filling {
+    /// The bits at `position` of the tensor.
+    #[inline]
+    pub fn raw_at(&self, position: usize) -> u64 {
+        let (random, (low, high)) = (mix(self.seed, position as u64), self.domain);
+        let uniform = low + (high - low) * ((random >> 32) as f64 / 4_294_967_296.0);
+        let value = match self.values {
+            Values::Awkward(rarity)
+                if (random as u32).is_multiple_of(rarity) && !self.specials.is_empty() =>
+            {
+                return self.specials[(random >> 32) as usize % self.specials.len()];
+            }
+            Values::SmallIntegers if (low..=high).contains(&uniform.round()) => uniform.round(),
+            _ => uniform,
+        };
+        let raw = from_f64(self.dtype, value);
+        // Rounding may have left the domain; the neighbour on the other side of `value` has not.
+        match to_f64(self.dtype, raw) {
+            rounded if (low..=high).contains(&rounded) || low == high || !self.dtype.is_float() => {
+                raw
+            }
+            rounded if rounded.abs() > value.abs() => raw - 1,
+            _ => raw + 1,
+        }
+    }
+
+    /// Where element `index` of the view lies in the tensor.
+    #[inline]
+    pub fn position(&self, index: usize) -> usize {
+        self.offset + if self.is_dense { index } else { self.layout.position(index) }
+    }
+
+    /// The view's elements.
+    pub fn array(&self) -> Result<Array> {
+        Array::from_fn(self.dtype, self.shape, |index| self.raw_at(self.position(index)))
+    }
+
+    /// The view's elements for a reference, each moved by `nudge` of itself, up or down by `trial`.
+    pub fn exact(&self, extent: Extent, nudge: f64, trial: u64) -> Exact {
+        let shape = [&*self.shape, if extent == Extent::PerRow { &[1] } else { &[] }].concat();
+        let (filling, nudge) = (self.clone(), if self.dtype.is_float() { nudge } else { 0.0 });
+        Exact::from_fn(&shape, move |index| {
+            let value = to_f64(filling.dtype, filling.raw_at(filling.position(index)));
+            match nudge == 0.0 {
+                true => value,
+                false if mix(filling.seed ^ trial, !(index as u64)) & 1 == 0 => {
+                    value * (1.0 + nudge)
+                }
+                false => value * (1.0 - nudge),
+            }
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! `report.html`: one page that needs no network and runs no script.
+
+use std::collections::BTreeMap;
+
+use kfuse_runtime::{Result, error};
+use minijinja::{Environment, Value, context};
+
+use super::{
+    chart::{self, Axes, Look, Series},
+    error_size, figure, or_blank, percent, times,
+};
+use crate::results::{Results, Row};
+
+/// A row, and the run that it is from.
+type Sourced<'a> = (&'a Results, &'a Row);
+
+pub(crate) fn render(runs: &[Results]) -> Result<String> {
+    let rows = runs.iter().flat_map(|results| results.rows.iter().map(move |row| (results, row)));
+    let operations =
+        group(rows.filter(|(_, row)| row.speedup.is_some()), |(_, row)| row.op.clone());
+    let operations = operations.iter().map(|(name, rows)| operation(name, rows, runs.len() > 1));
+    let operations: Vec<Value> = operations.collect::<Result<_>>()?;
+    let runs: Vec<Value> = (runs.iter())
+        .map(|Results { run, left_out, .. }| context!(run, left_out, copy => or_blank(run.copy_gb_per_s, figure)))
+        .collect();
+    // The name's ending turns escaping on.
+    let page = Environment::new().render_named_str(
+        "report.html",
+        include_str!("report.html"),
+        context!(runs, operations),
+    );
+    page.map_err(|cause| error!(Fault, "cannot make the report: {cause}"))
+}
+
+/// The items under each key, with keys in the order of their first items.
+fn group<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> String) -> Vec<(String, Vec<T>)> {
+    let (mut groups, mut places) = (Vec::<(String, Vec<T>)>::new(), BTreeMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(item);
+    }
+    groups
+}
+
+fn operation(name: &str, rows: &[Sourced], names_devices: bool) -> Result<Value> {
+    let line_name = |(results, row): &Sourced| {
+        let source = match row.backend == results.run.backend {
+            true if names_devices => format!("{}: ", results.run.device),
+            true => String::new(),
+            false => format!("{}: ", row.backend),
+        };
+        format!("{source}{} {}", row.style, row.precision)
+    };
+    let names: Vec<String> =
+        group(rows.iter().copied(), line_name).into_iter().map(|(name, _)| name).collect();
+    let methods = group(rows.iter().copied(), |(_, row)| row.method.clone()).into_iter().map(|(method, rows)| {
+        let lines = group(rows.iter().copied(), |row| format!("{} {}", line_name(row), row.1.plan));
+        let chart = |up: &'static str, is_logarithmic: bool, value: fn(&Row) -> Option<f64>| {
+            let series = lines.iter().map(|(_, rows)| {
+                let mut points: Vec<_> = rows.iter().filter_map(|(_, row)| Some((row.elements(), value(row)?))).collect();
+                points.sort_by(|a, b| a.0.total_cmp(&b.0));
+                let colour = names.iter().position(|name| *name == line_name(&rows[0])).unwrap_or(0);
+                Series { colour, points, look: if rows[0].1.plan == "unfused" { Look::Dashes } else { Look::Line } }
+            });
+            let svg = chart::draw(&Axes { across: "elements", up, is_logarithmic }, &series.collect::<Vec<_>>())?;
+            Ok(context!(title => up, svg => Value::from_safe_string(svg)))
+        };
+        let charts = [
+            chart("time, µs", true, |row| Some(row.median_us)),
+            chart("speedup", false, |row| row.speedup.filter(|_| row.plan != "unfused")),
+            chart("bandwidth, GB/s", false, |row| Some(row.gb_per_s)),
+        ];
+        let cells: Vec<Vec<String>> = rows.iter().map(|row| cells(line_name(row), row.1)).collect();
+        Ok(context!(name => method, charts => charts.into_iter().collect::<Result<Vec<_>>>()?, cells))
+    });
+    Ok(
+        context!(name, legend => chart::legend(&names), methods => methods.collect::<Result<Vec<_>>>()?),
+    )
+}
+
+fn cells(name: String, row: &Row) -> Vec<String> {
+    vec![
+        name,
+        row.shape.clone(),
+        row.plan.clone(),
+        row.launches.to_string(),
+        figure(row.median_us),
+        format!("{} to {}", figure(row.low_us), figure(row.high_us)),
+        or_blank(row.speedup, times),
+        figure(row.gb_per_s),
+        or_blank(row.copy_share, percent),
+        or_blank(row.error, error_size),
+        row.notes.join(" "),
+    ]
+}

@@ -1,0 +1,187 @@
+//! The result file: one record type, which every printer reads.
+
+use std::{
+    fs,
+    path::Path,
+    process::Command,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use kfuse_runtime::{Device, Ptx, Result, error, require};
+use serde::{Deserialize, Serialize};
+
+/// The version of `results.json` that this build writes.
+const FORMAT: u32 = 1;
+/// The largest result file that is read.
+const MAX_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Results {
+    pub format: u32,
+    pub run: Run,
+    pub rows: Vec<Row>,
+    /// Cases that have no rows, each with its reason.
+    pub left_out: Vec<LeftOut>,
+}
+
+/// What identifies a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub backend: String,
+    pub device: String,
+    pub driver: Option<String>,
+    pub target: Option<String>,
+    pub compiler: String,
+    pub kfuse: String,
+    pub commit: Option<String>,
+    pub ptx_hash: String,
+    pub seed: u64,
+    pub unix_time: u64,
+    pub cache_bytes: usize,
+    pub peak_gb_per_s: Option<f64>,
+    pub copy_gb_per_s: Option<f64>,
+}
+
+/// One plan, timed by one method.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub backend: String,
+    pub op: String,
+    pub style: String,
+    pub precision: String,
+    pub shape: String,
+    pub plan: String,
+    pub method: String,
+    pub launches: usize,
+    pub bytes: usize,
+    pub median_us: f64,
+    /// A 95% interval for the median.
+    pub low_us: f64,
+    pub high_us: f64,
+    pub gb_per_s: f64,
+    pub speedup: Option<f64>,
+    #[serde(with = "maybe_infinite")]
+    pub error: Option<f64>,
+    pub copy_share: Option<f64>,
+    pub iterations: usize,
+    /// `noise` or `budget`.
+    pub stopped_by: String,
+    /// Any of `cache`, `inaccurate` and `throttled`.
+    pub notes: Vec<String>,
+    pub samples_us: Vec<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LeftOut {
+    pub case: String,
+    pub reason: String,
+    /// A wrong result or a fault, as against a case that does not fit.
+    pub is_failure: bool,
+}
+
+impl Results {
+    pub fn new(device: &Device, ptx: Ptx, seed: u64) -> Self {
+        let info = device.info();
+        let run = Run {
+            backend: device.backend().to_string(),
+            device: info.name.clone(),
+            driver: info
+                .driver
+                .map(|version| format!("CUDA {}.{}", version / 1000, version % 1000 / 10)),
+            target: info.target.map(|target| format!("sm_{target}")),
+            compiler: ptx.compiler().to_owned(),
+            kfuse: env!("CARGO_PKG_VERSION").to_owned(),
+            commit: commit(),
+            ptx_hash: ptx.hash().to_owned(),
+            seed,
+            unix_time: SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_secs()),
+            cache_bytes: info.cache_bytes,
+            peak_gb_per_s: info.bandwidth.map(|rate| rate / 1e9),
+            copy_gb_per_s: None,
+        };
+        Self { format: FORMAT, run, rows: Vec::new(), left_out: Vec::new() }
+    }
+
+    /// Reads a `results.json`, or the one in a folder.
+    pub fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let path = if path.is_dir() { path.join("results.json") } else { path.to_owned() };
+        let name = path.display();
+        require!(
+            fs::metadata(&path).map_or(0, |file| file.len()) <= MAX_BYTES,
+            "{name} is over 1 GiB, so it is no result file"
+        );
+        let text = fs::read(&path).map_err(|cause| error!(Input, "cannot read {name}: {cause}"))?;
+        let damaged = |cause| error!(Input, "{name} is not a results.json from `bench`: {cause}");
+        let Header { format } = serde_json::from_slice(&text).map_err(damaged)?;
+        require!(
+            format <= FORMAT,
+            "{name} has format {format}, and this kfuse reads up to {FORMAT}: upgrade kfuse"
+        );
+        serde_json::from_slice(&text).map_err(damaged)
+    }
+}
+
+impl Row {
+    /// What is the same for plans that are compared with each other, the method aside.
+    pub fn case(&self) -> [&str; 4] {
+        [&self.op, &self.style, &self.precision, &self.shape]
+    }
+
+    pub fn elements(&self) -> f64 {
+        self.shape.split('x').map(|length| length.parse().unwrap_or(1.0)).product()
+    }
+}
+
+/// A bundle's script passes its commit in; a checkout is asked.
+fn commit() -> Option<String> {
+    std::env::var("KFUSE_COMMIT").ok().or_else(|| {
+        let output = Command::new("git")
+            .args(["describe", "--always", "--dirty", "--abbrev=12"])
+            .output()
+            .ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    })
+}
+
+/// JSON has no infinity, and a sum that overflows has an infinite error. It is written as "inf".
+mod maybe_infinite {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Written {
+        Finite(f64),
+        Infinite(Infinity),
+    }
+
+    #[derive(Serialize, Deserialize)]
+    enum Infinity {
+        #[serde(rename = "inf")]
+        Positive,
+    }
+
+    pub fn serialize<S: Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+        let written = |value: f64| {
+            if value.is_finite() {
+                Written::Finite(value)
+            } else {
+                Written::Infinite(Infinity::Positive)
+            }
+        };
+        value.map(written).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<f64>, D::Error> {
+        let read =
+            |written| if let Written::Finite(value) = written { value } else { f64::INFINITY };
+        Ok(Option::deserialize(deserializer)?.map(read))
+    }
+}

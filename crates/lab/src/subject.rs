@@ -1,0 +1,173 @@
+//! What can be checked and timed: a pipeline, or a hand-written pair.
+
+use std::sync::Arc;
+
+use kfuse_plan::{DType, Extent, Passing, Precision, ValueId};
+use kfuse_runtime::{Exact, Pipeline, Plan, Result, error, require};
+
+use crate::{Agreement, Pair};
+
+/// A pipeline, or a hand-written pair of plans. Either converts to this.
+#[derive(Clone, Debug)]
+pub struct Subject(pub(crate) Kind);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    Pipeline(&'static Pipeline),
+    Pair(Arc<Pair>),
+}
+
+/// An operand or an output.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
+    pub name: String,
+    pub extent: Extent,
+    pub dtype: DType,
+    pub passing: Passing,
+    pub domain: Option<(f64, f64)>,
+}
+
+/// A subject in one precision.
+#[derive(Clone, Debug)]
+pub(crate) struct Variant {
+    pub subject: Subject,
+    pub precision: Precision,
+    /// The inputs, then the outputs. Those that are written are the results.
+    pub slots: Vec<Slot>,
+    pub input_count: usize,
+}
+
+impl From<&'static Pipeline> for Subject {
+    fn from(pipeline: &'static Pipeline) -> Self {
+        Self(Kind::Pipeline(pipeline))
+    }
+}
+
+impl From<Pair> for Subject {
+    fn from(pair: Pair) -> Self {
+        Self(Kind::Pair(Arc::new(pair)))
+    }
+}
+
+impl Subject {
+    /// The operation's name.
+    pub fn name(&self) -> &str {
+        match &self.0 {
+            Kind::Pipeline(pipeline) => pipeline.name(),
+            Kind::Pair(pair) => &pair.name,
+        }
+    }
+
+    /// `tuned` for a pipeline, and a pair's own style.
+    pub fn style(&self) -> &str {
+        self.pair().map_or("tuned", |pair| &pair.style)
+    }
+
+    pub(crate) fn pipeline(&self) -> Option<&'static Pipeline> {
+        if let Kind::Pipeline(pipeline) = self.0 { Some(pipeline) } else { None }
+    }
+
+    pub(crate) fn pair(&self) -> Option<&Pair> {
+        if let Kind::Pair(pair) = &self.0 { Some(pair) } else { None }
+    }
+
+    pub(crate) fn precisions(&self) -> Vec<Precision> {
+        match &self.0 {
+            Kind::Pipeline(pipeline) => pipeline.precisions().collect(),
+            Kind::Pair(pair) => vec![pair.precision],
+        }
+    }
+
+    /// The unfused plan is first.
+    pub(crate) fn plans(&self) -> Vec<Plan> {
+        self.pipeline()
+            .map_or(vec![Plan::Unfused, Plan::Fused], |pipeline| pipeline.plans().collect())
+    }
+
+    pub(crate) fn agreement(&self) -> Agreement {
+        self.pair().map_or(Agreement::Bits, |pair| pair.agreement)
+    }
+
+    pub(crate) fn variant(&self, precision: Precision) -> Result<Variant> {
+        let names: Vec<&str> = self.precisions().into_iter().map(Precision::name).collect();
+        require!(
+            names.contains(&precision.name()),
+            "`{}` has no precision {precision}: use {}",
+            self.name(),
+            names.join(", ")
+        );
+        let (inputs, outputs): (Vec<Slot>, Vec<Slot>) = match &self.0 {
+            Kind::Pair(pair) => (pair.inputs.clone(), pair.outputs.clone()),
+            Kind::Pipeline(pipeline) => {
+                let graph = &pipeline.program().graph;
+                let slot = |name: &str, id: ValueId, passing, domain| {
+                    let (extent, dtype) =
+                        (graph.values[id].extent, graph.values[id].storage.dtype(precision));
+                    Slot { name: name.to_owned(), extent, dtype, passing, domain }
+                };
+                let inputs = graph.inputs().zip(pipeline.definition().domains).enumerate();
+                let outputs = graph.outputs.iter();
+                (
+                    inputs
+                        .map(|(id, ((input, passing), &domain))| {
+                            slot(&input.name, id, passing, domain)
+                        })
+                        .collect(),
+                    outputs
+                        .map(|output| slot(&output.name, output.value, Passing::InPlace, None))
+                        .collect(),
+                )
+            }
+        };
+        for Slot { name, domain, .. } in &inputs {
+            let is_range = domain.is_none_or(|(low, high)| low <= high && (high - low).is_finite());
+            require!(
+                is_range,
+                "`{}`: the domain of `{name}` must be finite, with its low end first",
+                self.name()
+            );
+        }
+        Ok(Variant {
+            subject: self.clone(),
+            precision,
+            input_count: inputs.len(),
+            slots: [inputs, outputs].concat(),
+        })
+    }
+}
+
+impl Variant {
+    pub fn inputs(&self) -> &[Slot] {
+        &self.slots[..self.input_count]
+    }
+
+    /// The indices of the slots that are written: operands changed in place, then outputs.
+    pub fn results(&self) -> impl Iterator<Item = usize> {
+        (0..self.slots.len()).filter(|&index| self.slots[index].passing == Passing::InPlace)
+    }
+
+    /// The results in f64, if the author gave a function for them.
+    pub fn reference(&self, inputs: &[Exact]) -> Result<Option<Vec<Exact>>> {
+        let compute = || match &self.subject.0 {
+            Kind::Pipeline(pipeline) => {
+                pipeline.definition().reference.map(|reference| reference(inputs))
+            }
+            Kind::Pair(pair) => pair.reference.as_ref().map(|reference| reference(inputs)),
+        };
+        let expected = std::panic::catch_unwind(std::panic::AssertUnwindSafe(compute))
+            .map_err(|_| error!(Input, "the reference of `{}` panicked", self.subject.name()))?;
+        let wanted = self.results().count();
+        require!(
+            expected.as_ref().is_none_or(|expected| expected.len() == wanted),
+            "the reference of `{}` must return {wanted} arrays: operands changed in place, then outputs",
+            self.subject.name()
+        );
+        Ok(expected)
+    }
+
+    /// The name for messages: `dot (block) in f16`.
+    pub fn label(&self) -> String {
+        let style = self.subject.pair().map_or(String::new(), |pair| format!(" ({})", pair.style));
+        format!("`{}`{style} in {}", self.subject.name(), self.precision)
+    }
+}

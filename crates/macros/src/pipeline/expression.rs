@@ -1,0 +1,260 @@
+//! Finds what a stage's expression reads, by Rust's rules of scope, and lifts out its reductions.
+
+use kfuse_plan::{Axis, Edge, Fold, Read, Reduction, Window};
+use proc_macro2::{TokenStream, TokenTree};
+use quote::format_ident;
+use syn::{
+    Error, Expr, ExprCall, Ident, Result,
+    ext::IdentExt,
+    parse_quote,
+    spanned::Spanned,
+    visit::Visit,
+    visit_mut::{self, VisitMut},
+};
+
+use super::body::{Argument, Body, Destination, StageSource};
+
+pub(super) fn plain_name(expression: &Expr) -> Option<&Ident> {
+    match expression {
+        Expr::Path(path) if path.qself.is_none() => path.path.get_ident(),
+        Expr::Group(group) => plain_name(&group.expr),
+        _ => None,
+    }
+}
+
+/// The reduction that `expression` is a call of, and the expression inside it.
+pub(super) fn reduction(expression: &Expr) -> Result<Option<(Reduction, &Expr)>> {
+    let Expr::Call(call) = expression else { return Ok(None) };
+    let Some(name) = plain_name(&call.func).map(Ident::to_string) else { return Ok(None) };
+    let (axis, fold) = match (name.strip_prefix("row_"), name.strip_prefix("column_")) {
+        (Some(fold), _) => (Axis::Row, fold),
+        (_, Some(fold)) => (Axis::Column, fold),
+        _ => (Axis::Whole, &*name),
+    };
+    let fold = match fold {
+        "sum" => Fold::Sum,
+        "mean" => Fold::Mean,
+        "max" => Fold::Max,
+        "min" => Fold::Min,
+        "mean_variance" => Fold::MeanVariance,
+        _ => return Ok(None),
+    };
+    match call.args.len() {
+        1 => Ok(Some((Reduction { axis, fold }, &call.args[0]))),
+        // `max(a, b)` is the maths function.
+        _ if axis == Axis::Whole => Ok(None),
+        _ => Err(Error::new_spanned(call, format!("`{name}` takes one expression"))),
+    }
+}
+
+pub(super) struct Reader<'a> {
+    body: &'a mut Body,
+    owner: &'a str,
+    hidden: &'a [String],
+    /// Names that the expression itself has bound so far.
+    locals: Vec<String>,
+    closure_depth: usize,
+    arguments: Vec<Argument>,
+    error: Option<Error>,
+}
+
+impl Reader<'_> {
+    pub fn read(
+        body: &mut Body,
+        source: &Expr,
+        owner: &str,
+        hidden: &[String],
+    ) -> Result<StageSource> {
+        let (locals, arguments) = Default::default();
+        let mut reader =
+            Reader { body, owner, hidden, locals, closure_depth: 0, arguments, error: None };
+        let mut expression = source.clone();
+        reader.visit_expr_mut(&mut expression);
+        reader.error.map_or(Ok(StageSource { expression, arguments: reader.arguments }), Err)
+    }
+
+    fn use_name(&mut self, name: &Ident) -> Result<()> {
+        let text = name.unraw().to_string();
+        if self.locals.contains(&text) {
+            return Ok(());
+        }
+        if self.hidden.contains(&text) {
+            let remedy = "a reduction is a stage of its own, and cannot see this: make it a `let` of the pipeline";
+            return Err(Error::new(name.span(), remedy));
+        }
+        if let Some(binding) = self.body.bindings.get(&text)
+            && self.arguments.iter().all(|argument| argument.name != *name)
+        {
+            let (read, is_reference) =
+                (Read { value: binding.value, window: None }, binding.is_reference);
+            self.arguments.push(Argument { name: name.clone(), read, is_reference });
+        }
+        Ok(())
+    }
+
+    /// An argument that stands in for a call.
+    fn substitute(&mut self, read: Read, call: &Expr) -> Expr {
+        let is_stand_in = |name: &Ident| name.to_string().starts_with("__read_");
+        let known =
+            self.arguments.iter().find(|known| known.read == read && is_stand_in(&known.name));
+        let name = known.map(|known| known.name.clone()).unwrap_or_else(|| {
+            let name = format_ident!("__read_{}", self.arguments.len(), span = call.span());
+            self.arguments.push(Argument { name: name.clone(), read, is_reference: false });
+            name
+        });
+        parse_quote!(#name)
+    }
+
+    fn window(&self, call: &ExprCall) -> Result<Read> {
+        let usage = "write `window(name, radius, Clamp)` or `window(name, radius, Zero)`, with an operand or stage and a literal radius";
+        let misuse = |tokens: &dyn Spanned| Error::new(tokens.span(), usage);
+        let [source, radius, edge] = call.args.iter().collect::<Vec<_>>()[..] else {
+            return Err(misuse(call));
+        };
+        let name = if let Expr::Unary(syn::ExprUnary { op: syn::UnOp::Deref(_), expr, .. }) = source
+        {
+            expr
+        } else {
+            source
+        };
+        let found = self.body.named(name).filter(|(name, _)| !self.locals.contains(name));
+        let value = found.ok_or_else(|| misuse(source))?.1.value;
+        let radius = match radius {
+            Expr::Lit(syn::ExprLit { lit: syn::Lit::Int(radius), .. }) => radius.base10_parse()?,
+            other => return Err(misuse(other)),
+        };
+        let edge = match plain_name(edge) {
+            Some(name) if name == "Clamp" => Edge::Clamp,
+            Some(name) if name == "Zero" => Edge::Zero,
+            _ => return Err(misuse(edge)),
+        };
+        Ok(Read { value, window: Some(Window { radius, edge }) })
+    }
+
+    fn expression(&mut self, expression: &mut Expr) -> Result<()> {
+        if let Some(name) = plain_name(expression) {
+            return self.use_name(name);
+        }
+        if let (Some(_), Expr::Call(call)) = (reduction(expression)?, &*expression) {
+            let function = plain_name(&call.func).map(Ident::to_string).unwrap_or_default();
+            let names = vec![format!("{}.{function}", self.owner)];
+            let hidden = [self.hidden, &self.locals].concat();
+            let destination = Destination { names, ..Default::default() };
+            let value = self.body.stage(expression, destination, call.func.span(), &hidden)?[0];
+            *expression = self.substitute(Read { value, window: None }, expression);
+            return Ok(());
+        }
+        let outer = self.locals.len();
+        match expression {
+            Expr::Call(call) if plain_name(&call.func).is_some_and(|name| name == "window") => {
+                let read = self.window(call)?;
+                *expression = self.substitute(read, expression);
+            }
+            // A stage is never callable, so `exp(x)` is the function even after `let exp = …`.
+            Expr::Call(call) if plain_name(&call.func).is_some() => {
+                call.args.iter_mut().for_each(|argument| self.visit_expr_mut(argument));
+            }
+            Expr::Return(_) | Expr::Try(_) if self.closure_depth == 0 => {
+                let remedy = "a stage cannot leave the pipeline early: use `if` and `else`";
+                return Err(Error::new_spanned(expression, remedy));
+            }
+            Expr::Closure(closure) => {
+                closure.inputs.iter().for_each(|pattern| self.bind(pattern));
+                self.closure_depth += 1;
+                self.visit_expr_mut(&mut closure.body);
+                self.closure_depth -= 1;
+            }
+            Expr::ForLoop(repeat) => {
+                self.visit_expr_mut(&mut repeat.expr);
+                self.bind(&repeat.pat);
+                self.visit_block_mut(&mut repeat.body);
+            }
+            Expr::If(branch) => {
+                self.condition(&mut branch.cond);
+                self.visit_block_mut(&mut branch.then_branch);
+                self.locals.truncate(outer);
+                branch.else_branch.iter_mut().for_each(|(_, other)| self.visit_expr_mut(other));
+            }
+            Expr::While(repeat) => {
+                self.condition(&mut repeat.cond);
+                self.visit_block_mut(&mut repeat.body);
+            }
+            other => visit_mut::visit_expr_mut(self, other),
+        }
+        self.locals.truncate(outer);
+        Ok(())
+    }
+
+    /// Visits a condition, leaving what its `let`s bind in scope.
+    fn condition(&mut self, condition: &mut Expr) {
+        match condition {
+            Expr::Let(test) => {
+                self.visit_expr_mut(&mut test.expr);
+                self.bind(&test.pat);
+            }
+            Expr::Binary(both) if matches!(both.op, syn::BinOp::And(_)) => {
+                self.condition(&mut both.left);
+                self.condition(&mut both.right);
+            }
+            other => self.visit_expr_mut(other),
+        }
+    }
+
+    fn bind(&mut self, pattern: &syn::Pat) {
+        struct Names<'a>(&'a mut Vec<String>);
+        impl Visit<'_> for Names<'_> {
+            fn visit_pat_ident(&mut self, pattern: &syn::PatIdent) {
+                self.0.push(pattern.ident.unraw().to_string());
+                syn::visit::visit_pat_ident(self, pattern);
+            }
+        }
+        Names(&mut self.locals).visit_pat(pattern);
+    }
+
+    /// A macro's syntax is unknown, so every name in it counts as read.
+    fn tokens(&mut self, tokens: TokenStream) -> Result<()> {
+        tokens.into_iter().try_for_each(|token| match token {
+            TokenTree::Ident(name) => self.use_name(&name),
+            TokenTree::Group(group) => self.tokens(group.stream()),
+            _ => Ok(()),
+        })
+    }
+
+    fn keep_first(&mut self, outcome: Result<()>) {
+        self.error = self.error.take().or(outcome.err());
+    }
+}
+
+impl VisitMut for Reader<'_> {
+    fn visit_expr_mut(&mut self, expression: &mut Expr) {
+        let outcome = self.expression(expression);
+        self.keep_first(outcome);
+    }
+
+    fn visit_block_mut(&mut self, block: &mut syn::Block) {
+        let outer = self.locals.len();
+        visit_mut::visit_block_mut(self, block);
+        self.locals.truncate(outer);
+    }
+
+    fn visit_local_mut(&mut self, local: &mut syn::Local) {
+        local.init.iter_mut().for_each(|init| self.visit_local_init_mut(init));
+        self.bind(&local.pat);
+    }
+
+    fn visit_arm_mut(&mut self, arm: &mut syn::Arm) {
+        let outer = self.locals.len();
+        self.bind(&arm.pat);
+        arm.guard.iter_mut().for_each(|(_, guard)| self.condition(guard));
+        self.visit_expr_mut(&mut arm.body);
+        self.locals.truncate(outer);
+    }
+
+    fn visit_macro_mut(&mut self, call: &mut syn::Macro) {
+        let outcome = self.tokens(call.tokens.clone());
+        self.keep_first(outcome);
+    }
+
+    /// A nested function or constant cannot capture anything.
+    fn visit_item_mut(&mut self, _: &mut syn::Item) {}
+}

@@ -1,0 +1,101 @@
+//! A pipeline's parameters and results. Their types are markers, read by name.
+
+use kfuse_plan::{DType, Extent, Passing};
+use proc_macro2::Span;
+use syn::{Error, Expr, Ident, Result, ReturnType, Type, spanned::Spanned};
+
+use crate::target::{outer_type, parameter_name};
+
+pub(super) struct Signature {
+    pub parameters: Vec<Parameter>,
+    pub results: Vec<Marker>,
+}
+
+pub(super) struct Parameter {
+    pub name: Ident,
+    pub marker: Marker,
+    pub passing: Passing,
+    /// The ends of `#[domain(low..=high)]`.
+    pub domain: Option<(Expr, Expr)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Marker {
+    pub extent: Extent,
+    pub dtype: Option<DType>,
+    pub span: Span,
+}
+
+impl Signature {
+    pub fn parse(signature: &syn::Signature) -> Result<Self> {
+        if !signature.generics.params.is_empty() {
+            let remedy = "a pipeline has no generics: the precision chooses its types";
+            return Err(Error::new_spanned(&signature.generics, remedy));
+        }
+        let qualifiers = [
+            signature.unsafety.map(|token| token.span),
+            signature.asyncness.map(|token| token.span),
+            signature.constness.map(|token| token.span),
+        ];
+        if let Some(span) = qualifiers.into_iter().flatten().next() {
+            return Err(Error::new(span, "a pipeline is a plain `fn`: remove this"));
+        }
+        let parameters = signature.inputs.iter().map(parameter).collect::<Result<_>>()?;
+        let results = match &signature.output {
+            ReturnType::Default => Vec::new(),
+            ReturnType::Type(_, returned) => match &**returned {
+                Type::Tuple(tuple) => tuple.elems.iter().map(marker).collect::<Result<_>>()?,
+                single => vec![marker(single)?],
+            },
+        };
+        Ok(Self { parameters, results })
+    }
+}
+
+/// The element type that `ty` names.
+pub(super) fn dtype(ty: &Type) -> Result<DType> {
+    let name = outer_type(ty).filter(|(_, inner)| inner.is_none()).map(|(name, _)| name);
+    let found = DType::ALL.iter().find(|dtype| name.is_some_and(|name| name == dtype.name()));
+    let remedy = "name an element type: f32, f16, bf16, u8, i32, u32 or i64";
+    found.copied().ok_or_else(|| Error::new_spanned(ty, remedy))
+}
+
+fn marker(ty: &Type) -> Result<Marker> {
+    let extents = [Extent::Full, Extent::PerRow, Extent::PerColumn, Extent::Scalar];
+    if let Some((name, element)) = outer_type(ty)
+        && let Some(extent) = extents.into_iter().find(|extent| name == extent.name())
+    {
+        return Ok(Marker { extent, dtype: element.map(dtype).transpose()?, span: ty.span() });
+    }
+    let remedy = "expected `Tensor`, `PerRow`, `PerColumn` or `Scalar`; a parameter may also be `&mut` one of these, or a number such as `f32`";
+    Err(Error::new_spanned(ty, remedy))
+}
+
+fn parameter(argument: &syn::FnArg) -> Result<Parameter> {
+    let (name, typed) = parameter_name(argument)?;
+    let (marker, passing) = match (&*typed.ty, dtype(&typed.ty)) {
+        (Type::Reference(reference), _) if reference.mutability.is_some() => {
+            (marker(&reference.elem)?, Passing::InPlace)
+        }
+        (ty, Ok(dtype)) => (
+            Marker { extent: Extent::Scalar, dtype: Some(dtype), span: ty.span() },
+            Passing::ByValue,
+        ),
+        (ty, Err(_)) => (marker(ty)?, Passing::Read),
+    };
+    let mut domain = None;
+    for attribute in &typed.attrs {
+        let remedy = "a parameter takes only `#[domain(low..=high)]`";
+        let range = attribute.path().is_ident("domain").then(|| attribute.parse_args().ok());
+        match range.flatten() {
+            Some(syn::ExprRange {
+                start: Some(low),
+                limits: syn::RangeLimits::Closed(_),
+                end: Some(high),
+                ..
+            }) => domain = Some((*low, *high)),
+            _ => return Err(Error::new_spanned(attribute, remedy)),
+        }
+    }
+    Ok(Parameter { name: name.clone(), marker, passing, domain })
+}

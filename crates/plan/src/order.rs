@@ -1,0 +1,101 @@
+//! The order of every sum on a GPU.
+//!
+//! A thread adds its chunks of [`lanes`] elements one term after another; threads, warps and
+//! blocks then combine in a fixed pattern. So the layouts here fix the order. None of them can see
+//! the plan, the operands or their alignment, which is why every plan gives the same bits.
+
+use crate::Precision;
+
+/// What the order may depend on, besides the shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Machine {
+    /// The number of multiprocessors.
+    pub multiprocessors: usize,
+    /// Whether blocks can form clusters.
+    pub has_clusters: bool,
+}
+
+/// Temporary.
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+
+/// The elements in a chunk: 16 bytes of the precision's inputs.
+pub const fn lanes(precision: Precision) -> usize {
+    16 / precision.io().size()
+}
+
+/// The layout of a whole-tensor reduction. Thread `t` takes chunks `t`, `t + threads`, ….
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Whole {
+    /// Threads in a block.
+    pub threads: usize,
+    /// Consecutive chunks in a block.
+    pub span: usize,
+    /// Blocks in the grid.
+    pub blocks: usize,
+}
+
+/// The layout for reducing `elements` to one value.
+pub fn whole(elements: usize, lanes: usize, machine: Machine) -> Whole {
+    const THREADS: usize = 256;
+    let chunks = elements.div_ceil(lanes);
+    let most_blocks = machine.multiprocessors * knob("K_WHOLE_BLOCKS", 16);
+    let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(4 * THREADS);
+    Whole { threads: THREADS, span, blocks: chunks.div_ceil(span).max(1) }
+}
+
+/// The layout of one row. Each part is a block of a cluster, laid out as in [`Whole`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// Threads in each part: a power of two. Up to 32, several rows share a block.
+    pub threads: usize,
+    /// Consecutive chunks in each part.
+    pub span: usize,
+    /// Blocks that share the row.
+    pub parts: usize,
+}
+
+/// The layout for reducing rows of `width` elements.
+pub fn row(width: usize, lanes: usize, has_clusters: bool) -> Row {
+    let chunks = width.div_ceil(lanes).max(1);
+    let most_parts = if has_clusters { knob("K_PARTS", 8) } else { 1 };
+    let parts = chunks.div_ceil(knob("K_PART_CHUNKS", 2048)).next_power_of_two().min(most_parts);
+    let span = chunks.div_ceil(parts);
+    let threads = match span {
+        ..=2 => 1,
+        3..=4 => 2,
+        5..=8 => 4,
+        _ => (span / knob("K_THREAD_CHUNKS", 8))
+            .next_power_of_two()
+            .clamp(knob("K_MIN_THREADS", 8), knob("K_MAX_THREADS", 512)),
+    };
+    Row { threads, span, parts }
+}
+
+/// The layout of a column reduction: a grid of `strips` across and `parts` down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Columns {
+    /// Threads in a block.
+    pub threads: usize,
+    /// Threads side by side, one chunk each: a power of two.
+    pub across: usize,
+    /// Blocks side by side.
+    pub strips: usize,
+    /// Consecutive rows in a block.
+    pub span: usize,
+    /// Blocks that share a column.
+    pub parts: usize,
+}
+
+/// The layout for reducing each of `columns` over `rows`.
+pub fn columns(rows: usize, columns: usize, lanes: usize, machine: Machine) -> Columns {
+    const THREADS: usize = 512;
+    let chunks = columns.div_ceil(lanes).max(1);
+    let across = chunks.next_power_of_two().min(knob("K_ACROSS", 8));
+    let strips = chunks.div_ceil(across);
+    let most_parts = (knob("K_COLUMN_BLOCKS", 2) * machine.multiprocessors / strips).max(1);
+    let down = THREADS / across;
+    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(4 * down);
+    Columns { threads: THREADS, across, strips, span, parts: rows.div_ceil(span).max(1) }
+}

@@ -1,0 +1,51 @@
+//! The work that a device's queue takes.
+
+use kfuse_device::emulator::{Allowance, Entry, Geometry};
+use smallvec::SmallVec;
+
+/// One kernel, on every back end.
+#[derive(Debug)]
+pub struct Code {
+    /// Its name in the PTX.
+    pub entry: &'static str,
+    /// The same kernel, compiled for the host.
+    pub emulated: Entry,
+    /// Its stages as a loop, if it is a pipeline's.
+    pub cpu: Option<Entry>,
+}
+
+/// Addresses in a command are valid for it: whoever makes one checks that, and keeps the memory.
+#[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a launch is the usual case, and must not allocate")]
+pub(crate) enum Command {
+    Launch(Launch),
+    Fill { address: u64, bytes: usize, byte: u8 },
+    Copy { from: u64, to: u64, bytes: usize },
+}
+
+#[derive(Clone)]
+pub(crate) struct Launch {
+    pub code: &'static Code,
+    /// The pipeline or kernel that an error should name.
+    pub label: &'static str,
+    pub geometry: Geometry,
+    pub parameters: SmallVec<[u64; 64]>,
+    /// Filled in only for the emulator.
+    pub allowances: Vec<Allowance>,
+    /// The bytes that it must read and write.
+    pub traffic: usize,
+}
+
+impl Launch {
+    pub fn new(code: &'static Code, label: &'static str) -> Self {
+        let geometry = Geometry { blocks: 0, threads: 0, cluster: 1, shared_bytes: 0 };
+        Self {
+            code,
+            label,
+            geometry,
+            parameters: SmallVec::new(),
+            allowances: Vec::new(),
+            traffic: 0,
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The driver's result codes, as errors.
+
+use std::ffi::{CStr, c_char};
+
+use crate::{Error, Result, error};
+
+pub(super) const OUT_OF_MEMORY: u32 = 2;
+pub(super) const STUB_LIBRARY: u32 = 34;
+pub(super) const NO_DEVICE: u32 = 100;
+
+unsafe extern "C" {
+    // `cust` declares this with an enum that lacks the newer codes.
+    #[link_name = "cuGetErrorString"]
+    fn describe_code(code: u32, text: *mut *const c_char) -> u32;
+}
+
+/// Calls a function of `cust::sys`, and gives its result as a number.
+///
+/// `cust` declares results as an enum from CUDA 11.4, which a newer code would make invalid. So the
+/// call goes through a pointer of the same signature that returns the plain integer.
+macro_rules! raw {
+    ($function:ident($($argument:expr),*)) => {{
+        let declared: unsafe extern "C" fn($($crate::cuda::status::raw!(@any $argument)),*) -> _ = cust::sys::$function;
+        $crate::cuda::status::Numeric::numeric(declared)($($argument),*)
+    }};
+    (@any $argument:expr) => { _ };
+}
+
+/// As [`raw!`], with a failure as an [`Error`].
+macro_rules! driver {
+    ($function:ident($($argument:expr),*)) => {
+        $crate::cuda::status::check(stringify!($function), $crate::cuda::status::raw!($function($($argument),*)))
+    };
+}
+
+pub(super) use {driver, raw};
+
+pub(super) trait Numeric {
+    type Function;
+
+    fn numeric(self) -> Self::Function;
+}
+
+macro_rules! numeric {
+    ($(($($argument:ident),*))*) => {$(
+        impl<$($argument),*> Numeric for unsafe extern "C" fn($($argument),*) -> cust::sys::CUresult {
+            type Function = unsafe extern "C" fn($($argument),*) -> u32;
+
+            #[inline(always)]
+            fn numeric(self) -> Self::Function {
+                // SAFETY: the C function returns a 32-bit integer, which the enum only names.
+                unsafe { std::mem::transmute::<Self, Self::Function>(self) }
+            }
+        }
+    )*};
+}
+
+numeric!((A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E));
+
+#[inline]
+pub(super) fn check(function: &str, code: u32) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(explain(function, code)) }
+}
+
+#[cold]
+fn explain(function: &str, code: u32) -> Error {
+    let remedy = "use the cpu back end";
+    match code {
+        OUT_OF_MEMORY => {
+            error!(OutOfMemory, "the GPU is out of memory in {function}: drop some tensors")
+        }
+        STUB_LIBRARY => error!(
+            Unavailable,
+            "libcuda.so.1 is a stub, not a driver: install the NVIDIA driver, or {remedy}"
+        ),
+        NO_DEVICE => error!(
+            Unavailable,
+            "the driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES, or {remedy}"
+        ),
+        222 => error!(
+            Unavailable,
+            "the driver is too old for this PTX: install driver 525 or newer, or {remedy}"
+        ),
+        803 | 804 => error!(
+            Unavailable,
+            "the driver's library and its kernel module differ in version: reboot or reinstall it, or {remedy}"
+        ),
+        _ => {
+            let mut text = std::ptr::null();
+            // SAFETY: on success the driver points `text` at a static C string. See cuGetErrorString().
+            let text =
+                unsafe { (describe_code(code, &mut text) == 0).then(|| CStr::from_ptr(text)) };
+            error!(
+                Fault,
+                "{function} failed: {} (code {code})",
+                text.unwrap_or(c"unknown error").to_string_lossy()
+            )
+        }
+    }
+}
+
+/// Whether a kernel went wrong, after which the driver refuses everything in this process.
+pub(super) fn is_fatal(code: u32) -> bool {
+    matches!(code, 700 | 702 | 710 | 714..=719)
+}

@@ -1,0 +1,113 @@
+//! Times work between two events on the GPU.
+
+use std::{
+    ffi::c_void,
+    ptr::null_mut,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use cust::sys;
+
+use super::{
+    CompiledGraph, Stream,
+    context::Context,
+    status::{driver, raw},
+};
+use crate::{Graph, Result, command::Command, memory::Buffer, timing::Method};
+
+/// How long a gate holds at most: a profiler runs each launch at once, and would wait for ever.
+const GATE_LIMIT: Duration = Duration::from_millis(200);
+
+pub(crate) struct Stopwatch {
+    context: Arc<Context>,
+    events: [sys::CUevent; 2],
+    method: Method,
+    repeated: Option<CompiledGraph>,
+    /// Twice the cache's size; filling it evicts everything else.
+    flush: Option<Arc<Buffer>>,
+}
+
+impl Stopwatch {
+    pub fn new(
+        stream: &mut Stream,
+        work: &Graph,
+        method: Method,
+        iterations: usize,
+    ) -> Result<Self> {
+        let (context, device) = (stream.context.clone(), &work.device);
+        let repeated =
+            (method == Method::Graph).then(|| stream.compile(&work.recording.commands, iterations));
+        let flush = (method == Method::Cold)
+            .then(|| Buffer::new(&device.shared.heap, 2 * device.info().cache_bytes));
+        let mut stopwatch = Self {
+            context,
+            events: [null_mut(); 2],
+            method,
+            repeated: repeated.transpose()?,
+            flush: flush.transpose()?,
+        };
+        stopwatch.context.enter()?;
+        // SAFETY: the pointers are to fields.
+        stopwatch
+            .events
+            .iter_mut()
+            .try_for_each(|event| unsafe { driver!(cuEventCreate(event, 0)) })?;
+        Ok(stopwatch)
+    }
+
+    pub fn sample(&self, stream: &mut Stream, work: &Graph, iterations: usize) -> Result<Duration> {
+        self.context.enter()?;
+        let ([start, end], handle) = (self.events, self.context.stream);
+        let mut milliseconds = 0.0;
+        // SAFETY: `work` keeps its commands' memory, and the rest belongs to `self`.
+        unsafe {
+            // Behind a gate everything is queued before anything starts, so the host's delays stay out.
+            let gate = (self.method != Method::Stream).then(|| close_gate(handle)).transpose()?;
+            if let Some(flush) = &self.flush {
+                stream.submit(&Command::Fill {
+                    address: flush.address,
+                    bytes: flush.bytes,
+                    byte: 0,
+                })?;
+            }
+            stream.check("an event", raw!(cuEventRecord(start, handle)))?;
+            match &self.repeated {
+                Some(graph) => stream.replay(graph)?,
+                None => (0..iterations)
+                    .flat_map(|_| &work.recording.commands)
+                    .try_for_each(|command| stream.submit(command))?,
+            }
+            stream.check("an event", raw!(cuEventRecord(end, handle)))?;
+            drop(gate);
+            stream.synchronize()?;
+            driver!(cuEventElapsedTime(&mut milliseconds, start, end))?;
+        }
+        Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
+    }
+}
+
+/// Holds up `stream` until the sender is dropped.
+unsafe fn close_gate(stream: sys::CUstream) -> Result<mpsc::Sender<()>> {
+    unsafe extern "C" fn wait(receiver: *mut c_void) {
+        // SAFETY: the driver calls this once, with the box from below.
+        let _ = unsafe { Box::from_raw(receiver.cast::<mpsc::Receiver<()>>()) }
+            .recv_timeout(GATE_LIMIT);
+    }
+    let (sender, receiver) = mpsc::channel();
+    // SAFETY: the caller's stream is valid, and `wait` calls no driver function.
+    unsafe {
+        driver!(cuLaunchHostFunc(stream, Some(wait), Box::into_raw(Box::new(receiver)).cast()))
+    }?;
+    Ok(sender)
+}
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        self.context.drain();
+        for &event in self.events.iter().filter(|event| !event.is_null()) {
+            // SAFETY: this owns the event.
+            unsafe { raw!(cuEventDestroy_v2(event)) };
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! A place to run kernels.
+
+use std::{
+    fmt,
+    path::Path,
+    str::FromStr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use kfuse_device::Element;
+
+use crate::{
+    AnyView, Error, ErrorKind, Ptx, Result, View, ViewMut,
+    command::Command,
+    engine::{Engine, Queue},
+    graph::Recording,
+    host,
+    memory::{Buffer, Heap},
+    require,
+};
+
+/// What runs the kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// An NVIDIA GPU.
+    Cuda,
+    /// Each kernel of a pipeline as one vectorised, threaded loop.
+    Cpu,
+    /// The GPU kernels themselves on the host, checked for races and stray accesses. It is slow.
+    Emulator,
+}
+
+/// What a device is.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The card's or the processor's name.
+    pub name: String,
+    /// The CUDA version that the driver offers: 13000 for 13.0.
+    pub driver: Option<u32>,
+    /// The generation of the kernels in use: 90 for `sm_90`.
+    pub target: Option<u32>,
+    /// The card's place on the PCI bus.
+    pub bus_id: Option<String>,
+    /// Multiprocessors, or the host's threads.
+    pub multiprocessors: usize,
+    /// The most shared memory that a block can have.
+    pub shared_bytes: usize,
+    /// The size of the last-level cache.
+    pub cache_bytes: usize,
+    /// The size of its memory.
+    pub memory_bytes: usize,
+    /// The memory's peak bandwidth in bytes a second, where it is known.
+    pub bandwidth: Option<f64>,
+}
+
+/// A queue of work on one back end, and the owner of its tensors.
+///
+/// Work runs in the order in which it was queued. Clones share the queue, and threads may share a
+/// device. Two devices on one card have a stream each, and do not share tensors.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) shared: Arc<Shared>,
+    /// Set on the handle that [`Device::capture`] lends.
+    pub(crate) recording: Option<Arc<Mutex<Option<Recording>>>>,
+}
+
+pub(crate) struct Shared {
+    backend: Backend,
+    info: DeviceInfo,
+    pub heap: Arc<Heap>,
+    engine: Mutex<Engine>,
+}
+
+impl Device {
+    /// The first GPU, or the CPU if this machine or this build has none.
+    ///
+    /// A GPU that is there but cannot be used, say for an old driver, is an error.
+    pub fn best(ptx: Ptx) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if crate::cuda::has_card() {
+            return Self::cuda(ptx, 0);
+        }
+        let _ = ptx;
+        Ok(Self::cpu())
+    }
+
+    /// GPU number `index`.
+    pub fn cuda(ptx: Ptx, index: usize) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        {
+            let (info, pool, stream) = crate::cuda::open(ptx, index)?;
+            Ok(Self::new(Backend::Cuda, info, Heap::Cuda(pool), Queue::Cuda(Box::new(stream))))
+        }
+        #[cfg(not(feature = "cuda"))]
+        {
+            let _ = (ptx, index);
+            let message = match Self::has_nvidia_driver() {
+                true => {
+                    "this build has no cuda back end, though there is an NVIDIA driver: build with `--features cuda`"
+                }
+                false => {
+                    "there is no NVIDIA driver on this machine: install one and build with `--features cuda`, or use the cpu back end"
+                }
+            };
+            Err(Error::new(ErrorKind::Unavailable, message))
+        }
+    }
+
+    /// The host's processor.
+    pub fn cpu() -> Self {
+        Self::on_host(Backend::Cpu)
+    }
+
+    /// The emulator.
+    pub fn emulator() -> Self {
+        Self::on_host(Backend::Emulator)
+    }
+
+    fn on_host(backend: Backend) -> Self {
+        let info = host::describe(backend);
+        let heap = Heap::Host { capacity: info.memory_bytes };
+        Self::new(backend, info, heap, Queue::Host(backend))
+    }
+
+    fn new(backend: Backend, info: DeviceInfo, heap: Heap, queue: Queue) -> Self {
+        let heap = Arc::new(heap);
+        let engine = Mutex::new(Engine::new(queue, heap.clone()));
+        Self { shared: Arc::new(Shared { backend, info, heap, engine }), recording: None }
+    }
+
+    /// Whether the NVIDIA driver is installed, whatever this build supports.
+    #[doc(hidden)]
+    pub fn has_nvidia_driver() -> bool {
+        ["/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"]
+            .iter()
+            .any(|path| Path::new(path).exists())
+    }
+
+    /// What runs this device's kernels.
+    pub fn backend(&self) -> Backend {
+        self.shared.backend
+    }
+
+    /// What this device is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.shared.info
+    }
+
+    /// Waits for all queued work, and reports any that failed.
+    pub fn synchronize(&self) -> Result<()> {
+        self.engine().synchronize()
+    }
+
+    /// Gives back the memory that is kept for reuse: dropped tensors' and plans' temporaries.
+    pub fn trim_memory(&self) {
+        self.engine().drop_temporaries();
+        #[cfg(feature = "cuda")]
+        if let Heap::Cuda(pool) = &*self.shared.heap {
+            pool.trim();
+        }
+    }
+
+    /// Queues setting every element of a contiguous `target` to zero.
+    pub fn zero<'a, T: Element>(&self, target: impl Into<ViewMut<'a, T>>) -> Result<()> {
+        self.fill(&target.into().view, 0)
+    }
+
+    /// Queues setting every byte of a contiguous `target`.
+    #[doc(hidden)]
+    pub fn fill(&self, target: &AnyView, byte: u8) -> Result<()> {
+        let (address, bytes) = target.contiguous_on(self, "the tensor to fill")?;
+        // SAFETY: the view is contiguous and this device's.
+        unsafe {
+            self.submit(
+                &mut self.engine(),
+                &Command::Fill { address, bytes, byte },
+                [target.buffer()],
+            )
+        }
+    }
+
+    /// Queues a copy between contiguous tensors of the same length.
+    pub fn copy<'a, T: Element>(
+        &self,
+        source: impl Into<View<'a, T>>,
+        target: impl Into<ViewMut<'a, T>>,
+    ) -> Result<()> {
+        let (source, target) = (source.into().view, target.into().view);
+        let (from, bytes) = source.contiguous_on(self, "the source of a copy")?;
+        let (to, room) = target.contiguous_on(self, "the target of a copy")?;
+        require!(
+            bytes == room,
+            "cannot copy shape {} into shape {}",
+            source.shape(),
+            target.shape()
+        );
+        let buffers = [source.buffer(), target.buffer()];
+        // SAFETY: both are contiguous, this device's and equally long; `&mut` keeps them apart.
+        unsafe { self.submit(&mut self.engine(), &Command::Copy { from, to, bytes }, buffers) }
+    }
+
+    pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.shared.engine.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `command`, or records it if this handle is capturing.
+    ///
+    /// # Safety
+    /// The command's addresses are valid for it, and lie in `buffers`.
+    #[inline]
+    pub(crate) unsafe fn submit<'a>(
+        &self,
+        engine: &mut Engine,
+        command: &Command,
+        buffers: impl IntoIterator<Item = &'a Arc<Buffer>>,
+    ) -> Result<()> {
+        let Some(recording) = &self.recording else {
+            // SAFETY: the caller's. Memory that is dropped later is reused only later in the queue.
+            return unsafe { engine.submit(command) };
+        };
+        engine.load(command)?;
+        match &mut *recording.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(recording) => recording.add(command.clone(), buffers),
+            None => {
+                let message = "this handle's capture has ended: use the device that started it";
+                return Err(Error::new(ErrorKind::Input, message));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Device({}: {})", self.backend(), self.info().name)
+    }
+}
+
+impl Backend {
+    /// The name on the command line and in results.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Cpu => "cpu",
+            Self::Emulator => "emulator",
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found =
+            [Self::Cuda, Self::Cpu, Self::Emulator].into_iter().find(|it| it.name() == text);
+        found.ok_or_else(|| {
+            crate::error!(Input, "unknown back end `{text}`: use cuda, cpu or emulator")
+        })
+    }
+}

@@ -1,0 +1,42 @@
+//! Devices, tensors and launches: the part of kfuse that an application links.
+//!
+//! # Safety model
+//!
+//! A [`Device`] is one ordered queue behind one lock, and a tensor's memory is reached only through
+//! that queue, never by reference. Every call checks types, shapes, devices and overlap before it
+//! launches. So safe code cannot race or stray, even with graphs and threads. What cannot be
+//! checked is `unsafe` to construct: a [`Ptx`], a [`Pipeline`], a hand-written kernel's launch.
+//!
+//! Programs reach this crate through `kfuse`. What that crate does not re-export may change.
+
+mod command;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod device;
+mod engine;
+mod error;
+mod exact;
+mod graph;
+mod host;
+mod kernel;
+mod memory;
+mod pipeline;
+mod ptx;
+mod tensor;
+pub mod timing;
+
+pub use command::Code;
+pub use device::{Backend, Device, DeviceInfo};
+pub use error::{Error, ErrorKind, Result};
+pub use exact::{Exact, Expected};
+pub use graph::Graph;
+pub use inventory;
+pub use kernel::{Grid, launch};
+pub use pipeline::{
+    Arguments, Call, Definition, Fresh, Outputs, Pipeline, Plan, Registration, Request,
+    window_from_raw,
+};
+pub use ptx::Ptx;
+pub use tensor::{
+    AnyTensor, AnyView, Argument, Layout, MAX_ELEMENTS, MAX_RANK, Shape, Tensor, View, ViewMut,
+};

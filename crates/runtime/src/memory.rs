@@ -1,0 +1,63 @@
+//! Memory on a device, freed when its last user lets go.
+
+use std::{alloc, sync::Arc};
+
+use crate::{Result, error};
+
+/// The alignment of a vector access.
+const ALIGNMENT: usize = 16;
+
+/// Where one device's memory comes from. Its identity also tells devices apart.
+pub(crate) enum Heap {
+    Host {
+        capacity: usize,
+    },
+    #[cfg(feature = "cuda")]
+    Cuda(crate::cuda::Pool),
+}
+
+pub(crate) struct Buffer {
+    pub address: u64,
+    pub bytes: usize,
+    pub heap: Arc<Heap>,
+}
+
+impl Buffer {
+    /// Host memory starts as zeros; a GPU's holds whatever was there.
+    pub fn new(heap: &Arc<Heap>, bytes: usize) -> Result<Arc<Self>> {
+        let address = match &**heap {
+            Heap::Host { capacity } => {
+                let layout = host_layout(bytes).filter(|_| bytes <= *capacity);
+                // SAFETY: the layout's size is not zero.
+                let pointer = layout.map(|layout| unsafe { alloc::alloc_zeroed(layout) });
+                pointer.filter(|pointer| !pointer.is_null()).map(|pointer| pointer as u64)
+            }
+            #[cfg(feature = "cuda")]
+            Heap::Cuda(pool) => pool.allocate(bytes)?,
+        };
+        let address = address.ok_or_else(|| {
+            error!(OutOfMemory, "out of memory: {bytes} bytes were asked for; use a smaller shape or drop other tensors")
+        })?;
+        Ok(Arc::new(Self { address, bytes, heap: heap.clone() }))
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        match &*self.heap {
+            Heap::Host { .. } => {
+                if let Some(layout) = host_layout(self.bytes) {
+                    // SAFETY: `new` allocated this with the same layout, and host work never
+                    // outlives the call that started it.
+                    unsafe { alloc::dealloc(self.address as *mut u8, layout) }
+                }
+            }
+            #[cfg(feature = "cuda")]
+            Heap::Cuda(pool) => pool.release(self.address, self.bytes),
+        }
+    }
+}
+
+fn host_layout(bytes: usize) -> Option<alloc::Layout> {
+    alloc::Layout::from_size_align(bytes.max(1), ALIGNMENT).ok()
+}

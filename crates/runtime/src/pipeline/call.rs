@@ -1,0 +1,140 @@
+//! A typed call of a pipeline.
+
+use std::{fmt, marker::PhantomData};
+
+use kfuse_device::{Element, Float, f16};
+use kfuse_plan::Precision;
+use smallvec::SmallVec;
+
+use super::{Pipeline, Request};
+use crate::{AnyTensor, Argument, Device, Result, Tensor, ViewMut};
+
+/// A call's operands: the inputs, then the outputs.
+pub type Arguments<'a> = SmallVec<[Argument<'a>; 8]>;
+/// Newly made outputs, in order.
+pub type Fresh = smallvec::IntoIter<[AnyTensor; 2]>;
+
+/// A grouping of a pipeline's stages into kernels. All of them give the same bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Plan {
+    /// The plan that kfuse expects to be fastest.
+    #[default]
+    Auto,
+    /// One kernel for each stage.
+    Unfused,
+    /// As few kernels as is legal.
+    Fused,
+    /// The plan that `#[cut(name)]` declares. A bare `#[cut]` declares `"cut"`.
+    Cut(&'static str),
+}
+
+impl Plan {
+    pub(super) fn named(name: &'static str) -> Self {
+        let known = [Self::Auto, Self::Unfused, Self::Fused];
+        known.into_iter().find(|plan| plan.name() == name).unwrap_or(Self::Cut(name))
+    }
+
+    /// The name on the command line and in results.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Unfused => "unfused",
+            Self::Fused => "fused",
+            Self::Cut(name) => name,
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+/// What a pipeline returns: nothing, a [`Tensor`], or its module's `Outputs` struct.
+pub trait Outputs: Sized {
+    /// Where [`Call::run_into`] writes.
+    type Targets<'a>;
+
+    #[doc(hidden)]
+    fn take(fresh: &mut Fresh) -> Self;
+
+    #[doc(hidden)]
+    fn lend<'a>(targets: Self::Targets<'a>, arguments: &mut Arguments<'a>);
+}
+
+impl Outputs for () {
+    type Targets<'a> = ();
+
+    fn take(_: &mut Fresh) {}
+    fn lend((): (), _: &mut Arguments) {}
+}
+
+impl<T: Element> Outputs for Tensor<T> {
+    type Targets<'a> = ViewMut<'a, T>;
+
+    fn take(fresh: &mut Fresh) -> Self {
+        let typed = fresh.next().and_then(|tensor| tensor.try_into().ok());
+        typed.expect("the macro gave the output this type")
+    }
+
+    fn lend<'a>(target: ViewMut<'a, T>, arguments: &mut Arguments<'a>) {
+        arguments.push(target.into());
+    }
+}
+
+/// A pipeline with its operands, ready to run. `P` is the type of its inputs and outputs.
+#[must_use = "a call does nothing until it is run"]
+#[derive(Debug)]
+pub struct Call<'a, P, O> {
+    request: Request,
+    arguments: Arguments<'a>,
+    types: PhantomData<fn(P) -> O>,
+}
+
+impl<'a, P: Float, O: Outputs> Call<'a, P, O> {
+    #[doc(hidden)]
+    #[inline]
+    pub fn new<const N: usize>(pipeline: &'static Pipeline, inputs: [Argument<'a>; N]) -> Self {
+        let fits = |precision: &Precision| precision.io() == P::DTYPE;
+        let precision = pipeline.precisions().chain(Precision::ALL.iter().copied()).find(fits);
+        let request =
+            Request { pipeline, precision: precision.unwrap_or(Precision::F32), plan: Plan::Auto };
+        Self { request, arguments: SmallVec::from_slice(&inputs), types: PhantomData }
+    }
+
+    /// Runs with `plan` instead of [`Plan::Auto`].
+    #[inline]
+    pub fn plan(mut self, plan: Plan) -> Self {
+        self.request.plan = plan;
+        self
+    }
+
+    /// Queues the work, and returns new outputs.
+    pub fn run(self, device: &Device) -> Result<O> {
+        Ok(O::take(&mut self.request.run(device, &self.arguments)?.into_iter()))
+    }
+
+    /// Queues the work, writing into `targets`. After [`Self::prepare`] this allocates nothing.
+    #[inline]
+    pub fn run_into(mut self, device: &Device, targets: impl Into<O::Targets<'a>>) -> Result<()> {
+        O::lend(targets.into(), &mut self.arguments);
+        self.request.run_into(device, &self.arguments, &[])
+    }
+
+    /// Loads the kernels and sets scratch aside, and runs nothing. Returns outputs full of zeros,
+    /// of the right shapes for [`Self::run_into`].
+    pub fn prepare(self, device: &Device) -> Result<O> {
+        Ok(O::take(&mut self.request.prepare(device, &self.arguments)?.into_iter()))
+    }
+}
+
+impl<O> Call<'_, f16, O> {
+    /// Keeps full-size intermediates in f32: the precision `mixed`.
+    #[inline]
+    pub fn mixed(mut self) -> Self {
+        self.request.precision = Precision::Mixed;
+        self
+    }
+}

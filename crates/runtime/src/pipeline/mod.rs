@@ -1,0 +1,137 @@
+//! Pipelines at run time: their description, and the path from a call to launches.
+
+mod binding;
+mod call;
+mod execute;
+mod schedule;
+mod space;
+
+use std::{fmt, sync::OnceLock};
+
+pub use call::{Arguments, Call, Fresh, Outputs, Plan};
+pub use execute::Request;
+use kfuse_device::{Element, Window};
+use kfuse_plan::{GraphBuilder, GraphError, Precision, Program};
+
+use self::schedule::KernelFacts;
+use crate::{Code, Exact, Result, error};
+
+/// A function from the inputs to the expected results.
+type Reference = fn(&[Exact]) -> Vec<Exact>;
+
+/// What `#[pipeline]` knows about a pipeline.
+pub struct Definition {
+    /// The function's name.
+    pub name: &'static str,
+    /// The first paragraph of its documentation.
+    pub summary: &'static str,
+    /// Rebuilds its graph.
+    pub build: fn(&mut GraphBuilder) -> Result<(), GraphError>,
+    /// For each precision, the code of each kernel in the planner's order.
+    pub code: &'static [(Precision, &'static [&'static Code])],
+    /// Each stage's expression as scalar host code, from its arguments' bits to its result's.
+    pub stages: &'static [fn(&[u64]) -> u64],
+    /// The range that the author declared for each input.
+    pub domains: &'static [Option<(f64, f64)>],
+    /// The author's f64 function.
+    pub reference: Option<Reference>,
+    /// The shapes that `bench` uses by default.
+    pub shapes: &'static [&'static [usize]],
+}
+
+/// A pipeline as a value. Each `#[pipeline]` module has a function `pipeline()` that returns it.
+pub struct Pipeline {
+    definition: Definition,
+    planned: OnceLock<Planned>,
+}
+
+struct Planned {
+    program: Program,
+    /// Laid out as [`Definition::code`].
+    facts: Vec<Vec<KernelFacts>>,
+}
+
+/// Makes a pipeline known to [`Pipeline::all`].
+pub struct Registration(pub &'static Pipeline);
+
+inventory::collect!(Registration);
+
+impl Pipeline {
+    /// # Safety
+    /// The code is what `#[pipeline]` emits for the graph.
+    #[doc(hidden)]
+    pub const unsafe fn new(definition: Definition) -> Self {
+        Self { definition, planned: OnceLock::new() }
+    }
+
+    /// Every pipeline in the program, by name. A crate counts once it is named: `use kernels as _;`.
+    pub fn all() -> Vec<&'static Self> {
+        let mut all: Vec<_> = inventory::iter::<Registration>().map(|entry| entry.0).collect();
+        all.sort_by_key(|pipeline| pipeline.name());
+        all
+    }
+
+    /// The function's name.
+    pub fn name(&self) -> &'static str {
+        self.definition.name
+    }
+
+    /// The precisions that it was compiled in.
+    pub fn precisions(&self) -> impl Iterator<Item = Precision> + use<> {
+        self.definition.code.iter().map(|&(precision, _)| precision)
+    }
+
+    /// Its plans: unfused, fused, and then any others.
+    pub fn plans(&'static self) -> impl Iterator<Item = Plan> {
+        self.program().plans.iter().map(|plan| Plan::named(&plan.name))
+    }
+
+    #[doc(hidden)]
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    #[doc(hidden)]
+    pub fn program(&self) -> &Program {
+        &self.planned().program
+    }
+
+    fn planned(&self) -> &Planned {
+        self.planned.get_or_init(|| {
+            let mut builder = GraphBuilder::default();
+            let graph = (self.definition.build)(&mut builder).and_then(|()| builder.finish());
+            let program = Program::new(graph.expect("the macro built this same graph"));
+            let facts = self.definition.code.iter().map(|&(precision, code)| {
+                let kernels = program.kernels.iter().zip(code);
+                kernels
+                    .map(|(kernel, code)| KernelFacts::new(&program.graph, kernel, precision, code))
+                    .collect()
+            });
+            Planned { facts: facts.collect(), program }
+        })
+    }
+
+    fn facts(&self, precision: Precision) -> Result<&[KernelFacts]> {
+        let index =
+            self.precisions().position(|compiled| compiled == precision).ok_or_else(|| {
+                error!(
+                    Input,
+                    "`{}` is not compiled in {precision}: add it to `precisions(…)`",
+                    self.name()
+                )
+            })?;
+        Ok(&self.planned().facts[index])
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Pipeline({})", self.name())
+    }
+}
+
+/// A window from the bits of its cells, row by row.
+pub fn window_from_raw<T: Element, const SIDE: usize>(raw: &[u64]) -> Window<T, SIDE> {
+    let cell = |row: usize, column: usize| T::from_raw(raw[row * SIDE + column]);
+    Window::new(std::array::from_fn(|row| std::array::from_fn(|column| cell(row, column))))
+}

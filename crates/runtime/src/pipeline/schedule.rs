@@ -1,0 +1,271 @@
+//! Chooses each launch's shape. What fixes the order of a sum comes from `kfuse_plan::order`; the
+//! choices made here change only speed. The constants were measured on an H100.
+
+use kfuse_device::{
+    emulator::Geometry,
+    skeleton::{
+        ColumnsSchedule, Divisor, ElementsSchedule, Partials, RowsSchedule, TilesSchedule,
+        gpu::combining_bytes, tile,
+    },
+};
+use kfuse_plan::{
+    Extent, Graph, Kernel, Precision, Traversal,
+    order::{self, Machine, knob},
+};
+
+use super::space::Operands;
+use crate::{Code, DeviceInfo, Result, kernel::MAX_BLOCKS, require};
+
+/// The widest row that can be reduced.
+const MAX_WIDTH: usize = 1 << 30;
+
+/// What a launch needs to know about a kernel, worked out once.
+pub(super) struct KernelFacts {
+    pub code: &'static Code,
+    pub traversal: Traversal,
+    pub keeps_columns: bool,
+    lanes: usize,
+    unroll: usize,
+    state_words: usize,
+    /// The index and element size of each operand that is read or written by chunks.
+    vectors: Vec<(usize, usize)>,
+    /// The same for the full-size loads.
+    stageable: Vec<(usize, usize)>,
+    planes: usize,
+    margin: u32,
+}
+
+pub(super) enum Work {
+    Elements(ElementsSchedule),
+    Rows(RowsSchedule),
+    Columns(ColumnsSchedule),
+    Tiles(TilesSchedule),
+}
+
+pub(super) struct Schedule {
+    pub work: Work,
+    pub geometry: Geometry,
+    /// The bytes of partial results, and the number of counters, that blocks share.
+    pub partials: (usize, usize),
+}
+
+impl KernelFacts {
+    pub fn new(graph: &Graph, kernel: &Kernel, precision: Precision, code: &'static Code) -> Self {
+        let operands = |wanted: &dyn Fn(usize, Extent) -> bool| {
+            let values = kernel.operands().map(|value| &graph.values[value]).enumerate();
+            let values = values.filter(|&(index, value)| wanted(index, value.extent));
+            values
+                .map(|(index, value)| (index, value.storage.dtype(precision).size()))
+                .collect::<Vec<_>>()
+        };
+        let (traversal, planes) = (kernel.traversal, kernel.planes(graph));
+        let is_per_row = |extent| extent == Extent::PerRow && traversal.domain() == Extent::Full;
+        Self {
+            code,
+            traversal,
+            keeps_columns: !matches!(traversal, Traversal::Elements(_))
+                || !operands(&|_, extent| is_per_row(extent)).is_empty(),
+            lanes: kernel.lanes(graph, precision),
+            unroll: kernel.unroll(graph, precision),
+            state_words: kernel.state_words(graph),
+            vectors: operands(&|_, extent| extent != Extent::Scalar && !is_per_row(extent)),
+            stageable: operands(&|index, extent| {
+                index < kernel.loads.len() && extent == Extent::Full
+            }),
+            planes: planes.len(),
+            margin: planes.iter().map(|plane| plane.margin as u32).max().unwrap_or(0),
+        }
+    }
+
+    /// The launch for `operands`, which has no blocks if there is nothing to do.
+    pub fn schedule(
+        &self,
+        operands: &mut Operands,
+        full: &[usize],
+        info: &DeviceInfo,
+    ) -> Result<Schedule> {
+        let machine = Machine {
+            multiprocessors: info.multiprocessors,
+            has_clusters: info.target >= Some(90),
+        };
+        let shape = match self.traversal {
+            Traversal::Elements(_) => self.elements(operands, machine),
+            Traversal::Rows => self.rows(operands, machine, info.shared_bytes)?,
+            Traversal::Columns => self.columns(operands, machine),
+            Traversal::Tiles => self.tiles(operands, full, machine),
+        };
+        let Draft { work, blocks, threads, cluster, shared_bytes, partials } = shape;
+        require!(
+            blocks <= MAX_BLOCKS,
+            "shape {full:?} needs more than {MAX_BLOCKS} blocks: run it in slices"
+        );
+        require!(
+            shared_bytes <= info.shared_bytes,
+            "one kernel needs {shared_bytes} bytes of shared memory, and the device has {}: add a `#[cut]`",
+            info.shared_bytes
+        );
+        let [blocks, threads, cluster, shared_bytes] =
+            [blocks, threads, cluster, shared_bytes].map(|n| n as u32);
+        Ok(Schedule {
+            work,
+            geometry: Geometry { blocks, threads, cluster, shared_bytes },
+            partials,
+        })
+    }
+
+    fn is_aligned(&self, operands: &Operands) -> bool {
+        operands.space.row_axes <= 1
+            && self
+                .vectors
+                .iter()
+                .all(|&(index, size)| operands.is_aligned(index, size, self.lanes))
+    }
+
+    fn elements(&self, operands: &Operands, machine: Machine) -> Draft {
+        let (rows, columns) = (operands.space.rows as usize, operands.space.columns as usize);
+        let layout = if self.state_words > 0 {
+            order::whole(rows * columns, self.lanes, machine)
+        } else {
+            let chunks = (rows * columns).div_ceil(self.lanes);
+            let threads = chunks
+                .div_ceil(self.unroll)
+                .next_multiple_of(32)
+                .clamp(32, knob("K_MAP_THREADS", 256));
+            let span = threads * self.unroll;
+            order::Whole { threads, span, blocks: chunks.div_ceil(span) }
+        };
+        let is_aligned = self.is_aligned(operands) && (rows == 1 || columns % self.lanes == 0);
+        let aligned_chunks = if is_aligned { (rows * columns / self.lanes) as u64 } else { 0 };
+        let partials = Partials::default();
+        let work =
+            Work::Elements(ElementsSchedule { span: layout.span as u64, aligned_chunks, partials });
+        self.combining(work, layout.blocks, layout.threads, 0)
+    }
+
+    fn tiles(&self, operands: &Operands, full: &[usize], machine: Machine) -> Draft {
+        let height = full.len().checked_sub(2).map_or(1, |axis| full[axis]);
+        let across = (operands.space.columns as usize).div_ceil(tile::width(self.margin) as usize);
+        let down = height.div_ceil(tile::HEIGHT as usize);
+        let count = across * down * (operands.space.rows as usize / height.max(1));
+        // With a reduction, fewer blocks take several tiles each, and one runs even for none.
+        let blocks = match self.state_words {
+            0 => count,
+            _ => count.clamp(1, knob("K_TILE_BLOCKS", 32) * machine.multiprocessors),
+        };
+        let (across, down, partials) =
+            (Divisor::new(across), Divisor::new(down), Partials::default());
+        let work = Work::Tiles(TilesSchedule {
+            height: height as u64,
+            across,
+            down,
+            count: count as u64,
+            partials,
+        });
+        self.combining(
+            work,
+            blocks,
+            tile::PITCH as usize,
+            self.planes * tile::plane_bytes(self.margin) as usize,
+        )
+    }
+
+    /// A launch whose blocks combine any whole-tensor reductions.
+    fn combining(&self, work: Work, blocks: usize, threads: usize, plane_bytes: usize) -> Draft {
+        let is_plain = self.state_words == 0 && plane_bytes == 0;
+        let shared_bytes =
+            if is_plain { 0 } else { combining_bytes(self.state_words) + plane_bytes };
+        let partials = (if blocks > 1 { blocks * 4 * self.state_words } else { 0 }, 1);
+        Draft { work, blocks, threads, cluster: 1, shared_bytes, partials }
+    }
+
+    fn rows(
+        &self,
+        operands: &mut Operands,
+        machine: Machine,
+        shared_limit: usize,
+    ) -> Result<Draft> {
+        let (rows, width) = (operands.space.rows as usize, operands.space.columns as usize);
+        require!(
+            width <= MAX_WIDTH,
+            "a row to reduce has at most 2^30 elements, not {width}: use a whole-tensor reduction"
+        );
+        let layout = order::row(width, self.lanes, machine.has_clusters);
+        let part = width.min(layout.span * self.lanes);
+        let (threads, rows_per_block) = if layout.threads > 32 {
+            (layout.threads, 1)
+        } else {
+            let threads = knob("K_ROW_BLOCK", 128);
+            let at_once = threads / layout.threads;
+            let row_bytes: usize = self.stageable.iter().map(|&(_, size)| size * part).sum();
+            let to_fill = knob("K_ROW_BYTES", 16384) / (at_once * row_bytes).max(1);
+            let to_spare = rows / (at_once * 16 * machine.multiprocessors);
+            (threads, at_once * to_fill.min(to_spare).clamp(1, 16))
+        };
+        let slots = layout.parts * layout.threads.div_ceil(32) * 4 * self.state_words;
+        let mut shared_bytes = slots.next_multiple_of(16);
+        for &(index, size) in &self.stageable {
+            // The copy keeps the row's alignment, which can cost one more vector.
+            let bytes = (rows_per_block * part * size).next_multiple_of(16) + 16;
+            if operands.list[index].column_stride == size as u64
+                && (rows_per_block == 1 || operands.has_packed_rows(index))
+                && shared_bytes + bytes <= shared_limit
+            {
+                operands.list[index].staging = shared_bytes as u64;
+                shared_bytes += bytes;
+            }
+        }
+        let work = Work::Rows(RowsSchedule {
+            thread_bits: layout.threads.ilog2().into(),
+            part_bits: layout.parts.ilog2().into(),
+            span: layout.span as u64,
+            rows_per_block: rows_per_block as u64,
+        });
+        let blocks = rows.div_ceil(rows_per_block) * layout.parts;
+        Ok(Draft { work, blocks, threads, cluster: layout.parts, shared_bytes, partials: (0, 0) })
+    }
+
+    fn columns(&self, operands: &Operands, machine: Machine) -> Draft {
+        let (rows, columns) = (operands.space.rows as usize, operands.space.columns as usize);
+        let layout = order::columns(rows, columns, self.lanes, machine);
+        let work = Work::Columns(ColumnsSchedule {
+            across_bits: layout.across.ilog2().into(),
+            strips: Divisor::new(layout.strips),
+            span: layout.span as u64,
+            parts: layout.parts as u64,
+            is_aligned: self.is_aligned(operands).into(),
+            partials: Partials::default(),
+        });
+        let (width, state_bytes) = (layout.across * self.lanes, 4 * self.state_words);
+        let blocks = if columns == 0 { 0 } else { layout.strips * layout.parts };
+        let shared_bytes = 4 + (layout.threads / 32 * width).max(layout.threads) * state_bytes;
+        let partials =
+            (if layout.parts > 1 { blocks * width * state_bytes } else { 0 }, layout.strips);
+        Draft { work, blocks, threads: layout.threads, cluster: 1, shared_bytes, partials }
+    }
+}
+
+/// A launch that is not yet checked against the device's limits.
+struct Draft {
+    work: Work,
+    blocks: usize,
+    threads: usize,
+    cluster: usize,
+    shared_bytes: usize,
+    partials: (usize, usize),
+}
+
+impl Work {
+    /// Appends the schedule to a launch's parameters.
+    pub fn write(self, partials: Partials, mut append: impl FnMut(&[u8])) {
+        match self {
+            Self::Elements(work) => {
+                append(bytemuck::bytes_of(&ElementsSchedule { partials, ..work }))
+            }
+            Self::Rows(work) => append(bytemuck::bytes_of(&work)),
+            Self::Columns(work) => {
+                append(bytemuck::bytes_of(&ColumnsSchedule { partials, ..work }))
+            }
+            Self::Tiles(work) => append(bytemuck::bytes_of(&TilesSchedule { partials, ..work })),
+        }
+    }
+}

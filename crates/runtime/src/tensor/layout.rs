@@ -1,0 +1,276 @@
+//! Shapes, and where a view's elements lie in its tensor.
+
+use std::{
+    fmt,
+    ops::{Bound, Deref, RangeBounds},
+    str::FromStr,
+};
+
+use crate::{Error, Result, error, require};
+
+/// The most axes of a tensor.
+pub const MAX_RANK: usize = 8;
+/// The most elements of a tensor or a view, an axis of length 0 counting as 1.
+pub const MAX_ELEMENTS: usize = 1 << 40;
+
+/// The lengths of a tensor's axes, within the limits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    rank: usize,
+    lengths: [usize; MAX_RANK],
+}
+
+impl Shape {
+    /// Checks `lengths` against the limits.
+    pub fn new(lengths: &[usize]) -> Result<Self> {
+        require!(
+            lengths.len() <= MAX_RANK,
+            "a tensor has at most {MAX_RANK} axes, not {}: merge some",
+            lengths.len()
+        );
+        let count =
+            lengths.iter().try_fold(1usize, |count, &length| count.checked_mul(length.max(1)));
+        require!(
+            count.is_some_and(|count| count <= MAX_ELEMENTS),
+            "shape {lengths:?} is too large: a tensor has at most 2^40 elements"
+        );
+        let mut shape = Self { rank: lengths.len(), ..Self::default() };
+        shape.lengths[..lengths.len()].copy_from_slice(lengths);
+        Ok(shape)
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.iter().product()
+    }
+
+    /// The shape that both broadcast to, by NumPy's rules.
+    pub fn broadcast(&self, other: &Self) -> Option<Self> {
+        let (mut longer, shorter) =
+            if self.rank >= other.rank { (*self, other) } else { (*other, self) };
+        for (length, &other) in
+            longer.lengths[..longer.rank].iter_mut().rev().zip(shorter.iter().rev())
+        {
+            match (*length, other) {
+                (1, _) => *length = other,
+                (_, 1) => {}
+                _ if *length == other => {}
+                _ => return None,
+            }
+        }
+        Some(longer)
+    }
+}
+
+impl Deref for Shape {
+    type Target = [usize];
+
+    fn deref(&self) -> &[usize] {
+        &self.lengths[..self.rank]
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:?}", &**self)
+    }
+}
+
+impl fmt::Debug for Shape {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl FromStr for Shape {
+    type Err = Error;
+
+    /// Reads `1024` or `16384x4096`.
+    fn from_str(text: &str) -> Result<Self> {
+        let lengths =
+            text.split(['x', 'X', '×']).map(|length| length.trim().replace('_', "").parse());
+        let lengths: Vec<usize> = lengths.collect::<Result<_, _>>().map_err(|_| {
+            error!(
+                Input,
+                "`{text}` is no shape of at most 2^40 elements: write 1024, or 16384x4096"
+            )
+        })?;
+        Self::new(&lengths)
+    }
+}
+
+/// A shape with strides and an offset, all in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub(crate) shape: Shape,
+    pub(crate) strides: [usize; MAX_RANK],
+    pub(crate) offset: usize,
+}
+
+impl Layout {
+    /// Row-major, with no gaps.
+    pub fn contiguous(shape: Shape) -> Self {
+        let (mut strides, mut stride) = ([0; MAX_RANK], 1);
+        for axis in (0..shape.rank).rev() {
+            strides[axis] = stride;
+            stride *= shape[axis].max(1);
+        }
+        Self { shape, strides, offset: 0 }
+    }
+
+    /// Any layout within a tensor of `elements`.
+    pub fn strided(
+        offset: usize,
+        shape: &[usize],
+        strides: &[usize],
+        elements: usize,
+    ) -> Result<Self> {
+        let mut layout = Self { offset, ..Self::contiguous(Shape::new(shape)?) };
+        require!(
+            strides.len() == shape.len(),
+            "shape {shape:?} needs a stride for each axis, not {strides:?}"
+        );
+        let is_empty = layout.shape.elements() == 0;
+        let reaches = shape
+            .iter()
+            .zip(strides)
+            .map(|(length, stride)| length.saturating_sub(1).saturating_mul(*stride));
+        require!(
+            is_empty || reaches.fold(offset, usize::saturating_add) < elements,
+            "shape {shape:?} with strides {strides:?} from element {offset} runs past the tensor's {elements} elements"
+        );
+        if is_empty {
+            layout.offset = 0;
+        }
+        for axis in (0..shape.len()).filter(|&axis| !is_empty && shape[axis] > 1) {
+            layout.strides[axis] = strides[axis];
+        }
+        Ok(layout)
+    }
+
+    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+        self.shape.iter().copied().zip(self.strides)
+    }
+
+    pub(crate) fn is_contiguous(&self) -> bool {
+        let dense = Self::contiguous(self.shape).strides;
+        self.shape.elements() == 0
+            || self
+                .axes()
+                .zip(dense)
+                .all(|((length, stride), dense)| length == 1 || stride == dense)
+    }
+
+    /// The elements from the first to the last, gaps included.
+    pub(crate) fn span(&self) -> usize {
+        match self.shape.elements() {
+            0 => 0,
+            _ => 1 + self.axes().map(|(length, stride)| (length - 1) * stride).sum::<usize>(),
+        }
+    }
+
+    /// The elements that it holds, counting a broadcast one once.
+    pub(crate) fn distinct(&self) -> usize {
+        self.axes()
+            .map(|(length, stride)| if stride == 0 { length.min(1) } else { length })
+            .product()
+    }
+
+    /// Whether each axis steps over all that the finer ones reach, so no two elements coincide.
+    pub(crate) fn is_one_to_one(&self) -> bool {
+        if self.is_contiguous() {
+            return true;
+        }
+        let mut axes: Vec<(usize, usize)> = self.axes().filter(|&(length, _)| length > 1).collect();
+        axes.sort_unstable_by_key(|&(_, stride)| stride);
+        let mut reach = 0;
+        axes.into_iter().all(|(length, stride)| {
+            let clears = stride > reach;
+            reach += (length - 1) * stride;
+            clears
+        })
+    }
+
+    /// Where element `index`, counted in row-major order, lies after the first.
+    pub fn position(&self, mut index: usize) -> usize {
+        let offsets = self.axes().rev().map(|(length, stride)| {
+            let coordinate = index % length;
+            index /= length;
+            coordinate * stride
+        });
+        offsets.sum()
+    }
+
+    pub(crate) fn slice(mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
+        let length = self.length(axis)?;
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => length,
+        };
+        require!(
+            start <= end && end <= length,
+            "{start}..{end} is outside axis {axis} of shape {}",
+            self.shape
+        );
+        self.shape.lengths[axis] = end - start;
+        self.offset += if self.shape.elements() == 0 { 0 } else { start * self.strides[axis] };
+        Ok(self)
+    }
+
+    pub(crate) fn transpose(mut self, first: usize, second: usize) -> Result<Self> {
+        self.length(first.max(second))?;
+        self.shape.lengths.swap(first, second);
+        self.strides.swap(first, second);
+        Ok(self)
+    }
+
+    pub(crate) fn reshape(self, shape: &[usize]) -> Result<Self> {
+        let shape = Shape::new(shape)?;
+        require!(
+            shape.elements() == self.shape.elements(),
+            "shape {} cannot become {shape}: their lengths differ",
+            self.shape
+        );
+        require!(
+            self.is_contiguous(),
+            "only a contiguous view can be reshaped: use `Tensor::strided`"
+        );
+        Ok(Self { offset: self.offset, ..Self::contiguous(shape) })
+    }
+
+    /// The same elements, repeated to fill `shape`.
+    pub fn broadcast_to(self, shape: Shape) -> Result<Self> {
+        require!(
+            self.shape.broadcast(&shape) == Some(shape),
+            "shape {} does not broadcast to {shape}",
+            self.shape
+        );
+        Ok(Self {
+            shape,
+            strides: self.strides_from(shape.rank - self.shape.rank),
+            offset: self.offset,
+        })
+    }
+
+    /// The strides, moved to start at axis `first`, with 0 for every axis that does not vary.
+    pub(crate) fn strides_from(&self, first: usize) -> [usize; MAX_RANK] {
+        let mut strides = [0; MAX_RANK];
+        for (place, (length, stride)) in strides[first..].iter_mut().zip(self.axes()) {
+            *place = if length == 1 { 0 } else { stride };
+        }
+        strides
+    }
+
+    fn length(&self, axis: usize) -> Result<usize> {
+        self.shape
+            .get(axis)
+            .copied()
+            .ok_or_else(|| error!(Input, "shape {} has no axis {axis}", self.shape))
+    }
+}

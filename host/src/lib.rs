@@ -1,0 +1,17 @@
+//! The `kfuse` program: the fusion study and the catalogue, behind kfuse's command line.
+
+mod rayon_loops;
+pub mod study;
+
+use kfuse::{Ptx, lab::Cli};
+
+/// The project's kernels, compiled.
+pub fn ptx() -> Ptx {
+    kfuse::include_ptx!()
+}
+
+/// The command line. By default `bench` runs the study's matrix.
+pub fn cli() -> Cli {
+    let cli = Cli::new(ptx()).pairs(study::pairs()).default_ops(&study::OPERATIONS);
+    rayon_loops::LOOPS.iter().fold(cli, |cli, &(op, function)| cli.cpu_peer("rayon", op, function))
+}

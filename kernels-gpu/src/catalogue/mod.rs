@@ -1,0 +1,21 @@
+//! The catalogue. A new pipeline is one function in one of these files.
+
+mod broadcast;
+mod columns;
+mod elementwise;
+mod norms;
+mod optimizer;
+#[cfg(not(target_arch = "nvptx64"))]
+mod reference;
+mod rows;
+mod stencil;
+mod whole;
+
+pub use broadcast::*;
+pub use columns::*;
+pub use elementwise::*;
+pub use norms::*;
+pub use optimizer::*;
+pub use rows::*;
+pub use stencil::*;
+pub use whole::*;

@@ -1,0 +1,56 @@
+//! Normalisation along each row.
+
+use kfuse::prelude::*;
+
+#[cfg(not(target_arch = "nvptx64"))]
+use {super::reference, kfuse::Exact};
+
+/// Each row with mean 0 and variance 1, times `gain`, plus `bias`.
+#[pipeline(
+    shapes("524288x128", "16384x4096", "2048x32768", "512x131072", "1336x50257"),
+    reference = |x, gain, bias, eps| reference::standardize(x, eps, Exact::row_mean) * gain + bias,
+)]
+pub fn layer_norm(
+    x: Tensor,
+    gain: PerColumn,
+    bias: PerColumn,
+    #[domain(1e-6..=1e-3)] eps: f32,
+) -> Tensor {
+    let mean = row_mean(x);
+    let centered: f32 = x - mean;
+    let scale = rsqrt(row_mean(centered * centered) + eps);
+    let normed: f32 = centered * scale;
+    mul_add(normed, gain, bias)
+}
+
+/// Each row over its root mean square, times `gain`.
+#[pipeline(
+    shapes("524288x128", "16384x4096", "2048x32768", "512x131072", "1336x50257"),
+    reference = |x, gain, eps| reference::unit_scale(x, eps, Exact::row_mean) * gain,
+)]
+pub fn rms_norm(x: Tensor, gain: PerColumn, #[domain(1e-6..=1e-3)] eps: f32) -> Tensor {
+    let scale = rsqrt(row_mean(x * x) + eps);
+    let normed: f32 = x * scale;
+    normed * gain
+}
+
+/// `sum = x + residual`, and `out`, its RMS norm.
+#[pipeline(
+    shapes("16384x4096"),
+    reference = |x, residual, gain, eps| {
+        let sum = x + residual;
+        [sum.clone(), reference::unit_scale(&sum, eps, Exact::row_mean) * gain]
+    },
+)]
+pub fn add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    gain: PerColumn,
+    #[domain(1e-6..=1e-3)] eps: f32,
+) -> (Tensor, Tensor) {
+    let sum = x + residual;
+    let scale = rsqrt(row_mean(sum * sum) + eps);
+    let normed: f32 = sum * scale;
+    let out = normed * gain;
+    (sum, out)
+}

@@ -1,0 +1,49 @@
+//! Image filters. The last two axes are an image's height and width.
+
+use kfuse::prelude::*;
+
+/// Edge strength from 0 to 1: a 3×3 blur, then the Sobel magnitude, scaled by its maximum.
+#[pipeline(shapes("8192x8192"), reference = edges_in_f64)]
+pub fn edges(image: Tensor<u8>) -> Tensor {
+    let gray = f32::from(image) * (1.0 / 255.0);
+    let blurred = {
+        let near = window(gray, 1, Clamp);
+        let row = |down| mul_add(2.0, near.at(down, 0), near.at(down, -1) + near.at(down, 1));
+        mul_add(2.0, row(0), row(-1) + row(1)) * (1.0 / 16.0)
+    };
+    let magnitude = {
+        let near = window(blurred, 1, Clamp);
+        let slope = |down| near.at(down, 1) - near.at(down, -1);
+        let smooth = |down| mul_add(2.0, near.at(down, 0), near.at(down, -1) + near.at(down, 1));
+        let (across, down) = (mul_add(2.0, slope(0), slope(-1) + slope(1)), smooth(1) - smooth(-1));
+        sqrt(mul_add(across, across, down * down))
+    };
+    let peak = max(magnitude);
+    let scale = if peak > 0.0 { 1.0 / peak } else { 0.0 };
+    magnitude * scale
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+fn edges_in_f64(image: &kfuse::Exact) -> kfuse::Exact {
+    const SMOOTH: [f64; 3] = [1.0, 2.0, 1.0];
+    const SLOPE: [f64; 3] = [-1.0, 0.0, 1.0];
+    let filter = |source: &kfuse::Exact, down: [f64; 3], across: [f64; 3]| {
+        let mut axes = source.shape().iter().rev().copied();
+        let (width, height) = (axes.next().unwrap_or(1), axes.next().unwrap_or(1));
+        let pixels = source.to_vec();
+        kfuse::Exact::from_fn(source.shape(), move |index| {
+            let (top, row, column) =
+                (index / width / height * height, index / width % height, index % width);
+            let tap = |tap: usize| {
+                let row = (row + tap / 3).saturating_sub(1).min(height - 1);
+                let column = (column + tap % 3).saturating_sub(1).min(width - 1);
+                down[tap / 3] * across[tap % 3] * pixels[(top + row) * width + column]
+            };
+            (0..9).map(tap).sum()
+        })
+    };
+    let blurred = filter(image, SMOOTH, SMOOTH);
+    let magnitude =
+        filter(&blurred, SMOOTH, SLOPE).zip(&filter(&blurred, SLOPE, SMOOTH), libm::hypot);
+    magnitude.zip(&magnitude.max(), |value, peak| if peak > 0.0 { value / peak } else { 0.0 })
+}

@@ -1,0 +1,7 @@
+//! The project's kernels: the hand-written ones of the fusion study, and the catalogue of pipelines.
+#![no_std]
+
+mod catalogue;
+pub mod study;
+
+pub use catalogue::*;
