@@ -1,1 +1,71 @@
-fn main() {}
+//! `cargo xtask`: set-up, builds, tests and bundles. Every other command goes to `kfuse`.
+
+mod assemble;
+mod bundle;
+mod cargo;
+mod new;
+mod test;
+mod tools;
+
+use std::{env, ffi::OsString, process::ExitCode};
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+cargo xtask COMMAND
+
+  build                 compile the kernels; the PTX goes to target/ptx/
+  test                  run every lint and test
+  bundle                make bundle/, for a GPU machine that has no Rust
+  new DIR [--git URL]   start a project of your own
+
+These go to the `kfuse` program; add --help for their options:
+
+  bench  run  list  check
+
+KFUSE_TARGETS=all, or a list such as sm_80,sm_90, chooses the GPU generations to build for.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    run(&arguments).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    })
+}
+
+/// A mistake on the command line.
+#[derive(Debug)]
+struct Usage(String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    let command = arguments.first().and_then(|first| first.to_str()).unwrap_or("help");
+    let rest = arguments.get(1..).unwrap_or_default();
+    let wants_help = rest.iter().any(|argument| argument == "--help" || argument == "-h");
+    match (command, rest) {
+        ("help" | "--help" | "-h", _) => println!("{USAGE}"),
+        ("build" | "test" | "bundle" | "new", _) if wants_help => println!("{USAGE}"),
+        ("build", []) => {
+            cargo::build_program(cargo::has_driver())?;
+            println!("The PTX is in {}", cargo::target_dir().join("ptx").display());
+        }
+        ("test", []) => test::run()?,
+        ("bundle", []) => bundle::run()?,
+        ("new", [folder]) => new::run(folder.as_ref(), None)?,
+        ("new", [folder, flag, url] | [flag, url, folder]) if flag == "--git" => {
+            new::run(folder.as_ref(), url.to_str())?
+        }
+        ("build" | "test" | "bundle" | "new", _) => {
+            bail!(Usage(format!("wrong arguments for `{command}`\n\n{USAGE}")))
+        }
+        _ => return cargo::forward(arguments),
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -11,7 +11,7 @@ use crate::{Context, Error, fail, rust_src, wrapper::Wrapper};
 const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
 const FLAGS: &[&str] = &[
-    "-Ctarget-feature=+ptx80",
+    "-Ctarget-feature=+ptx81",
     "-Zcrate-attr=feature(abi_ptx)",
     "-Zunstable-options",
     "-Cpanic=immediate-abort",
@@ -19,6 +19,8 @@ const FLAGS: &[&str] = &[
     "-Zmerge-functions=disabled",
     // Jump threading copies a barrier onto each of two paths, and the two then never meet.
     "-Zmir-enable-passes=-JumpThreading",
+    // LLVM does the same to a call of any function that holds a barrier, unless it is so marked.
+    "-Cllvm-args=-force-attribute=convergent",
     // LLVM inlines bottom-up, which is much quicker for the skeletons' nested closures.
     "-Zinline-mir=no",
     // A call, or a loop that stays rolled, puts its arrays on the stack.

@@ -23,8 +23,8 @@ impl Module {
         let (mut header, mut items, mut text) = (String::new(), Vec::new(), String::new());
         let mut is_in_body = false;
         for line in ptx.lines() {
-            if let Some(bounds) = line.trim().strip_prefix("// kfuse_launch_bounds ") {
-                text = with_launch_bounds(&text, bounds);
+            if line.trim() == "// kfuse_keep_loops_rolled" {
+                text = text.replacen("\n{\n", "\n.pragma \"nounroll\";\n{\n", 1);
             }
             let code = line.split("//").next().unwrap_or_default().trim_end();
             if [".version", ".target", ".address_size"].iter().any(|key| code.starts_with(key)) {
@@ -118,17 +118,6 @@ fn shared_array(name: &str) -> Option<Item> {
     Some(Item::new(format!(".shared .align 16 .b8 {name}[{}];\n", bytes.max(1))))
 }
 
-fn with_launch_bounds(entry: &str, threads: &str) -> String {
-    match entry.contains(".maxntid") {
-        true => entry.to_owned(),
-        false => entry.replacen(
-            "\n{\n",
-            &format!("\n.maxntid {threads}, 1, 1\n.pragma \"nounroll\";\n{{\n"),
-            1,
-        ),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,7 +125,7 @@ mod tests {
     const PTX: &str = "// comment\n.version 8.0\n.target sm_90\n.address_size 64\n\
         .func  (.param .b32 func_retval0) helper\n(\n\t.param .b32 helper_param_0\n)\n;\n\
         .global .align 4 .b8 table_$_0[4] = {1, 2, 3, 4};\n\
-        .visible .entry first(\n\t.param .u64 first_param_0\n)\n{\n\t// kfuse_launch_bounds 512\n\
+        .visible .entry first(\n\t.param .u64 first_param_0\n)\n{\n\t// kfuse_keep_loops_rolled\n\
         \tcall helper;\n\tmov.u32 %r1, kfuse_shared_7_1024;\n}\n\
         .visible .entry second()\n{\n\tret;\n}\n\
         .func  (.param .b32 func_retval0) helper(\n\t.param .b32 helper_param_0\n)\n{\n\tmov.u64 %rd1, table_$_0;\n}\n";
@@ -145,8 +134,7 @@ mod tests {
     fn each_entry_keeps_what_it_reaches_and_nothing_else() {
         let archive = Module::parse(PTX, 90).unwrap().by_entry();
         let modules: Vec<&str> = archive.split(SEPARATOR).skip(1).collect();
-        for needed in ["table_$_0[4]", "kfuse_shared_7_1024[1024]", "mov.u64 %rd1", ".maxntid 512"]
-        {
+        for needed in ["table_$_0[4]", "kfuse_shared_7_1024[1024]", "mov.u64 %rd1", "nounroll"] {
             assert!(
                 modules[0].contains(needed) && !modules[1].contains(needed),
                 "{needed}\n{archive}"

@@ -1,19 +1,15 @@
 //! The result file: one record type, which every printer reads.
 
 use std::{
-    fs,
-    path::Path,
     process::Command,
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use kfuse_runtime::{Device, Ptx, Result, error, require};
+use kfuse_runtime::{Device, Ptx};
 use serde::{Deserialize, Serialize};
 
 /// The version of `results.json` that this build writes.
 const FORMAT: u32 = 1;
-/// The largest result file that is read.
-const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Results {
@@ -103,28 +99,6 @@ impl Results {
         };
         Self { format: FORMAT, run, rows: Vec::new(), left_out: Vec::new() }
     }
-
-    /// Reads a `results.json`, or the one in a folder.
-    pub fn read(path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        let path = if path.is_dir() { path.join("results.json") } else { path.to_owned() };
-        let name = path.display();
-        require!(
-            fs::metadata(&path).map_or(0, |file| file.len()) <= MAX_BYTES,
-            "{name} is over 1 GiB, so it is no result file"
-        );
-        let text = fs::read(&path).map_err(|cause| error!(Input, "cannot read {name}: {cause}"))?;
-        let damaged = |cause| error!(Input, "{name} is not a results.json from `bench`: {cause}");
-        let Header { format } = serde_json::from_slice(&text).map_err(damaged)?;
-        require!(
-            format <= FORMAT,
-            "{name} has format {format}, and this kfuse reads up to {FORMAT}: upgrade kfuse"
-        );
-        serde_json::from_slice(&text).map_err(damaged)
-    }
 }
 
 impl Row {
@@ -183,5 +157,21 @@ mod maybe_infinite {
         let read =
             |written| if let Written::Finite(value) = written { value } else { f64::INFINITY };
         Ok(Option::deserialize(deserializer)?.map(read))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_file_of_format_1_opens_whole() {
+        let text = include_str!("../fixtures/results-1.json");
+        let results: Results = serde_json::from_str(text).unwrap();
+        assert_eq!(
+            serde_json::to_value(&results).unwrap(),
+            text.parse::<serde_json::Value>().unwrap()
+        );
+        assert!(results.rows.iter().any(|row| row.error == Some(f64::INFINITY)));
     }
 }

@@ -6,6 +6,8 @@ use crate::{
 
 /// Bytes that each thread should have in flight to keep Hopper's memory busy.
 const BYTES_IN_FLIGHT: usize = 64;
+/// Past this, loads held in registers cost more in occupancy than they gain.
+const BYTES_IN_REGISTERS: usize = 192;
 
 /// Stages that run in one launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,9 +136,14 @@ impl Kernel {
         if self.traversal.domain() != Extent::Full {
             return 1;
         }
+        let lanes = self.lanes(graph, precision);
         let bytes: usize = self.streamed_sizes(graph, precision, self.loads.iter().copied()).sum();
-        let chunks = BYTES_IN_FLIGHT / (bytes.max(1) * self.lanes(graph, precision));
-        chunks.next_power_of_two().min(4)
+        let loads = self.loads.iter().map(|&value| &graph.values[value]);
+        let vectors =
+            loads.filter(|value| matches!(value.extent, Extent::Full | Extent::PerColumn));
+        let held: usize = vectors.map(|value| value.storage.dtype(precision).size()).sum();
+        let wanted = BYTES_IN_FLIGHT.div_ceil(bytes.max(1) * lanes);
+        1 << wanted.min(BYTES_IN_REGISTERS / (held.max(1) * lanes)).clamp(1, 4).ilog2()
     }
 
     fn streamed_sizes(

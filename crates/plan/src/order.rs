@@ -3,6 +3,8 @@
 //! A thread adds its chunks of [`lanes`] elements one term after another; threads, warps and
 //! blocks then combine in a fixed pattern. So the layouts here fix the order. None of them can see
 //! the plan, the operands or their alignment, which is why every plan gives the same bits.
+//!
+//! The constants were measured on an H100. Changing one changes results in their last bits.
 
 use crate::Precision;
 
@@ -13,11 +15,6 @@ pub struct Machine {
     pub multiprocessors: usize,
     /// Whether blocks can form clusters.
     pub has_clusters: bool,
-}
-
-/// Temporary.
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
 }
 
 /// The elements in a chunk: 16 bytes of the precision's inputs.
@@ -40,7 +37,8 @@ pub struct Whole {
 pub fn whole(elements: usize, lanes: usize, machine: Machine) -> Whole {
     const THREADS: usize = 256;
     let chunks = elements.div_ceil(lanes);
-    let most_blocks = machine.multiprocessors * knob("K_WHOLE_BLOCKS", 16);
+    // Many more blocks than fit at once even out the multiprocessors' loads.
+    let most_blocks = machine.multiprocessors * 64;
     let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(4 * THREADS);
     Whole { threads: THREADS, span, blocks: chunks.div_ceil(span).max(1) }
 }
@@ -48,7 +46,8 @@ pub fn whole(elements: usize, lanes: usize, machine: Machine) -> Whole {
 /// The layout of one row. Each part is a block of a cluster, laid out as in [`Whole`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
-    /// Threads in each part: a power of two. Up to 32, several rows share a block.
+    /// Threads in each part: a power of two. Up to 32, several rows share a block, and a row has
+    /// one part.
     pub threads: usize,
     /// Consecutive chunks in each part.
     pub span: usize,
@@ -59,16 +58,18 @@ pub struct Row {
 /// The layout for reducing rows of `width` elements.
 pub fn row(width: usize, lanes: usize, has_clusters: bool) -> Row {
     let chunks = width.div_ceil(lanes).max(1);
-    let most_parts = if has_clusters { knob("K_PARTS", 8) } else { 1 };
-    let parts = chunks.div_ceil(knob("K_PART_CHUNKS", 2048)).next_power_of_two().min(most_parts);
+    let most_parts = if has_clusters { 8 } else { 1 };
+    // 32 KiB to a part leaves several blocks on a multiprocessor, so one loads while others compute.
+    let parts = chunks.div_ceil(2048).next_power_of_two().min(most_parts);
     let span = chunks.div_ceil(parts);
+    // Misaligned rows have ragged ends, whose cost more chunks for each thread spread out.
+    let chunks_each = if width.is_multiple_of(lanes) { 8 } else { 16 };
     let threads = match span {
         ..=2 => 1,
         3..=4 => 2,
-        5..=8 => 4,
-        _ => (span / knob("K_THREAD_CHUNKS", 8))
+        _ => (span * 2 / 3 / chunks_each)
             .next_power_of_two()
-            .clamp(knob("K_MIN_THREADS", 8), knob("K_MAX_THREADS", 512)),
+            .clamp(if parts > 1 { 64 } else { 4 }, 512),
     };
     Row { threads, span, parts }
 }
@@ -92,9 +93,10 @@ pub struct Columns {
 pub fn columns(rows: usize, columns: usize, lanes: usize, machine: Machine) -> Columns {
     const THREADS: usize = 512;
     let chunks = columns.div_ceil(lanes).max(1);
-    let across = chunks.next_power_of_two().min(knob("K_ACROSS", 8));
+    // A narrow strip has few parts, which its last block must merge alone.
+    let across = chunks.next_power_of_two().min(8);
     let strips = chunks.div_ceil(across);
-    let most_parts = (knob("K_COLUMN_BLOCKS", 2) * machine.multiprocessors / strips).max(1);
+    let most_parts = (2 * machine.multiprocessors / strips).max(1);
     let down = THREADS / across;
     let span = rows.div_ceil(most_parts).next_multiple_of(down).max(4 * down);
     Columns { threads: THREADS, across, strips, span, parts: rows.div_ceil(span).max(1) }

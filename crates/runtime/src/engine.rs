@@ -77,7 +77,7 @@ impl Engine {
     pub fn load(&mut self, command: &Command) -> Result<()> {
         match (&mut self.queue, command) {
             #[cfg(feature = "cuda")]
-            (Queue::Cuda(stream), Command::Launch(launch)) => stream.load(launch.code),
+            (Queue::Cuda(stream), Command::Launch(launch)) => stream.load(launch),
             _ => Ok(()),
         }
     }

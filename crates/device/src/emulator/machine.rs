@@ -96,8 +96,8 @@ impl Machine {
         address
     }
 
-    /// Checks an aligned access to `touched`, of which the thread uses the part `used`.
-    pub fn access(&mut self, access: Access, touched: Range<u64>, used: Range<u64>) {
+    /// Checks an access to the bytes `touched`.
+    pub fn access(&mut self, access: Access, touched: Range<u64>) {
         let current = self.stamp();
         let shared = self.shared.iter_mut().map(|array| &mut array.area);
         let mut areas = shared.chain(&mut self.global);
@@ -114,7 +114,7 @@ impl Machine {
             return;
         }
         area.history.resize(bytes / element_bytes, Default::default());
-        let offsets = (used.start - address) as usize..(used.end - address) as usize;
+        let offsets = (touched.start - address) as usize..(touched.end - address) as usize;
         for element in offsets.start / element_bytes..offsets.end.div_ceil(element_bytes) {
             let history = &mut area.history[element];
             for other in [Access::Read, Access::Write, Access::Atomic] {

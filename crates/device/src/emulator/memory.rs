@@ -14,7 +14,7 @@ pub(super) fn check(access: Access, address: u64, bytes: usize) {
         ));
     }
     let range = address..address.saturating_add(bytes as u64);
-    machine::with(|machine| machine.access(access, range.clone(), range));
+    machine::with(|machine| machine.access(access, range));
 }
 
 #[inline(never)]
@@ -30,10 +30,16 @@ pub(crate) unsafe fn load(_: Region, address: u64, bytes: usize) -> [u32; 4] {
 
 #[inline(never)]
 pub(crate) unsafe fn load_straddled(_: Region, address: u64) -> [[u32; 4]; 2] {
-    let first = address & !15;
-    machine::with(|machine| machine.access(Access::Read, first..first + 32, address..address + 16));
-    // SAFETY: checked above.
-    unsafe { *(first as *const [[u32; 4]; 2]) }
+    if address.is_multiple_of(16) {
+        fault("out of bounds: a shifted load of an aligned vector reads the one after it".into());
+    }
+    machine::with(|machine| machine.access(Access::Read, address..address + 16));
+    let mut vectors = [[u32::MAX; 4]; 2];
+    // SAFETY: checked above. The bytes on either side are dropped by the caller, so they stay NaN.
+    unsafe {
+        vectors.as_mut_ptr().cast::<u8>().add(address as usize % 16).copy_from(address as _, 16);
+    }
+    vectors
 }
 
 #[inline(never)]
@@ -41,18 +47,6 @@ pub(crate) unsafe fn store(_: Region, address: u64, bytes: usize, words: [u32; 4
     check(Access::Write, address, bytes);
     // SAFETY: checked above, and `bytes` is at most 16.
     unsafe { std::ptr::copy_nonoverlapping(words.as_ptr().cast(), address as *mut u8, bytes) };
-}
-
-#[inline(never)]
-pub(crate) unsafe fn store_in_cluster(rank: u32, address: u64, word: u32) {
-    let remote = machine::with(|machine| {
-        if rank >= machine.geometry.cluster {
-            fault(format!("out of bounds: the cluster has no block {rank}"));
-        }
-        machine.shared_array(rank, SharedName::Dynamic)
-    });
-    // SAFETY: `store` checks the address.
-    unsafe { store(Region::Shared, address - dynamic_shared() + remote, 4, [word, 0, 0, 0]) }
 }
 
 #[inline(never)]

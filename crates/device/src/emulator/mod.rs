@@ -4,6 +4,7 @@
 //! a race. A race is two accesses that nothing orders, so it is found whichever ran first.
 
 pub(crate) mod atomic;
+pub(crate) mod cluster;
 mod machine;
 pub(crate) mod memory;
 mod ordering;

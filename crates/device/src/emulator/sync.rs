@@ -26,7 +26,7 @@ pub(crate) fn grid_size() -> u32 {
 
 #[track_caller]
 #[inline(never)]
-fn wait(kind: WaitKind) -> u32 {
+pub(super) fn wait(kind: WaitKind) -> u32 {
     let yielder = machine::with(|machine| machine.yielder);
     // SAFETY: the yielder lives on this coroutine's stack, and is set whenever it is resumed.
     let answer = unsafe { &*yielder }.suspend(Wait { kind, place: Location::caller() });
@@ -45,11 +45,6 @@ pub(crate) unsafe fn warp_barrier() {
 }
 
 #[track_caller]
-pub(crate) unsafe fn cluster_barrier() {
-    wait(WaitKind::Barrier(Scope::Cluster));
-}
-
-#[track_caller]
 pub(crate) unsafe fn shuffle(value: u32, lane: u32) -> u32 {
     wait(WaitKind::Shuffle { value, lane: lane % 32 })
 }
@@ -59,8 +54,15 @@ pub(crate) fn device_fence() {
 }
 
 #[inline]
+pub(crate) fn release_next_kernel() {}
+
+#[inline]
 pub(crate) fn await_previous_kernel() {}
 
-pub(crate) fn launch_bounds<const THREADS: usize>() {
-    assert!(block_size() as usize <= THREADS, "this kernel takes at most {THREADS} threads");
+#[inline]
+pub(crate) fn compute_now(value: u64) -> u64 {
+    value
 }
+
+#[inline]
+pub(crate) fn keep_loops_rolled() {}

@@ -4,4 +4,4 @@ pub(crate) mod approx;
 pub(crate) mod convert;
 pub(crate) mod exact;
 
-pub(crate) use crate::emulator::{atomic, memory, sync};
+pub(crate) use crate::emulator::{atomic, cluster, memory, sync};

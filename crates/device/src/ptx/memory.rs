@@ -79,22 +79,6 @@ pub(crate) unsafe fn store(region: Region, address: u64, bytes: usize, words: [u
     }
 }
 
-/// Stores a word at `address` in the shared memory of block `rank` of the cluster.
-#[inline(always)]
-pub(crate) unsafe fn store_in_cluster(rank: u32, address: u64, word: u32) {
-    // SAFETY: the caller's: that block is running. Before sm_90 it is this block.
-    unsafe {
-        if cfg!(kfuse_sm90) {
-            asm!(
-                "{{ .reg .b32 a; mapa.shared::cluster.u32 a, {}, {}; st.shared::cluster.b32 [a], {}; }}",
-                in(reg32) address as u32, in(reg32) rank, in(reg32) word, options(nostack)
-            );
-        } else {
-            store(Region::Shared, address, 4, [word, 0, 0, 0]);
-        }
-    }
-}
-
 /// Starts to copy 16 bytes from global to shared memory.
 #[inline(always)]
 pub(crate) unsafe fn start_copy(shared: u64, global: u64) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod approx;
 pub(crate) mod atomic;
+pub(crate) mod cluster;
 pub(crate) mod convert;
 pub(crate) mod exact;
 pub(crate) mod memory;

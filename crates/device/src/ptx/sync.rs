@@ -9,12 +9,6 @@ unsafe extern "C" {
     fn shuffle_indexed(members: u32, value: u32, lane: u32, clamp: u32) -> u32;
     #[link_name = "llvm.nvvm.bar.warp.sync"]
     fn synchronize_warp(members: u32);
-    #[cfg(kfuse_sm90)]
-    #[link_name = "llvm.nvvm.barrier.cluster.arrive"]
-    fn arrive_in_cluster();
-    #[cfg(kfuse_sm90)]
-    #[link_name = "llvm.nvvm.barrier.cluster.wait"]
-    fn wait_for_cluster();
 }
 
 macro_rules! position {
@@ -46,21 +40,6 @@ pub(crate) unsafe fn warp_barrier() {
     unsafe { synchronize_warp(u32::MAX) }
 }
 
-/// Before sm_90 a cluster is one block.
-#[inline(always)]
-pub(crate) unsafe fn cluster_barrier() {
-    // SAFETY: the caller's: the whole cluster arrives.
-    unsafe {
-        #[cfg(kfuse_sm90)]
-        {
-            arrive_in_cluster();
-            wait_for_cluster();
-        }
-        #[cfg(not(kfuse_sm90))]
-        block_barrier();
-    }
-}
-
 #[inline(always)]
 pub(crate) unsafe fn shuffle(value: u32, lane: u32) -> u32 {
     // SAFETY: the caller's: the whole warp arrives.
@@ -73,20 +52,37 @@ pub(crate) fn device_fence() {
     unsafe { asm!("fence.acq_rel.gpu;", options(nostack)) }
 }
 
-/// Lets the next kernel be launched early, then waits until the previous one has finished.
+/// Lets the next kernel start early; it then waits for this one before it touches memory.
 #[inline(always)]
-pub(crate) fn await_previous_kernel() {
-    // SAFETY: these only order kernels.
+pub(crate) fn release_next_kernel() {
+    // SAFETY: this only orders kernels.
     #[cfg(kfuse_sm90)]
     unsafe {
-        asm!("griddepcontrol.launch_dependents;", "griddepcontrol.wait;", options(nostack));
+        asm!("griddepcontrol.launch_dependents;", options(nostack));
     }
 }
 
-/// The builder turns this comment into the entry's `.maxntid`, and stops `ptxas` from unrolling
-/// its loops: a skeleton's rare paths would take registers from its usual one.
 #[inline(always)]
-pub(crate) fn launch_bounds<const THREADS: usize>() {
+pub(crate) fn await_previous_kernel() {
+    // SAFETY: this only orders kernels.
+    #[cfg(kfuse_sm90)]
+    unsafe {
+        asm!("griddepcontrol.wait;", options(nostack));
+    }
+}
+
+/// Pins `value` here: the compiler moves neither its computation down, nor its uses up.
+#[inline(always)]
+pub(crate) fn compute_now(mut value: u64) -> u64 {
     // SAFETY: this emits a comment.
-    unsafe { asm!("// kfuse_launch_bounds {}", const THREADS, options(nomem, nostack)) }
+    unsafe { asm!("// {}", inout(reg64) value, options(nostack)) };
+    value
+}
+
+/// The builder turns this comment into a directive that stops `ptxas` from unrolling the entry's
+/// loops: a skeleton's rare paths would take registers from its usual one.
+#[inline(always)]
+pub(crate) fn keep_loops_rolled() {
+    // SAFETY: this emits a comment.
+    unsafe { asm!("// kfuse_keep_loops_rolled", options(nomem, nostack)) }
 }

@@ -43,7 +43,8 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
         chunk
     }
 
-    /// Loads from any address by aligned vectors, which touch up to 16 bytes on either side.
+    /// Loads from a misaligned address by the aligned vectors around it. Each holds a wanted byte,
+    /// and allocations are whole vectors, so none strays.
     #[inline(always)]
     pub(crate) unsafe fn load_shifted(region: Region, address: u64) -> Self {
         let offset = address as u32;

@@ -45,6 +45,8 @@ pub(crate) fn check(loaded: &Loaded, plan: Plan, results: &[Array]) -> Result<Op
     };
     let Some(expected) = reference(0.0, 0)? else { return Ok(None) };
     let (rounding, mut accuracy) = (rounding(variant), Accuracy::default());
+    // Where a large error is only labelled, an overflow is labelled too.
+    let is_lenient = variant.subject.pair().is_some_and(|pair| pair.may_be_inaccurate);
     for (number, (slot, result)) in variant.results().zip(results).enumerate() {
         let (name, expected) = (&variant.slots[slot].name, &expected[number]);
         require!(
@@ -60,7 +62,7 @@ pub(crate) fn check(loaded: &Loaded, plan: Plan, results: &[Array]) -> Result<Op
                 if !size.is_finite() {
                     let overflows_alike =
                         is_same(result.dtype, result.raw(at), from_f64(result.dtype, *expected));
-                    *size = if overflows_alike { 0.0 } else { f64::INFINITY };
+                    *size = if overflows_alike && !is_lenient { 0.0 } else { f64::INFINITY };
                 }
             }
         });
@@ -83,7 +85,7 @@ pub(crate) fn check(loaded: &Loaded, plan: Plan, results: &[Array]) -> Result<Op
         accuracy.error =
             accuracy.error.max(if gap.size == 0.0 { 0.0 } else { gap.size / gap.largest_expected });
         accuracy.is_inaccurate |= gap.size > bound;
-        if gap.size > bound && !variant.subject.pair().is_some_and(|pair| pair.may_be_inaccurate) {
+        if gap.size > bound && !is_lenient {
             let mut wanted = [0.0];
             expected.fill(gap.at, &mut wanted);
             return Err(error!(

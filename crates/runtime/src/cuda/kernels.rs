@@ -10,7 +10,16 @@ use cust::sys::{self, CUfunction_attribute::*, CUjit_option::*};
 use rustc_hash::FxHashMap;
 
 use super::status::driver;
-use crate::{Code, Error, Ptx, Result, error};
+use crate::{Error, Ptx, Result, command::Launch, error};
+
+/// The registers that a block can have, on every card since Turing.
+const REGISTERS: u32 = 65_536;
+
+#[derive(Clone, Copy)]
+struct Loaded {
+    function: sys::CUfunction,
+    most_threads: u32,
+}
 
 pub(super) struct Kernels {
     ptx: Ptx,
@@ -18,8 +27,8 @@ pub(super) struct Kernels {
     shared_limit: usize,
     /// Each entry's module; unpacked when the first is needed.
     sources: Option<HashMap<String, String>>,
-    /// By the address of the code.
-    functions: FxHashMap<usize, sys::CUfunction>,
+    /// By the address of the code, and the cap on its registers.
+    functions: FxHashMap<(usize, Option<u32>), Loaded>,
     modules: Vec<sys::CUmodule>,
 }
 
@@ -35,20 +44,30 @@ impl Kernels {
         }
     }
 
-    /// The caller has entered the context.
+    /// The kernel of `launch`. The caller has entered the context.
     #[inline]
-    pub fn function(&mut self, code: &'static Code) -> Result<sys::CUfunction> {
-        let key = std::ptr::from_ref(code) as usize;
-        if let Some(&function) = self.functions.get(&key) {
-            return Ok(function);
+    pub fn function(&mut self, launch: &Launch) -> Result<sys::CUfunction> {
+        let (key, threads) = (std::ptr::from_ref(launch.code) as usize, launch.geometry.threads);
+        let mut register_cap = None;
+        loop {
+            let loaded = match self.functions.get(&(key, register_cap)) {
+                Some(&loaded) => loaded,
+                None => {
+                    let loaded = self.compile(launch.code.entry, register_cap)?;
+                    *self.functions.entry((key, register_cap)).or_insert(loaded)
+                }
+            };
+            // Left alone, the compiler picks registers well, but may pick too many for a large block.
+            let fitting = Some((REGISTERS / threads.next_power_of_two()).min(255));
+            if threads <= loaded.most_threads || register_cap == fitting {
+                return Ok(loaded.function);
+            }
+            register_cap = fitting;
         }
-        let function = self.compile(code.entry)?;
-        self.functions.insert(key, function);
-        Ok(function)
     }
 
     #[cold]
-    fn compile(&mut self, entry: &str) -> Result<sys::CUfunction> {
+    fn compile(&mut self, entry: &str, register_cap: Option<u32>) -> Result<Loaded> {
         if self.sources.is_none() {
             self.sources = Some(self.ptx.modules(self.target)?.into_iter().collect());
         }
@@ -61,15 +80,21 @@ impl Kernels {
             ));
         };
         let mut log = [0u8; 4096];
-        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
+        let mut options =
+            [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_MAX_REGISTERS];
+        let mut values = [
+            log.as_mut_ptr().cast(),
+            (log.len() - 1) as *mut c_void,
+            register_cap.unwrap_or(0) as usize as _,
+        ];
+        let (option_count, mut most_threads) = (2 + u32::from(register_cap.is_some()), 0);
         let (mut module, mut function, mut static_bytes) = (null_mut(), null_mut(), 0);
         // SAFETY: the strings end in NUL, there is a value for each option, and the rest are locals.
         unsafe {
             driver!(cuModuleLoadDataEx(
                 &mut module,
                 source.as_ptr().cast(),
-                2,
+                option_count,
                 options.as_mut_ptr(),
                 values.as_mut_ptr()
             ))
@@ -87,6 +112,11 @@ impl Kernels {
                 CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
                 function
             ))?;
+            driver!(cuFuncGetAttribute(
+                &mut most_threads,
+                CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                function
+            ))?;
             let dynamic_bytes = self.shared_limit as i32 - static_bytes;
             driver!(cuFuncSetAttribute(
                 function,
@@ -94,7 +124,7 @@ impl Kernels {
                 dynamic_bytes
             ))?;
         }
-        Ok(function)
+        Ok(Loaded { function, most_threads: most_threads as u32 })
     }
 
     /// # Safety

@@ -20,8 +20,8 @@ pub(crate) use stream::{CompiledGraph, Stream};
 use self::{context::Context, status::driver};
 use crate::{DeviceInfo, Ptx, Result, error};
 
-/// PTX 8.0 and dependent launch came with CUDA 12.0.
-const OLDEST_DRIVER: i32 = 12_000;
+/// The kernels are PTX 8.1, which came with CUDA 12.1.
+const OLDEST_DRIVER: i32 = 12_010;
 
 /// Whether there is a card, usable or not.
 pub(crate) fn has_card() -> bool {
@@ -87,7 +87,7 @@ fn check_driver(version: i32) -> Result<()> {
     let (major, minor) = (version / 1000, version % 1000 / 10);
     Err(error!(
         Unavailable,
-        "the NVIDIA driver offers CUDA {major}.{minor}, and kfuse needs 12.0: install driver 525 or newer, or use the cpu back end"
+        "the NVIDIA driver offers CUDA {major}.{minor}, and kfuse needs 12.1: install driver 530 or newer, or use the cpu back end"
     ))
 }
 
@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn an_old_driver_is_named_with_the_one_to_install() {
         let message = check_driver(11_040).unwrap_err().to_string();
-        assert!(message.contains("CUDA 11.4") && message.contains("525"), "{message}");
-        assert_eq!(check_driver(12_000), Ok(()));
+        assert!(message.contains("CUDA 11.4") && message.contains("530"), "{message}");
+        assert_eq!(check_driver(12_010), Ok(()));
     }
 }

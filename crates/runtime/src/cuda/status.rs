@@ -79,7 +79,7 @@ fn explain(function: &str, code: u32) -> Error {
         ),
         222 => error!(
             Unavailable,
-            "the driver is too old for this PTX: install driver 525 or newer, or {remedy}"
+            "the driver is too old for this PTX: install driver 530 or newer, or {remedy}"
         ),
         803 | 804 => error!(
             Unavailable,

@@ -14,7 +14,7 @@ use super::{
     status::{self, driver, raw},
 };
 use crate::{
-    Code, Error, Result,
+    Error, Result,
     command::{Command, Launch},
     error,
 };
@@ -86,15 +86,15 @@ impl Stream {
             std::mem::transmute::<*mut c_void, Option<LaunchKernel>>(address)
         };
         let launch_kernel = launch_kernel.ok_or_else(|| {
-            error!(Unavailable, "the driver cannot launch clusters: install driver 525 or newer")
+            error!(Unavailable, "the driver cannot launch clusters: install driver 530 or newer")
         })?;
         Ok(Self { context, kernels, launch_kernel, suspects: Vec::new() })
     }
 
-    pub fn load(&mut self, code: &'static Code) -> Result<()> {
+    pub fn load(&mut self, launch: &Launch) -> Result<()> {
         self.context.enter()?;
         self.kernels
-            .function(code)
+            .function(launch)
             .map(drop)
             .map_err(|error| self.synchronize().err().unwrap_or(error))
     }
@@ -128,7 +128,7 @@ impl Stream {
     unsafe fn launch(&mut self, launch: &Launch, stream: sys::CUstream) -> Result<u32> {
         let function = self
             .kernels
-            .function(launch.code)
+            .function(launch)
             .map_err(|error| self.synchronize().err().unwrap_or(error))?;
         let geometry = launch.geometry;
         let attribute = |id: u64, first: [u32; 3]| Attribute {

@@ -5,12 +5,13 @@ use kfuse_device::{
     emulator::Geometry,
     skeleton::{
         ColumnsSchedule, Divisor, ElementsSchedule, Partials, RowsSchedule, TilesSchedule,
-        gpu::combining_bytes, tile,
+        gpu::{MAILBOX_BYTES, combining_bytes},
+        tile,
     },
 };
 use kfuse_plan::{
     Extent, Graph, Kernel, Precision, Traversal,
-    order::{self, Machine, knob},
+    order::{self, Machine},
 };
 
 use super::space::Operands;
@@ -127,11 +128,13 @@ impl KernelFacts {
             order::whole(rows * columns, self.lanes, machine)
         } else {
             let chunks = (rows * columns).div_ceil(self.lanes);
-            let threads = chunks
-                .div_ceil(self.unroll)
-                .next_multiple_of(32)
-                .clamp(32, knob("K_MAP_THREADS", 256));
-            let span = threads * self.unroll;
+            // Until the card is full, more threads finish sooner than more chunks for each.
+            let share = chunks.div_ceil(machine.multiprocessors);
+            let (threads, turns) = match share {
+                ..=512 => (share.next_power_of_two().clamp(32, 128), 1),
+                _ => (256, self.unroll),
+            };
+            let span = threads * turns;
             order::Whole { threads, span, blocks: chunks.div_ceil(span) }
         };
         let is_aligned = self.is_aligned(operands) && (rows == 1 || columns % self.lanes == 0);
@@ -150,7 +153,7 @@ impl KernelFacts {
         // With a reduction, fewer blocks take several tiles each, and one runs even for none.
         let blocks = match self.state_words {
             0 => count,
-            _ => count.clamp(1, knob("K_TILE_BLOCKS", 32) * machine.multiprocessors),
+            _ => count.clamp(1, 32 * machine.multiprocessors),
         };
         let (across, down, partials) =
             (Divisor::new(across), Divisor::new(down), Partials::default());
@@ -194,15 +197,16 @@ impl KernelFacts {
         let (threads, rows_per_block) = if layout.threads > 32 {
             (layout.threads, 1)
         } else {
-            let threads = knob("K_ROW_BLOCK", 128);
+            let threads = 128;
             let at_once = threads / layout.threads;
             let row_bytes: usize = self.stageable.iter().map(|&(_, size)| size * part).sum();
-            let to_fill = knob("K_ROW_BYTES", 16384) / (at_once * row_bytes).max(1);
+            // Enough rows to keep 16 KiB of loads in flight, unless blocks would then be too few.
+            let to_fill = (16 << 10) / (at_once * row_bytes).max(1);
             let to_spare = rows / (at_once * 16 * machine.multiprocessors);
             (threads, at_once * to_fill.min(to_spare).clamp(1, 16))
         };
         let slots = layout.parts * layout.threads.div_ceil(32) * 4 * self.state_words;
-        let mut shared_bytes = slots.next_multiple_of(16);
+        let mut shared_bytes = MAILBOX_BYTES + slots.next_multiple_of(16);
         for &(index, size) in &self.stageable {
             // The copy keeps the row's alignment, which can cost one more vector.
             let bytes = (rows_per_block * part * size).next_multiple_of(16) + 16;

@@ -1,7 +1,9 @@
 //! Reading and writing lists of lines, by elements and by chunks.
 
 use crate::{
-    Element, Region, memory,
+    Element, Region,
+    arch::sync,
+    memory,
     skeleton::{Array, Chunk, Line, Lines, RowIndex},
     unroll::unroll,
 };
@@ -10,6 +12,7 @@ use crate::{
 #[inline(always)]
 pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {
     let address = array.line(&RowIndex::flat(0)).at(column);
+    sync::await_previous_kernel();
     // SAFETY: the skeletons' contract.
     unsafe { memory::load::<T>(Region::Global, address) }.widen()
 }
@@ -47,6 +50,9 @@ pub trait Access: Lines {
     /// Whether the chunks at `column` are dense and aligned in every line.
     fn are_aligned<const L: usize>(&self, column: u64) -> bool;
 
+    /// The lines from `column` on, which must be dense. Their addresses are computed here and now.
+    fn starting_at(&self, column: u64) -> Self;
+
     /// One element of each.
     unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values;
     /// Stores one element of each.
@@ -58,19 +64,14 @@ pub trait Access: Lines {
     ) -> Self::Chunks<L>;
     /// Stores chunks at `column`, which must be dense and aligned.
     unsafe fn write_aligned<const L: usize>(&self, column: u64, results: &Self::Results<L>);
-    /// The chunks at `column`, however they lie. `has_slack` says that [`SLACK`] more elements on
-    /// each side belong to the lines.
+    /// The chunks at `column`, however they lie.
     unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(
         &self,
         column: u64,
-        has_slack: bool,
     ) -> Self::Chunks<L>;
     /// Stores chunks at `column`, however they lie.
     unsafe fn write_chunks<const L: usize>(&self, column: u64, results: &Self::Results<L>);
 }
-
-/// The elements that a shifted load may touch beyond a chunk of 16 bytes or more.
-pub(super) const SLACK: u64 = 8;
 
 const fn region(anywhere: bool) -> Region {
     if anywhere { Region::Generic } else { Region::Global }
@@ -89,20 +90,15 @@ impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-    unsafe fn read_chunk<const L: usize>(
-        &self,
-        region: Region,
-        column: u64,
-        has_slack: bool,
-    ) -> Chunk<T, L> {
+    unsafe fn read_chunk<const L: usize>(&self, region: Region, column: u64) -> Chunk<T, L> {
         let mut chunk = Chunk::ZERO;
-        // SAFETY: the skeletons' contract; a shifted load stays within the slack.
+        // SAFETY: the skeletons' contract.
         unsafe {
             if IS_PER_ROW {
                 chunk.insert(0, memory::load(region, self.address));
             } else if self.is_vector::<L>(column) {
                 chunk = Chunk::load(region, self.dense_at(column));
-            } else if Chunk::<T, L>::VECTOR == 16 && self.is_dense() & has_slack {
+            } else if Chunk::<T, L>::VECTOR == 16 && self.is_dense() {
                 chunk = Chunk::load_shifted(region, self.dense_at(column));
             } else {
                 let mut address = self.at(column);
@@ -148,11 +144,12 @@ impl Access for () {
     fn are_aligned<const L: usize>(&self, _: u64) -> bool {
         true
     }
+    fn starting_at(&self, _: u64) {}
     unsafe fn read<const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write(&self, _: u64, (): ()) {}
     unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write_aligned<const L: usize>(&self, _: u64, (): &()) {}
-    unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(&self, _: u64, _: bool) {}
+    unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write_chunks<const L: usize>(&self, _: u64, (): &()) {}
 }
 
@@ -193,6 +190,13 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     }
 
     #[inline(always)]
+    fn starting_at(&self, column: u64) -> Self {
+        let mut line = self.0;
+        line.address = sync::compute_now(line.dense_at(if IS_PER_ROW { 0 } else { column }));
+        (line, self.1.starting_at(column))
+    }
+
+    #[inline(always)]
     unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values {
         // SAFETY: the skeletons' contract.
         unsafe {
@@ -218,7 +222,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
         // SAFETY: the skeletons' contract, and the caller's word on alignment.
         unsafe {
             let chunk = match IS_PER_ROW {
-                true => self.0.read_chunk(Region::Global, column, false),
+                true => self.0.read_chunk(Region::Global, column),
                 false => Chunk::load(region(ANYWHERE), self.0.dense_at(column)),
             };
             (chunk, self.1.read_aligned::<L, ANYWHERE>(column))
@@ -238,12 +242,11 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(
         &self,
         column: u64,
-        has_slack: bool,
     ) -> Self::Chunks<L> {
         // SAFETY: the skeletons' contract.
         unsafe {
-            let chunk = self.0.read_chunk(region(ANYWHERE), column, has_slack);
-            (chunk, self.1.read_chunks::<L, ANYWHERE>(column, has_slack))
+            let chunk = self.0.read_chunk(region(ANYWHERE), column);
+            (chunk, self.1.read_chunks::<L, ANYWHERE>(column))
         }
     }
 

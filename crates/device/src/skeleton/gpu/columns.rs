@@ -26,7 +26,6 @@ pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
-    sync::launch_bounds::<512>();
     let (thread, across_bits) = (sync::thread_index(), schedule.across_bits as u32);
     let (part, strip) = schedule.strips.divide(sync::block_index().into());
     let first_column = (strip << across_bits) * L as u64;
@@ -34,6 +33,7 @@ pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
     let step = u64::from(sync::block_size() >> across_bits);
     let end = space.rows.min((part + 1) * schedule.span);
     let mut row = part * schedule.span + u64::from(thread >> across_bits);
+    sync::await_previous_kernel();
     let mut states = [R::EMPTY; L];
     let mut push = |lane: usize, term| states[lane] = R::push(states[lane], term);
 

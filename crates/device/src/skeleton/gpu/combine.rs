@@ -39,7 +39,7 @@ pub(super) unsafe fn across_lanes<R: Reduction>(
     low: u32,
     high: u32,
 ) -> R::State {
-    let lane = sync::thread_index() % 32;
+    let lane = sync::compute_now(sync::thread_index().into()) as u32 % 32;
     unroll!(step in 5 => {
         let distance = 1 << step;
         if low <= distance && distance < high {

@@ -1,9 +1,6 @@
 //! Element-wise stages, with any whole-tensor reductions, in one launch.
 
-use super::{
-    access::{Access, SLACK},
-    combine,
-};
+use super::{access::Access, combine};
 use crate::{
     arch::sync,
     skeleton::{Arrays, ElementsSchedule, Lines, Reduction, RowIndex, Space, Words},
@@ -43,7 +40,6 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
-    sync::launch_bounds::<512>();
     let (count, lanes) = (space.rows * space.columns, L as u64);
     let step = u64::from(sync::block_size()) * lanes;
     let start = u64::from(sync::block_index()) * schedule.span * lanes;
@@ -55,33 +51,52 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
 
     // SAFETY: the skeletons' contract. Every index is below `count`, and one thread has each.
     unsafe {
-        while index + (U as u64 - 1) * step < aligned_end {
-            let mut chunks = [I::Lines::no_chunks::<L>(); U];
+        while index < aligned_end {
+            // A turn past the end loads the first chunk again, so that no branch splits the loads.
+            let is_wanted = |turn: usize| index + turn as u64 * step < aligned_end;
             let locate = |turn: usize| {
-                let (row, column) = space.by_columns.divide(index + turn as u64 * step);
+                let skip = if is_wanted(turn) { turn as u64 * step } else { 0 };
+                let (row, column) = space.by_columns.divide(index + skip);
                 (RowIndex::flat(row), column)
             };
-            unroll!(turn in U => {
-                let (row, column) = locate(turn);
-                chunks[turn] = inputs.lines(&row).read_aligned::<L, false>(column);
-            });
-            unroll!(turn in U => {
+            // Whatever precedes the wait overlaps the previous kernel, which matters in small ones.
+            let (row, column) = locate(0);
+            let first =
+                (inputs.lines(&row).starting_at(column), outputs.lines(&row).starting_at(column));
+            sync::await_previous_kernel();
+            let mut chunks = [I::Lines::no_chunks::<L>(); U];
+            chunks[0] = first.0.read_aligned::<L, false>(0);
+            if is_wanted(1) {
+                unroll!(turn in U => if turn > 0 {
+                    let (row, column) = locate(turn);
+                    chunks[turn] = inputs.lines(&row).read_aligned::<L, false>(column);
+                });
+            }
+            let mut next = index;
+            unroll!(turn in U => if turn == 0 || is_wanted(turn) {
                 let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[turn], &stages, &mut push);
                 let (row, column) = locate(turn);
-                outputs.lines(&row).write_aligned(column, &results);
+                match turn {
+                    0 => first.1.write_aligned(0, &results),
+                    _ => outputs.lines(&row).write_aligned(column, &results),
+                }
+                next += step;
             });
-            index += U as u64 * step;
+            index = next;
             // With no reduction, a block's span is one round.
             if R::State::COUNT == 0 {
-                return;
+                if index >= end {
+                    return;
+                }
+                break;
             }
         }
+        sync::await_previous_kernel();
         while index < end {
             let (row, column) = space.by_columns.divide(index);
             if column + lanes <= space.columns {
                 let row = space.row(row);
-                let has_slack = (column >= SLACK) & (column + lanes + SLACK <= space.columns);
-                let chunks = inputs.lines(&row).read_chunks::<L, false>(column, has_slack);
+                let chunks = inputs.lines(&row).read_chunks::<L, false>(column);
                 let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks, &stages, &mut push);
                 outputs.lines(&row).write_chunks(column, &results);
             } else {

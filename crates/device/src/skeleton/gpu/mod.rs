@@ -20,8 +20,13 @@ pub const fn combining_bytes(words: usize) -> usize {
     (4 + 4 * words * 32).next_multiple_of(16)
 }
 
-/// Every kernel calls this before it touches memory, since it may start before the last one ends.
+/// The shared memory at the start of a row kernel's, for messages within a cluster.
+pub const MAILBOX_BYTES: usize = 16;
+
+/// Every kernel calls this first. It may have started before the previous kernel ended, so the
+/// skeletons and [`read_at`] wait for that before they touch memory.
 #[inline(always)]
 pub fn begin() {
-    crate::arch::sync::await_previous_kernel();
+    crate::arch::sync::keep_loops_rolled();
+    crate::arch::sync::release_next_kernel();
 }

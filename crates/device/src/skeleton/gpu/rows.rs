@@ -4,7 +4,8 @@
 //! of blocks; it is staged in shared memory if it fits, and read again in each pass if not.
 
 use super::{
-    access::{Access, SLACK},
+    MAILBOX_BYTES,
+    access::Access,
     combine,
     elements::evaluate,
     staging::{Segment, Stage},
@@ -12,7 +13,8 @@ use super::{
 use crate::{
     Element, Region,
     arch::{
-        memory::{dynamic_shared, finish_copies, store_in_cluster},
+        cluster,
+        memory::{dynamic_shared, finish_copies},
         sync,
     },
     skeleton::{Array, Line, Reduction, RowIndex, RowsSchedule, Space, Words},
@@ -33,6 +35,8 @@ pub struct Row<const L: usize> {
     parts: u32,
     /// Unused shared memory for exchanges between warps.
     slots: u64,
+    /// The exchanges so far.
+    round: u32,
 }
 
 /// Calls `body` for each row, with that row of each of the `staged` arrays.
@@ -43,7 +47,6 @@ pub unsafe fn rows<const L: usize, S: Stage>(
     staged: S,
     body: impl Fn(&mut Row<L>, S::Lines),
 ) {
-    sync::launch_bounds::<512>();
     let (thread_bits, part_bits) = (schedule.thread_bits as u32, schedule.part_bits as u32);
     let (threads, parts) = (1 << thread_bits, 1 << part_bits);
     let part = sync::block_index() & (parts - 1);
@@ -55,26 +58,32 @@ pub unsafe fn rows<const L: usize, S: Stage>(
 
     // SAFETY: the skeletons' contract.
     unsafe {
+        if parts > 1 {
+            if sync::thread_index() == 0 {
+                cluster::open_mailbox(dynamic_shared());
+                cluster::open_mailbox(dynamic_shared() + 8);
+            }
+            cluster::announce();
+        }
+        sync::await_previous_kernel();
         staged.start(&segment);
+        if parts > 1 {
+            cluster::await_blocks();
+        }
         finish_copies();
-        // This also shows that the other blocks have started, so their shared memory exists.
-        barrier(parts);
+        sync::block_barrier();
     }
     let mut local_row = sync::thread_index() >> thread_bits;
     while local_row < row_count {
         let index = space.row(first_row + u64::from(local_row));
-        let (width, slots) = (space.columns, dynamic_shared());
-        let thread = sync::thread_index() & (threads - 1);
-        let mut row = Row { index, width, start, length, thread, threads, part, parts, slots };
+        let (width, slots) = (space.columns, dynamic_shared() + MAILBOX_BYTES as u64);
+        // What follows from this is cheap, and would hold registers if it were hoisted out.
+        let thread = sync::compute_now((sync::thread_index() & (threads - 1)).into()) as u32;
+        let mut row =
+            Row { index, width, start, length, thread, threads, part, parts, slots, round: 0 };
         body(&mut row, staged.staged_lines(&segment, &index, local_row * length));
         local_row += sync::block_size() >> thread_bits;
     }
-}
-
-#[inline(always)]
-unsafe fn barrier(parts: u32) {
-    // SAFETY: the caller's: every thread of the cluster is here.
-    unsafe { if parts > 1 { sync::cluster_barrier() } else { sync::block_barrier() } }
 }
 
 impl<const L: usize> Row<L> {
@@ -114,7 +123,10 @@ impl<const L: usize> Row<L> {
         // SAFETY: the skeletons' contract. Every offset is within the part.
         unsafe {
             while offset + L as u32 <= self.length {
-                let chunks = self.chunks(&inputs, offset, is_aligned);
+                let chunks = match is_aligned {
+                    true => inputs.read_aligned::<L, true>(self.column(offset)),
+                    false => inputs.read_chunks::<L, true>(self.column(offset)),
+                };
                 evaluate::<L, I, (), _>(&chunks, &stages, |_, term| state = R::push(state, term));
                 offset += self.threads * L as u32;
             }
@@ -135,24 +147,32 @@ impl<const L: usize> Row<L> {
     ) {
         let head = outputs.until_aligned::<L>(self.start).min(self.length);
         let tail = head + (self.length - head) / L as u32 * L as u32;
-        let is_aligned = inputs.are_aligned::<L>(self.column(head));
-        let stores_vectors = outputs.are_aligned::<L>(self.column(head));
+        let is_aligned = inputs.are_aligned::<L>(self.column(head))
+            & outputs.are_aligned::<L>(self.column(head));
         // SAFETY: the skeletons' contract. Each element of the part goes to one thread.
         unsafe {
             // An operand changed in place may have been read by another lane in an earlier pass.
             sync::warp_barrier();
-            let mut offset = head + self.thread * L as u32;
-            while offset < tail {
-                let results = evaluate::<L, I, O, ()>(
-                    &self.chunks(&inputs, offset, is_aligned),
-                    &stages,
-                    |_, ()| (),
-                );
-                match stores_vectors {
-                    true => outputs.write_aligned(self.column(offset), &results),
-                    false => outputs.write_chunks(self.column(offset), &results),
+            let (mut offset, step) = (head + self.thread * L as u32, self.threads * L as u32);
+            if is_aligned && offset < tail {
+                // An operand that is not staged comes from far away, so it is asked for a turn early.
+                let mut ahead = inputs.read_aligned::<L, true>(self.column(offset));
+                while offset < tail {
+                    let chunks = ahead;
+                    if offset + step < tail {
+                        ahead = inputs.read_aligned::<L, true>(self.column(offset + step));
+                    }
+                    let results = evaluate::<L, I, O, ()>(&chunks, &stages, |_, ()| ());
+                    outputs.write_aligned(self.column(offset), &results);
+                    offset += step;
                 }
-                offset += self.threads * L as u32;
+            }
+            while offset < tail {
+                let column = self.column(offset);
+                let chunks = inputs.read_chunks::<L, true>(column);
+                outputs
+                    .write_chunks(column, &evaluate::<L, I, O, ()>(&chunks, &stages, |_, ()| ()));
+                offset += step;
             }
             let mut loose = self.thread;
             while loose < head + (self.length - tail) {
@@ -168,27 +188,19 @@ impl<const L: usize> Row<L> {
         self.start + u64::from(offset)
     }
 
-    #[inline(always)]
-    unsafe fn chunks<I: Access>(&self, inputs: &I, offset: u32, is_aligned: bool) -> I::Chunks<L> {
-        let slack = SLACK as u32;
-        let has_slack = (offset >= slack) & (offset + L as u32 + slack <= self.length);
-        // SAFETY: the skeletons' contract.
-        unsafe {
-            match is_aligned {
-                true => inputs.read_aligned::<L, true>(self.column(offset)),
-                false => inputs.read_chunks::<L, true>(self.column(offset), has_slack),
-            }
-        }
-    }
-
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
     unsafe fn combine<R: Reduction>(&mut self, state: R::State) -> R::State {
         // SAFETY: the skeletons' contract. A row wider than a warp has its block to itself, and the
         // launch has a slot for each of its warps in each reduction.
         unsafe {
-            let state = combine::across_lanes::<R>(state, 1, self.threads);
-            if self.threads <= 32 {
+            if self.threads == 1 {
+                return state;
+            } else if self.threads < 32 {
+                return combine::across_lanes::<R>(state, 1, self.threads);
+            }
+            let state = combine::across_lanes::<R>(state, 1, 32);
+            if self.threads == 32 {
                 return state;
             }
             let (lane, warps) = (self.thread % 32, self.threads / 32);
@@ -199,14 +211,25 @@ impl<const L: usize> Row<L> {
                 if lane == 0 {
                     combine::store::<R>(Region::Shared, slots, own.into(), state);
                 }
-            } else if lane < self.parts {
-                let first = slots + u64::from(own) * combine::state_bytes::<R>();
-                state.map_words(0, &mut |word, bits| {
-                    store_in_cluster(lane, first + 4 * u64::from(word), bits);
-                    bits
-                });
+                sync::block_barrier();
+            } else {
+                // A block can be one round ahead of another but not two, so two mailboxes take turns.
+                let mailbox = dynamic_shared() + u64::from(self.round % 2 * 8);
+                if lane < self.parts {
+                    let first = slots + u64::from(own) * combine::state_bytes::<R>();
+                    state.map_words(0, &mut |word, bits| {
+                        cluster::send(lane, first + 4 * u64::from(word), bits, mailbox);
+                        bits
+                    });
+                }
+                cluster::receive(
+                    mailbox,
+                    count * combine::state_bytes::<R>() as u32,
+                    self.round / 2,
+                );
+                sync::warp_barrier();
             }
-            barrier(self.parts);
+            self.round += 1;
             let mut slot = lane & (count - 1);
             let mut total = combine::load::<R>(Region::Shared, slots, slot.into());
             while slot + 32 < count {

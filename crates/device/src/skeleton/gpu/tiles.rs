@@ -33,8 +33,8 @@ pub unsafe fn tiles<const MARGIN: u32, R: Reduction>(
     body: impl Fn(&mut Tile<R>),
     finish: impl Fn(R::Result),
 ) {
-    sync::launch_bounds::<{ tile::PITCH as usize }>();
     let planes = dynamic_shared() + combining_bytes(R::State::COUNT as usize) as u64;
+    sync::await_previous_kernel();
     let mut state = R::EMPTY;
     let mut index = u64::from(sync::block_index());
     // SAFETY: the skeletons' contract.

@@ -1,0 +1,84 @@
+//! Messages between the blocks of a cluster. Before sm_90 there are no clusters, and none is sent.
+//!
+//! A *mailbox* is 8 bytes of shared memory that count arriving bytes. Waiting on one is far cheaper
+//! than a cluster barrier, which fences all of the multiprocessor's stores.
+
+use core::arch::asm;
+
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.barrier.cluster.arrive.relaxed"]
+    fn arrive_in_cluster();
+    #[link_name = "llvm.nvvm.barrier.cluster.wait"]
+    fn wait_for_cluster();
+}
+
+/// One thread calls this for each mailbox, before its block announces itself.
+#[inline(always)]
+pub(crate) unsafe fn open_mailbox(mailbox: u64) {
+    if cfg!(kfuse_sm90) {
+        // SAFETY: the caller's: the address is shared memory that nothing else uses.
+        unsafe {
+            asm!(
+                "mbarrier.init.shared::cta.b64 [{}], 1;", "fence.mbarrier_init.release.cluster;",
+                in(reg32) mailbox as u32, options(nostack)
+            );
+        }
+    }
+}
+
+/// Every thread of the cluster calls this, and later [`await_blocks`].
+#[inline(always)]
+pub(crate) unsafe fn announce() {
+    if cfg!(kfuse_sm90) {
+        // SAFETY: the caller's.
+        unsafe { arrive_in_cluster() }
+    }
+}
+
+/// Waits until every block is running, with its mailboxes open.
+#[inline(always)]
+pub(crate) unsafe fn await_blocks() {
+    if cfg!(kfuse_sm90) {
+        // SAFETY: the caller's.
+        unsafe { wait_for_cluster() }
+    }
+}
+
+/// Stores `word` at `address` in block `rank`, and counts it in that block's `mailbox`.
+#[inline(always)]
+pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
+    if cfg!(kfuse_sm90) {
+        // SAFETY: the caller's: that block is running, and will wait for this word.
+        unsafe {
+            asm!(
+                "{{ .reg .b32 a, m; mapa.shared::cluster.u32 a, {1}, {0}; mapa.shared::cluster.u32 m, {3}, {0};",
+                "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [a], {2}, [m]; }}",
+                in(reg32) rank, in(reg32) address as u32, in(reg32) word, in(reg32) mailbox as u32,
+                options(nostack)
+            );
+        }
+    }
+}
+
+/// Waits for `bytes` in `mailbox`, which has been used `turn` times before. The whole block calls it.
+#[inline(always)]
+pub(crate) unsafe fn receive(mailbox: u64, bytes: u32, turn: u32) {
+    if cfg!(kfuse_sm90) {
+        // SAFETY: the caller's: the mailbox is open, and the bytes will come.
+        unsafe {
+            if super::sync::thread_index() == 0 {
+                asm!(
+                    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};",
+                    in(reg32) mailbox as u32, in(reg32) bytes, options(nostack)
+                );
+            }
+            let mut has_come = 0u32;
+            while has_come == 0 {
+                asm!(
+                    "{{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [{1}], {2}; selp.b32 {0}, 1, 0, p; }}",
+                    out(reg32) has_come, in(reg32) mailbox as u32, in(reg32) turn % 2, options(nostack)
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Compiles the tests' own kernels to PTX.
+
+fn main() -> Result<(), kfuse_builder::Error> {
+    kfuse_builder::build("kernels")
+}

@@ -1,0 +1,80 @@
+//! What a pipeline's author may write.
+
+use kfuse::prelude::*;
+
+const STEPS: u32 = 3;
+
+fn halve(x: f32) -> f32 {
+    0.5 * x
+}
+
+/// A loop, a match, a closure and the author's own items; inner names shadow the pipeline's.
+#[pipeline(precisions(f32))]
+pub fn control_flow(x: Tensor, times: u32, device: f32) -> (Tensor, Scalar) {
+    let halved = {
+        let mut x = x;
+        for _ in 0..times.min(STEPS) {
+            x = halve(x);
+        }
+        x
+    };
+    let signed = match halved {
+        x if x < 0.0 => -1.0,
+        other => [other, device].map(|x| x * x)[0],
+    };
+    // This `x` is not the tensor, so the stage is a scalar.
+    let constant = {
+        let x = device;
+        x + 1.0
+    };
+    (signed, constant)
+}
+
+/// Types of its own, integers among them, and two cuts.
+#[pipeline(precisions(f32, bf16))]
+pub fn own_types(
+    bytes: Tensor<u8>,
+    offset: PerRow<i64>,
+    scale: Scalar,
+) -> (Tensor<i64>, Tensor<f16>) {
+    #[cut]
+    let wide: i64 = i64::from(bytes) + offset;
+    #[cut(late)]
+    let scaled = f32::from(bytes) * scale;
+    let narrow = scaled + 0.25;
+    (wide, narrow)
+}
+
+/// Operands of every extent change in place, each after its old value is read.
+#[pipeline(precisions(f32))]
+pub fn running_statistics(
+    x: &mut Tensor,
+    average: &mut PerColumn,
+    peak: &mut PerRow,
+    count: &mut Scalar,
+) {
+    let centered = *x - *average;
+    *average += (column_mean(*x) - *average) / (1.0 + abs(*count));
+    *x = centered / (1.0 + abs(*peak)) - row_mean(centered);
+    *peak = max(*peak, row_max(centered));
+    *count += 1.0;
+}
+
+/// Five rounds of row reductions, which use each of a cluster's mailboxes more than once.
+#[pipeline(precisions(f32))]
+pub fn many_rounds(x: Tensor) -> Tensor {
+    let first = row_mean(x);
+    let second = row_max(x - first);
+    let (third, spread) = row_mean_variance(x * second);
+    let fourth = row_min(x + third);
+    x * spread - row_mean(abs(x - fourth))
+}
+
+/// A chain that is too long for one tile, with both edge rules and a byte result.
+#[pipeline(precisions(f32))]
+pub fn long_stencil(image: Tensor<u8>) -> Tensor<u8> {
+    let first = f32::from(window(image, 4, Zero).at(-4, 3)) + f32::from(image);
+    let second = window(first, 4, Clamp).at(4, -4) - first;
+    let third = window(second, 2, Zero).at(1, 2) + window(first, 1, Clamp).at(-1, -1);
+    clamp(third, 0.0, 255.0) as u8
+}

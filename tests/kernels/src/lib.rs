@@ -1,0 +1,16 @@
+//! Kernels that exist to test kfuse.
+#![no_std]
+
+pub mod faulty;
+pub mod hazards;
+pub mod language;
+pub mod maths;
+pub mod primitives;
+
+/// Random stage graphs, from `build.rs`.
+#[allow(clippy::eq_op, clippy::double_parens, reason = "the operands are chosen at random")]
+pub mod corpus {
+    use kfuse::prelude::*;
+
+    include!(concat!(env!("OUT_DIR"), "/corpus.rs"));
+}

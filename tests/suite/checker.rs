@@ -1,0 +1,135 @@
+//! Each of the checker's properties fails when a fault is planted for it.
+
+use std::sync::LazyLock;
+
+use kfuse::{
+    __private::{
+        Code, Definition,
+        skeleton::{Arguments, ElementsSchedule},
+    },
+    Device, ErrorKind, Grid, Pipeline, Precision,
+    lab::{Agreement, Check, Operands, Pair},
+};
+use kfuse_kernels::{add_scale, softmax};
+use kfuse_test_kernels::{faulty::add_one, hazards};
+
+use crate::support::assert_fails;
+
+/// A pair for `x + 1`, either half of which may be wrong.
+fn increments(unfused_is_wrong: u32, fused_is_wrong: u32) -> Pair {
+    let half = |is_wrong: u32| {
+        // SAFETY: a pair's arrays have one length.
+        move |on: &mut Operands| unsafe {
+            add_one::launch(
+                on.device(),
+                Grid::covering(on.elements(), 64),
+                on.input("x")?,
+                on.output("out")?,
+                is_wrong,
+            )
+        }
+    };
+    let pair = Pair::new("increment", Precision::F32).input("x", -1.0..=1.0).output("out");
+    pair.reference(|inputs| &inputs[0] + 1.0)
+        .unfused(half(unfused_is_wrong))
+        .fused(half(fused_is_wrong))
+}
+
+/// `add_scale` in f32, with the map skeleton of kernel number `KERNEL` made to drop its last
+/// partial chunk. Kernels 0 and 1 are the unfused stages, and 2 is the fused one.
+fn without_tail<const KERNEL: usize>() -> &'static Pipeline {
+    static REAL: LazyLock<&Definition> = LazyLock::new(|| add_scale::pipeline().definition());
+    unsafe fn planted<const KERNEL: usize>(parameters: *const u8) {
+        // SAFETY: each of these kernels has three operands or four, and only the first are read
+        // here; a launch's parameters have room for four.
+        unsafe {
+            let mut arguments = *parameters.cast::<Arguments<ElementsSchedule, 4>>();
+            if arguments.space.columns > 16 {
+                arguments.space.columns &= !3;
+            }
+            (REAL.code[0].1[KERNEL].emulated)((&raw const arguments).cast());
+        }
+    }
+    let mut code = REAL.code[0].1.to_vec();
+    code[KERNEL] = Box::leak(Box::new(Code { emulated: planted::<KERNEL>, ..*code[KERNEL] }));
+    let code = vec![(Precision::F32, &*code.leak())].leak();
+    // SAFETY: the planted kernel does less than the real one.
+    Box::leak(Box::new(unsafe { Pipeline::new(Definition { code, ..**REAL }) }))
+}
+
+/// The elements of the case in a failure's message.
+fn shrunk_size(message: &str) -> usize {
+    let shape = message.split("shape: [").nth(1).unwrap().split(']').next().unwrap();
+    shape.split(", ").map(|length| length.parse::<usize>().unwrap()).product()
+}
+
+#[test]
+fn a_right_pair_passes() -> kfuse::Result<()> {
+    Check::new(increments(0, 0)).run(&Device::emulator())
+}
+
+#[test]
+fn a_wrong_kernel_is_caught_shrunk_and_replayed_by_its_seed() {
+    for agreement in [Agreement::Bits, Agreement::Within(1e-3)] {
+        let run =
+            || Check::new(increments(0, 1).agreement(agreement)).seed(77).run(&Device::emulator());
+        let message = assert_fails(
+            run(),
+            ErrorKind::Mismatch,
+            &["`fused` first differs in `out`", "KFUSE_SEED=77"],
+        );
+        assert!(shrunk_size(&message) < 64, "{message}");
+        assert_eq!(run().unwrap_err().to_string(), message);
+    }
+}
+
+#[test]
+fn halves_that_are_wrong_alike_fail_on_accuracy() {
+    assert_fails(
+        Check::new(increments(1, 1)).run(&Device::emulator()),
+        ErrorKind::Mismatch,
+        &["inaccurate in `out`"],
+    );
+}
+
+#[test]
+fn a_fault_in_a_fused_skeleton_is_caught_and_shrunk() {
+    let outcome = Check::new(without_tail::<2>()).run(&Device::emulator());
+    let message = assert_fails(outcome, ErrorKind::Mismatch, &["`fused` first differs in `out`"]);
+    assert!(shrunk_size(&message) < 40, "{message}");
+}
+
+#[test]
+fn a_fault_in_an_unfused_skeleton_names_its_stage() {
+    let outcome = Check::new(without_tail::<0>()).run(&Device::emulator());
+    assert_fails(outcome, ErrorKind::Mismatch, &["the stage `shifted` is wrong"]);
+}
+
+#[test]
+fn zeros_do_not_pass_for_a_wide_softmax() {
+    let zeros = |on: &mut Operands| on.device().zero(on.output::<kfuse::f16>("out")?);
+    let reference = softmax::pipeline().definition().reference.unwrap();
+    let pair = Pair::new("softmax", Precision::F16)
+        .input("x", -2.0..=2.0)
+        .output("out")
+        .unfused(zeros)
+        .fused(zeros);
+    let check = Check::new(pair.reference(move |inputs| reference(inputs).remove(0)))
+        .shape(&[1, 262_144])
+        .cases(0);
+    assert_fails(check.run(&Device::emulator()), ErrorKind::Mismatch, &["inaccurate"]);
+}
+
+on_backends! { [emulator, cpu, cuda]
+    fn a_check_of_nothing_but_nan_is_vacuous(on) {
+        assert_fails(Check::new(hazards::log_likelihood::pipeline()).run(&on.tests), ErrorKind::Mismatch, &["vacuous", "#[domain("]);
+    }
+
+    fn an_unstable_formula_fails_on_accuracy(on) {
+        assert_fails(Check::new(hazards::naive_variance::pipeline()).run(&on.tests), ErrorKind::Mismatch, &["inaccurate"]);
+    }
+
+    fn generated_values_stay_in_a_declared_domain(on) {
+        Check::new(hazards::insist_positive::pipeline()).run(&on.tests)?;
+    }
+}

@@ -1,0 +1,73 @@
+//! Fused against unfused, by property tests: the study's pairs, the catalogue and the corpus.
+
+use kfuse::lab::Check;
+use kfuse_kernels::*;
+use kfuse_test_kernels::corpus;
+
+on_backends! { [emulator, cuda]
+    fn the_studys_pairs_agree(on) {
+        for pair in kfuse_cli::study::pairs() {
+            Check::new(pair).run(&on.catalogue)?;
+        }
+    }
+}
+
+macro_rules! catalogue {
+    ($($test:ident: $($pipeline:ident)*;)*) => {
+        on_backends! { [emulator, cpu, cuda]
+            $(fn $test(on) {
+                $(Check::new($pipeline::pipeline()).run(&on.catalogue)?;)*
+            })*
+        }
+
+        #[test]
+        fn no_pipeline_of_the_catalogue_is_left_out() {
+            let mut checked = vec![$($($pipeline::pipeline().name()),*),*];
+            checked.sort_unstable();
+            let modules = kfuse_cli::ptx().modules(kfuse_cli::ptx().targets().next().unwrap()).unwrap();
+            let is_compiled = |name: &&str| modules.iter().any(|(entry, _)| entry.rsplitn(4, '_').nth(3) == Some(name));
+            let mut all: Vec<&str> = kfuse::Pipeline::all().iter().map(|pipeline| pipeline.name()).filter(is_compiled).collect();
+            all.dedup();
+            assert_eq!(checked, all);
+        }
+    };
+}
+
+catalogue! {
+    element_wise_pipelines_agree: add fma scaled_add_relu add_scale swiglu bias_relu bias_gelu adam_step;
+    whole_reductions_agree: dot standardize portfolio_value;
+    row_reductions_agree: softmax masked_softmax log_sum_exp row_sums layer_norm rms_norm add_rms_norm;
+    column_reductions_agree: batch_norm_relu;
+    stencils_agree: edges;
+}
+
+on_backends! { [emulator, cpu, cuda]
+    fn the_corpus_agrees(on) {
+        for pipeline in corpus::all() {
+            Check::new(pipeline).cases(16).run(&on.tests)?;
+        }
+    }
+}
+
+#[test]
+fn the_corpus_has_diamonds_dead_stages_cuts_and_several_outputs() {
+    let programs = corpus::all().map(|pipeline| pipeline.program());
+    let count = |has: fn(&kfuse::__private::plan::Program) -> bool| {
+        programs.iter().filter(|program| has(program)).count()
+    };
+    assert!(programs.len() >= 40);
+    assert!(count(|it| it.graph.live_stages().len() < it.graph.stages.len()) >= 10);
+    assert!(count(|it| it.graph.outputs.len() > 1) >= 10);
+    assert!(count(|it| it.plans.len() > 2) >= 10);
+    let diamonds = count(|it| {
+        let readers = |value| {
+            it.graph
+                .live_stages()
+                .into_iter()
+                .filter(|&id| it.graph.stages[id].read_values().any(|read| read == value))
+                .count()
+        };
+        it.graph.stages.iter().any(|stage| readers(stage.results[0]) > 1)
+    });
+    assert!(diamonds >= 10);
+}

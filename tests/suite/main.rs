@@ -1,0 +1,45 @@
+//! Tests across the crates. Those whose names end in `cuda` need a GPU, and are skipped by default.
+
+/// Makes each `fn name(on: &Bench)` a test on each back end that is listed.
+macro_rules! on_backends {
+    ($backends:tt $($(#[$meta:meta])* fn $name:ident($on:ident) $body:block)*) => {$(
+        $(#[$meta])*
+        fn $name($on: &$crate::support::Devices) -> kfuse::Result<()> {
+            $body;
+            Ok(())
+        }
+
+        mod $name {
+            on_backends!(@each $name $backends);
+        }
+    )*};
+    (@each $name:ident [$($backend:ident),*]) => {
+        $(on_backends!(@one $name $backend);)*
+    };
+    (@one $name:ident cuda) => {
+        #[test]
+        #[ignore = "needs a GPU"]
+        fn cuda() -> kfuse::Result<()> {
+            super::$name(&$crate::support::Devices::cuda()?)
+        }
+    };
+    (@one $name:ident $backend:ident) => {
+        #[test]
+        fn $backend() -> kfuse::Result<()> {
+            super::$name(&$crate::support::Devices::$backend())
+        }
+    };
+}
+
+mod bench_command;
+mod checker;
+mod emulator;
+mod equivalence;
+mod hazards;
+mod language;
+mod maths;
+mod program;
+mod regimes;
+mod run_command;
+mod runtime;
+mod support;

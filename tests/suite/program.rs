@@ -1,0 +1,78 @@
+//! Runs the command line, or one test, in a process of its own.
+
+use std::{
+    env,
+    path::Path,
+    process::{Command, ExitCode, Stdio},
+};
+
+use kfuse::{
+    Precision,
+    lab::{Cli, Pair},
+};
+
+const ARGUMENTS: &str = "KFUSE_TEST_ARGUMENTS";
+
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// This test program, set to run only the ignored test `name`.
+pub fn only_test(name: &str) -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command
+        .args(["--ignored", "--exact", name, "--nocapture", "--quiet"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+/// `kfuse` with `arguments`, which are split at spaces, to be run in `folder`.
+pub fn command(folder: &Path, arguments: &str) -> Command {
+    let mut command = only_test("program::as_the_program");
+    command.current_dir(folder).env(ARGUMENTS, arguments).env_remove("KFUSE_SEED");
+    command.env("KFUSE_HOME", folder.join("home"));
+    command
+}
+
+pub fn finish(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
+    let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+    let stdout = text(output.stdout).trim_start().trim_start_matches("running 1 test\n").to_owned();
+    Outcome { status: output.status.code(), stdout, stderr: text(output.stderr) }
+}
+
+pub fn kfuse(folder: &Path, arguments: &str) -> Outcome {
+    finish(&mut command(folder, arguments))
+}
+
+impl Outcome {
+    /// Asserts the exit status, and that the output has all the `words`.
+    #[track_caller]
+    pub fn assert(self, status: i32, words: &[&str]) -> Self {
+        let text = format!("{}{}", self.stdout, self.stderr);
+        assert!(
+            self.status == Some(status) && words.iter().all(|word| text.contains(word)),
+            "status {:?}:\n{text}",
+            self.status
+        );
+        self
+    }
+}
+
+/// The real command line, which here also sees the tests' pipelines, and a pair with an odd name.
+fn cli() -> Cli {
+    kfuse_cli::cli().pairs([Pair::new("=1+1<script>alert(1)</script>", Precision::F32)
+        .input("x", 0.0..=1.0)
+        .output("out")])
+}
+
+#[test]
+#[ignore = "other tests run this as the program"]
+fn as_the_program() {
+    let arguments = env::var(ARGUMENTS).expect("only other tests run this");
+    let status = cli().main_with(["kfuse"].into_iter().chain(arguments.split(' ')));
+    std::process::exit((0..=2).find(|&code| ExitCode::from(code) == status).unwrap().into());
+}

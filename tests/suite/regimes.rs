@@ -1,0 +1,90 @@
+//! Shapes on each side of every limit at which a skeleton changes how it works.
+
+use kfuse::{__private::plan::order, Float, Precision, Result, bf16, lab::Check};
+use kfuse_kernels::*;
+use kfuse_test_kernels::language;
+
+use crate::support::{Devices, assert_bits, floats, noise, values};
+
+/// The widths on each side of every change in a row's threads or blocks. They come from the
+/// function that decides, so they follow it when it is tuned.
+fn row_limits(precision: Precision) -> Vec<usize> {
+    let lanes = order::lanes(precision);
+    let regime = |chunks: usize| {
+        let layout = order::row(chunks * lanes, lanes, true);
+        (layout.threads, layout.parts)
+    };
+    let limits = (1..80_000).filter(|&chunks| regime(chunks) != regime(chunks + 1));
+    limits.flat_map(|chunks| [chunks * lanes, chunks * lanes + 1]).collect()
+}
+
+fn rows_give_the_same_bits_anywhere<T: Float>(on: &Devices, width: usize) -> Result<()> {
+    let (device, data) = (&on.catalogue, noise(3 * width + 8, 1));
+    let (batch, gain) =
+        (floats::<T>(device, &[data.len()], &data)?, floats(device, &[width], &noise(width, 2))?);
+    // Three rows that start one element in, and the middle one again from memory of its own.
+    let together =
+        layer_norm::run(device, batch.strided(1, &[3, width], &[width, 1])?, &gain, &gain, 1e-5)?;
+    let alone = floats(device, &[width], &data[1 + width..][..width])?;
+    let alone = layer_norm::run(device, &alone, &gain, &gain, 1e-5)?;
+    assert_bits(&values(&together)?[width..2 * width], &values(&alone)?);
+    Ok(())
+}
+
+on_backends! { [emulator, cuda]
+    fn every_row_regime_agrees(on) {
+        for (pipeline, precision) in [(softmax::pipeline(), Precision::Bf16), (add_rms_norm::pipeline(), Precision::F32)] {
+            for width in row_limits(precision) {
+                let (rows, cases) = if width < 2000 { (37, 3) } else { (if on.is_emulated() { 1 } else { 2 }, 1) };
+                Check::new(pipeline).precision(precision).shape(&[rows, width]).cases(cases).seed(width as u64).run(&on.catalogue)?;
+            }
+        }
+    }
+
+    fn a_row_too_wide_for_shared_memory_agrees(on) {
+        // A cluster of eight holds 0.8 MB on the emulator and 1.8 MB on Hopper.
+        let width = if on.is_emulated() { 210_001 } else { 500_001 };
+        Check::new(rms_norm::pipeline()).precision(Precision::F32).shape(&[1, width]).cases(1).run(&on.catalogue)?;
+    }
+
+    fn many_rounds_cross_a_cluster(on) {
+        Check::new(language::many_rounds::pipeline()).shape(&[2, 40_003]).cases(2).run(&on.tests)?;
+    }
+}
+
+on_backends! { [emulator, cpu, cuda]
+    fn a_row_gives_the_same_bits_alone_in_a_batch_and_misaligned(on) {
+        for width in [1, 3, 8, 31, 128, 1000, 4099, 50_257] {
+            rows_give_the_same_bits_anywhere::<f32>(on, width)?;
+            rows_give_the_same_bits_anywhere::<bf16>(on, width)?;
+        }
+    }
+
+    fn blocks_combine_in_whole_and_column_reductions(on) {
+        // Several blocks; several parts in one strip; several strips; many short rows to a thread.
+        for shape in [[3, 11_003], [3000, 8], [700, 72], [20_000, 3]] {
+            for pipeline in [standardize::pipeline(), batch_norm_relu::pipeline(), row_sums::pipeline()] {
+                Check::new(pipeline).precision(Precision::Mixed).shape(&shape).cases(2).run(&on.catalogue)?;
+            }
+        }
+    }
+
+    fn stencil_tiles_agree_inside_and_at_every_edge(on) {
+        // A tile is 32 by 120, so these have none, one and two that touch no edge.
+        for shape in [&[32, 120][..], &[33, 121], &[70, 250], &[2, 67, 245]] {
+            Check::new(edges::pipeline()).precision(Precision::F16).shape(shape).cases(2).run(&on.catalogue)?;
+            Check::new(language::long_stencil::pipeline()).shape(shape).cases(1).run(&on.tests)?;
+        }
+    }
+}
+
+#[test]
+fn the_limits_reach_from_one_thread_to_a_whole_cluster() {
+    let layouts: Vec<_> =
+        row_limits(Precision::F32).into_iter().map(|width| order::row(width, 4, true)).collect();
+    assert_eq!((layouts[0].threads, layouts.last().unwrap().parts), (1, 8));
+    assert!(
+        layouts.iter().any(|layout| layout.threads == 32)
+            && layouts.iter().any(|layout| layout.threads > 32 && layout.parts == 1)
+    );
+}

@@ -1,0 +1,61 @@
+//! Finds or fetches the programs that `test` needs. What is fetched goes in the target folder.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+use crate::cargo::target_dir;
+
+pub struct Tool {
+    program: &'static str,
+    conda_package: &'static str,
+    wheel: &'static str,
+    /// The program's folder within the wheel.
+    wheel_folder: &'static str,
+}
+
+pub const PTXAS: Tool = Tool {
+    program: "ptxas",
+    conda_package: "cuda-nvcc-tools=13.0",
+    wheel: "nvidia-cuda-nvcc==13.0.88",
+    wheel_folder: "nvidia/cu13/bin",
+};
+
+pub const RUFF: Tool = Tool {
+    program: "ruff",
+    conda_package: "ruff=0.14",
+    wheel: "ruff==0.14.*",
+    wheel_folder: "bin",
+};
+
+impl Tool {
+    /// Always the pinned version, since another would count registers or lint differently.
+    pub fn find(&self, shell: &Shell) -> Result<PathBuf> {
+        let Self { program, conda_package, wheel, .. } = *self;
+        let folder = target_dir().join("tools").join(program);
+        let places = [folder.join("conda/bin"), folder.join("pip").join(self.wheel_folder)];
+        let found = || places.iter().map(|place| place.join(program)).find(|path| path.is_file());
+        let attempts = [
+            cmd!(shell, "micromamba create --yes --channel conda-forge --no-deps --prefix {folder}/conda {conda_package}")
+                .env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
+            cmd!(shell, "python3 -m pip install --no-deps --no-cache-dir --target {folder}/pip {wheel}"),
+        ];
+        if found().is_none() {
+            eprintln!("Fetching {program} into {}", folder.display());
+        }
+        for attempt in attempts {
+            if found().is_none() {
+                let _ = attempt.quiet().ignore_stdout().ignore_stderr().run();
+            }
+        }
+        match found() {
+            Some(path) => Ok(path),
+            None => bail!(
+                "cannot fetch {program}: when online, install pip or micromamba, or run \
+                 `pip install --no-deps --target {}/pip '{wheel}'`",
+                folder.display()
+            ),
+        }
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> Result<(), kfuse_builder::Error> {
+    kfuse_builder::build("../kernels")
+}
