@@ -20,12 +20,11 @@ const CHUNK: usize = 32 << 10;
 fn map<const N: usize>(
     inputs: &[&[f32]],
     out: &mut [f32],
-    function: impl Fn([f32; N]) -> f32 + Copy + Sync,
+    function: impl Fn([f32; N]) -> f32 + Copy + Send + Sync,
 ) {
-    out.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, out)| {
+    out.par_chunks_mut(CHUNK).enumerate().for_each(move |(chunk, out)| {
         let parts: [&[f32]; N] =
             std::array::from_fn(|input| &inputs[input][chunk * CHUNK..][..out.len()]);
-        let function = function;
         for index in 0..out.len() {
             out[index] = function(parts.map(|part| part[index]));
         }

@@ -133,3 +133,9 @@ on_backends! { [emulator, cpu, cuda]
         Check::new(hazards::insist_positive::pipeline()).run(&on.tests)?;
     }
 }
+
+#[test]
+fn a_panic_during_a_check_fails_it() {
+    let pair = increments(0, 0).fused(|_| panic!("planted"));
+    assert_fails(Check::new(pair).run(&Device::emulator()), ErrorKind::Fault, &["planted"]);
+}

@@ -39,6 +39,7 @@ catalogue! {
     row_reductions_agree: softmax masked_softmax log_sum_exp row_sums layer_norm rms_norm add_rms_norm;
     column_reductions_agree: batch_norm_relu;
     stencils_agree: edges;
+    the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound demo_many_moments;
 }
 
 on_backends! { [emulator, cpu, cuda]

@@ -31,6 +31,7 @@ macro_rules! on_backends {
     };
 }
 
+mod advice;
 mod bench_command;
 mod checker;
 mod emulator;
@@ -40,6 +41,8 @@ mod language;
 mod maths;
 mod program;
 mod regimes;
+mod result_files;
 mod run_command;
 mod runtime;
 mod support;
+mod tuning;

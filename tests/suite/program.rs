@@ -6,11 +6,6 @@ use std::{
     process::{Command, ExitCode, Stdio},
 };
 
-use kfuse::{
-    Precision,
-    lab::{Cli, Pair},
-};
-
 const ARGUMENTS: &str = "KFUSE_TEST_ARGUMENTS";
 
 pub struct Outcome {
@@ -62,17 +57,11 @@ impl Outcome {
     }
 }
 
-/// The real command line, which here also sees the tests' pipelines, and a pair with an odd name.
-fn cli() -> Cli {
-    kfuse_cli::cli().pairs([Pair::new("=1+1<script>alert(1)</script>", Precision::F32)
-        .input("x", 0.0..=1.0)
-        .output("out")])
-}
-
+/// The real command line, which here also sees the tests' pipelines.
 #[test]
 #[ignore = "other tests run this as the program"]
 fn as_the_program() {
     let arguments = env::var(ARGUMENTS).expect("only other tests run this");
-    let status = cli().main_with(["kfuse"].into_iter().chain(arguments.split(' ')));
+    let status = kfuse_cli::cli().main_with(["kfuse"].into_iter().chain(arguments.split(' ')));
     std::process::exit((0..=2).find(|&code| ExitCode::from(code) == status).unwrap().into());
 }

@@ -42,8 +42,8 @@ on_backends! { [emulator, cuda]
     }
 
     fn a_row_too_wide_for_shared_memory_agrees(on) {
-        // A cluster of eight holds 0.8 MB on the emulator and 1.8 MB on Hopper.
-        let width = if on.is_emulated() { 210_001 } else { 500_001 };
+        // A cluster of eight holds 1.8 MB.
+        let width = 500_001;
         Check::new(rms_norm::pipeline()).precision(Precision::F32).shape(&[1, width]).cases(1).run(&on.catalogue)?;
     }
 

@@ -1,11 +1,16 @@
 #!/bin/sh
 # The program travels compressed. This unpacks it into the user's cache once, and becomes it.
 set -eu
-packed="$(dirname "$0")/@PROGRAM@.gz"
+packed="$(dirname "$0")/programs.xz"
 folder="${XDG_CACHE_HOME:-${HOME:-.}/.cache}/kfuse/$(cksum <"$packed" | tr ' ' -)"
 if [ ! -x "$folder/@PROGRAM@" ]; then
     mkdir -p "$folder"
-    gzip -dc "$packed" >"$folder/$$"
+    xz -dc "$packed" >"$folder/$$.all" 2>/dev/null ||
+        python3 -c 'import lzma, sys; sys.stdout.buffer.write(lzma.open(sys.argv[1]).read())' \
+            "$packed" >"$folder/$$.all" ||
+        { echo "error: unpacking $packed needs xz or python3" >&2; exit 2; }
+    tail -c +@FIRST@ "$folder/$$.all" | head -c @BYTES@ >"$folder/$$"
+    rm "$folder/$$.all"
     chmod +x "$folder/$$"
     mv "$folder/$$" "$folder/@PROGRAM@"
 fi

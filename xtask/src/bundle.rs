@@ -1,9 +1,8 @@
 //! One folder that runs the benchmark and the GPU tests on a machine with a driver and no Rust.
 
-use std::{env, fs, io::Write, path::Path};
+use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use flate2::{Compression, write::GzEncoder};
 use xshell::cmd;
 
 use crate::cargo::{self, features, root};
@@ -36,18 +35,31 @@ pub fn run() -> Result<()> {
 
     let folder = root().join("bundle");
     shell.create_dir(&folder)?;
+    // The two programs share most of their code, so together they compress to little more than one.
+    let mut both = Vec::new();
     for (script, program, arguments) in
         [("kfuse", "kfuse", "\"$@\""), ("test", "suite", "--ignored \"${@:-cuda}\"")]
     {
-        let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-        packed.write_all(&fs::read(executable(program)?)?)?;
-        fs::write(folder.join(format!("{program}.gz")), packed.finish()?)?;
+        let (built, stripped) = (executable(program)?, cargo::target_dir().join("stripped"));
+        cmd!(shell, "strip -o {stripped} {built}").quiet().run()?;
+        let (first, bytes) = (both.len() + 1, fs::read(stripped)?);
         let text = LAUNCHER
             .replace("@PROGRAM@", program)
             .replace("@COMMIT@", &commit)
             .replace("@ARGUMENTS@", arguments);
-        write_executable(&folder.join(script), &text)?;
+        write_executable(
+            &folder.join(script),
+            &text
+                .replace("@FIRST@", &first.to_string())
+                .replace("@BYTES@", &bytes.len().to_string()),
+        )?;
+        both.extend(bytes);
     }
+    let packed = cmd!(shell, "xz --x86 --lzma2=preset=3,dict=64MiB --stdout").stdin(both).output();
+    fs::write(
+        folder.join("programs.xz"),
+        packed.context("bundling needs xz: install xz-utils")?.stdout,
+    )?;
     shell.copy_file("tests/torch_agreement.py", &folder)?;
 
     let files = fs::read_dir(&folder)?.flatten().filter_map(|entry| entry.metadata().ok());

@@ -51,6 +51,16 @@ pub fn build_program(cuda: bool) -> Result<PathBuf> {
 pub fn forward(arguments: &[OsString]) -> Result<ExitCode> {
     let mut program = Command::new(build_program(has_driver())?);
     program.args(arguments);
+    // With no driver to ask, `explain` reads registers from ptxas; it says so if there is none.
+    if arguments[0] == "explain" && env::var_os("PTXAS").is_none() {
+        let wants_ptxas = !has_driver() || arguments.iter().any(|argument| argument == "--profile");
+        program.envs(
+            wants_ptxas
+                .then(|| crate::tools::PTXAS.find(&shell().ok()?).ok())
+                .flatten()
+                .map(|path| ("PTXAS", path)),
+        );
+    }
     // Becoming the program leaves Ctrl-C to it, so that it can save its finished rows.
     #[cfg(unix)]
     return Err(std::os::unix::process::CommandExt::exec(&mut program).into());

@@ -21,7 +21,7 @@ cargo xtask COMMAND
 
 These go to the `kfuse` program; add --help for their options:
 
-  bench  run  list  check
+  bench  run  list  check  explain  tune  calibrate  suggest  compare  report
 
 KFUSE_TARGETS=all, or a list such as sm_80,sm_90, chooses the GPU generations to build for.";
 

@@ -1,6 +1,6 @@
 //! Every lint and test.
 
-use std::fs;
+use std::{env, fs};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -26,6 +26,13 @@ pub fn run() -> Result<()> {
             "cargo test --release --locked --workspace {cuda...} --test suite -- --ignored cuda"
         )
         .run()?;
+    }
+    if env::var_os("CHROMIUM").is_some()
+        || cmd!(shell, "chromium --version").quiet().ignore_stderr().read().is_ok()
+    {
+        cmd!(shell, "cargo test --release --locked --workspace {cuda...} --test suite -- --ignored a_browser").run()?;
+    } else {
+        eprintln!("The browser test is skipped: install chromium, or set CHROMIUM.");
     }
     assemble::run(&ptxas)?;
     lint(&shell)?;

@@ -37,10 +37,10 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
     let target_dir = out_dir.ancestors().find(is_target_dir).unwrap_or(&out_dir);
     let (work_dir, package_dir) = (target_dir.join("kfuse"), variable("CARGO_MANIFEST_DIR")?);
 
+    let wrapper = wrapper::write(&package_dir, &package_dir.join(kernel_crate), &work_dir)?;
     let mut archives = String::new();
     let mut hasher = DefaultHasher::new();
     for target in target::chosen()? {
-        let wrapper = wrapper::write(&package_dir, &package_dir.join(&kernel_crate), &work_dir)?;
         let text = compile::to_ptx(&wrapper, target, &work_dir)?;
         let module = module::Module::parse(&text, target)?;
         let readable = target_dir.join("ptx").join(format!("{}.sm_{target}.ptx", wrapper.package));
@@ -49,12 +49,13 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
         let archive = module.by_entry();
         archive.hash(&mut hasher);
         let path = out_dir.join(format!("sm_{target}.ptx.zst"));
-        let compressed = zstd::bulk::compress(archive.as_bytes(), 12).context("compress", &path)?;
+        let compressed = zstd::bulk::compress(archive.as_bytes(), 16).context("compress", &path)?;
         write_if_changed(&path, &compressed)?;
         archives += &format!("({target}, include_bytes!({path:?})), ");
     }
     let (compiler, hash) = (compile::compiler_version()?, format!("{:016x}", hasher.finish()));
-    let index = format!("(&[{archives}], {compiler:?}, {hash:?})");
+    let name = format!("{} {}", env::var("CARGO_PKG_NAME").unwrap_or_default(), wrapper.package);
+    let index = format!("(&[{archives}], [{name:?}, {compiler:?}, {hash:?}])");
     write_if_changed(&out_dir.join("kfuse_ptx.rs"), index.as_bytes())
 }
 

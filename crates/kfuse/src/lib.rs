@@ -38,6 +38,11 @@
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
 
+// The attributes expand to paths that start with `::kfuse`.
+extern crate self as kfuse;
+
+mod probes;
+
 pub use kfuse_device::{
     Atomic, Element, Float, Global, Shared, Window, bf16, f16, math, shared_array, thread, warp,
 };
@@ -130,7 +135,7 @@ pub mod prelude {
 #[macro_export]
 macro_rules! include_ptx {
     () => {{
-        let built: (&'static [(u32, &'static [u8])], _, _) =
+        let built: (&'static [(u32, &'static [u8])], _) =
             include!(concat!(env!("OUT_DIR"), "/kfuse_ptx.rs"));
         // SAFETY: the builder made this file, and entries are named by a hash of their source.
         unsafe { $crate::Ptx::new(built) }

@@ -5,15 +5,21 @@
 
 mod array;
 mod bench;
+mod calibrate;
 mod check;
 mod cli;
+mod compare;
+mod explain;
 mod files;
 mod inputs;
 mod loaded;
 mod output;
 mod pair;
+mod ptxas;
 mod results;
 mod subject;
+mod suggest;
+mod tune;
 
 pub use check::Check;
 pub use cli::Cli;

@@ -2,7 +2,9 @@
 
 use kfuse_device::Element;
 use kfuse_plan::{Passing, ValueId};
-use kfuse_runtime::{AnyTensor, AnyView, Argument, Device, Plan, Request, Result, Shape, error};
+use kfuse_runtime::{
+    AnyTensor, AnyView, Argument, Device, Plan, Request, Result, Shape, error, tuning::Tuning,
+};
 
 use crate::{
     Operands,
@@ -15,6 +17,7 @@ pub(crate) struct Loaded<'a> {
     pub variant: &'a Variant,
     pub fillings: Vec<Filling>,
     pub shape: Shape,
+    pub tuning: Tuning,
     tensors: Vec<AnyTensor>,
     /// The byte that outputs were last filled with.
     poison: u8,
@@ -31,6 +34,7 @@ impl<'a> Loaded<'a> {
             tensors: tensors.collect::<Result<_>>()?,
             fillings,
             shape: case.shape,
+            tuning: Tuning::default(),
             poison: 0,
         };
         let is_read = |&index: &usize| variant.slots[index].passing == Passing::Read;
@@ -81,7 +85,8 @@ impl<'a> Loaded<'a> {
                     Passing::InPlace => self.view(index).map(Argument::Write),
                 });
                 let arguments: Vec<Argument> = arguments.collect::<Result<_>>()?;
-                Request { pipeline, precision: *precision, plan }.run_into(device, &arguments, kept)
+                Request { pipeline, precision: *precision, plan, tuning: self.tuning }
+                    .run_into(device, &arguments, kept)
             }
             Kind::Pair(pair) => {
                 let (inputs, numbers, outputs) = Default::default();

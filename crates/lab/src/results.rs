@@ -1,13 +1,21 @@
 //! The result file: one record type, which every printer reads.
 
 use std::{
+    collections::BTreeMap,
+    fs,
+    path::Path,
     process::Command,
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use kfuse_runtime::{Device, Ptx};
+use kfuse_plan::Profile;
+use kfuse_runtime::{Backend, Device, Ptx, Result, error, require, tuning};
 use serde::{Deserialize, Serialize};
 
+use crate::explain::Stage;
+
+/// The largest result file that is read.
+const MAX_BYTES: u64 = 1 << 30;
 /// The version of `results.json` that this build writes.
 const FORMAT: u32 = 1;
 
@@ -18,6 +26,8 @@ pub(crate) struct Results {
     pub rows: Vec<Row>,
     /// Cases that have no rows, each with its reason.
     pub left_out: Vec<LeftOut>,
+    /// The stages of each pipeline that has rows.
+    pub graphs: BTreeMap<String, Vec<Stage>>,
 }
 
 /// What identifies a run.
@@ -36,6 +46,8 @@ pub(crate) struct Run {
     pub cache_bytes: usize,
     pub peak_gb_per_s: Option<f64>,
     pub copy_gb_per_s: Option<f64>,
+    /// What the predictions are from, on a GPU.
+    pub profile: Option<Profile>,
 }
 
 /// One plan, timed by one method.
@@ -59,6 +71,10 @@ pub(crate) struct Row {
     #[serde(with = "maybe_infinite")]
     pub error: Option<f64>,
     pub copy_share: Option<f64>,
+    pub predicted_us: Option<f64>,
+    pub predicted_speedup: Option<f64>,
+    /// The cost model's count of instructions.
+    pub operations: Option<f64>,
     pub iterations: usize,
     /// `noise` or `budget`.
     pub stopped_by: String,
@@ -96,8 +112,39 @@ impl Results {
             cache_bytes: info.cache_bytes,
             peak_gb_per_s: info.bandwidth.map(|rate| rate / 1e9),
             copy_gb_per_s: None,
+            profile: (device.backend() == Backend::Cuda).then(|| tuning::profile_of(device)),
         };
-        Self { format: FORMAT, run, rows: Vec::new(), left_out: Vec::new() }
+        Self {
+            format: FORMAT,
+            run,
+            rows: Vec::new(),
+            left_out: Vec::new(),
+            graphs: BTreeMap::new(),
+        }
+    }
+
+    /// Reads a `results.json`, or the one in a folder.
+    pub fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let path = if path.is_dir() { path.join("results.json") } else { path.to_owned() };
+        let name = path.display();
+        require!(
+            fs::metadata(&path).map_or(0, |file| file.len()) <= MAX_BYTES,
+            "{name} is over 1 GiB, so it is no result file"
+        );
+        let text = fs::read(&path).map_err(|cause| error!(Input, "cannot read {name}: {cause}"))?;
+        // An editor may have added a byte-order mark.
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let damaged = |cause| error!(Input, "{name} is not a results.json from `bench`: {cause}");
+        let Header { format } = serde_json::from_slice(text).map_err(damaged)?;
+        require!(
+            format <= FORMAT,
+            "{name} has format {format}, and this kfuse reads up to {FORMAT}: upgrade kfuse"
+        );
+        serde_json::from_slice(text).map_err(damaged)
     }
 }
 

@@ -47,6 +47,8 @@ pub struct StageSpec<'a> {
     pub overwrites: Option<ValueId>,
     /// The plans that end a kernel after it.
     pub cuts: &'a [&'a str],
+    /// About how many instructions the expression takes.
+    pub operations: u32,
 }
 
 /// Takes inputs, then stages, then outputs.
@@ -106,6 +108,7 @@ impl GraphBuilder {
             reduction: spec.reduction,
             results: results.clone(),
             overwrites: spec.overwrites,
+            operations: spec.operations,
             cuts: spec.cuts.iter().map(|&cut| cut.to_owned()).collect(),
         });
         Ok(results)

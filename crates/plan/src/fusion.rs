@@ -55,6 +55,8 @@ pub enum Boundary {
     Overwrite(String),
     /// The kernel would have too many operands.
     TooManyOperands,
+    /// A thread would hold more values than it has registers.
+    TooManyLiveValues,
 }
 
 impl fmt::Display for Boundary {
@@ -68,6 +70,7 @@ impl fmt::Display for Boundary {
             Self::DifferentAxes => "its reduction runs along another axis",
             Self::DifferentExtents => "its result has another shape",
             Self::StencilWithSum => "a stencil's tiles would change the order of the reduction",
+            Self::TooManyLiveValues => "a thread would hold more values than fit in its registers",
             Self::TileFull => "the chain of stencils outgrows a tile",
             Self::Overwrite(name) => &format!("it overwrites `{name}`, which other threads read"),
             Self::TooManyOperands => &format!("a kernel has at most {MAX_OPERANDS} operands"),

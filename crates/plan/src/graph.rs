@@ -75,6 +75,8 @@ pub struct Stage {
     pub overwrites: Option<ValueId>,
     /// The plans that end a kernel after this stage.
     pub cuts: Vec<String>,
+    /// About how many instructions the expression takes.
+    pub operations: u32,
 }
 
 /// A stage's argument.

@@ -4,7 +4,9 @@
 //! and has no such kernel *floats*: it is cheap, so every kernel that needs it recomputes it.
 
 use crate::{
-    Boundary, Extent, Graph, Kernel, Passing, Precision, Source, StageId, ValueId, kernel::sorted,
+    Boundary, Extent, Graph, Kernel, Passing, Precision, Source, StageId, ValueId,
+    cost::REGISTER_BUDGET,
+    kernel::{MOST_LANES, sorted},
 };
 
 pub(crate) type Steps = Vec<(Kernel, Option<Boundary>)>;
@@ -20,7 +22,16 @@ pub(crate) fn unfused(graph: &Graph) -> Steps {
 
 /// As few kernels as is legal, with a boundary after each stage that `ends_kernel`.
 pub(crate) fn fused(graph: &Graph, ends_kernel: impl Fn(StageId) -> Option<Boundary>) -> Steps {
-    let mut search = Search::new(graph);
+    greedy(Search::new(graph), ends_kernel)
+}
+
+/// As few kernels as keep each thread's values in registers.
+pub(crate) fn split(graph: &Graph) -> Steps {
+    greedy(Search { most_live: REGISTER_BUDGET, ..Search::new(graph) }, |_| None)
+}
+
+fn greedy(mut search: Search, ends_kernel: impl Fn(StageId) -> Option<Boundary>) -> Steps {
+    let graph = search.graph;
     let mut closed = (0, Boundary::Cut);
     let live = graph.live_stages();
     for &stage in &live {
@@ -29,7 +40,7 @@ pub(crate) fn fused(graph: &Graph, ends_kernel: impl Fn(StageId) -> Option<Bound
             closed = (search.reasons.len(), boundary);
         }
     }
-    if closed.0 == 0 {
+    if closed.0 == 0 && search.most_live == usize::MAX {
         live.iter().rev().for_each(|&stage| search.sink(stage));
     }
     search.finish()
@@ -44,6 +55,7 @@ struct Search<'a> {
     floats: Vec<bool>,
     /// Why each kernel was opened.
     reasons: Vec<Boundary>,
+    most_live: usize,
 }
 
 impl<'a> Search<'a> {
@@ -54,7 +66,7 @@ impl<'a> Search<'a> {
         }
         let count = graph.stages.len();
         let (homes, floats) = (vec![None; count], vec![false; count]);
-        Self { graph, readers, homes, floats, reasons: Vec::new() }
+        Self { graph, readers, homes, floats, reasons: Vec::new(), most_live: usize::MAX }
     }
 
     fn open(&mut self, stage: StageId, reason: Boundary) {
@@ -68,7 +80,10 @@ impl<'a> Search<'a> {
         for index in earliest..self.reasons.len() {
             self.homes[stage] = Some(index);
             match self.kernel(index) {
-                Ok(_) => return,
+                Ok(kernel) if kernel.live_values(self.graph, MOST_LANES) <= self.most_live => {
+                    return;
+                }
+                Ok(_) => first_refusal = first_refusal.or(Some(Boundary::TooManyLiveValues)),
                 Err(reason) => first_refusal = first_refusal.or(Some(reason)),
             }
         }

@@ -9,6 +9,9 @@ const BYTES_IN_FLIGHT: usize = 64;
 /// Past this, loads held in registers cost more in occupancy than they gain.
 const BYTES_IN_REGISTERS: usize = 192;
 
+/// The most elements in a chunk. Plans are the same in every precision, so they assume this.
+pub(crate) const MOST_LANES: usize = 8;
+
 /// Stages that run in one launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kernel {
@@ -122,13 +125,35 @@ impl Kernel {
         planes.map(|value| Plane { value, margin: margins[value] }).collect()
     }
 
+    /// About how many values a thread holds at once, with chunks of `lanes`.
+    pub fn live_values(&self, graph: &Graph, lanes: usize) -> usize {
+        let domain = self.traversal.domain();
+        let mut last_use = vec![0; graph.values.len()];
+        for (now, &stage) in self.stages.iter().enumerate() {
+            graph.stages[stage].read_values().for_each(|value| last_use[value] = now);
+        }
+        let (mut ends, mut live, mut most) = (vec![0; self.stages.len()], 0, 0);
+        for (now, stage) in self.stages.iter().map(|&stage| &graph.stages[stage]).enumerate() {
+            if stage.reduction.is_none() && stage.domain == domain {
+                live += 1;
+                ends[last_use[stage.results[0]].max(now)] += 1;
+            }
+            most = live.max(most);
+            live -= ends[now];
+        }
+        let chunks = self.operands().filter(|&value| graph.values[value].extent == domain).count();
+        let states =
+            self.state_words(graph) * if self.traversal == Traversal::Columns { lanes } else { 1 };
+        most + 4 * chunks + states
+    }
+
     /// The consecutive elements that a thread takes at once.
     pub fn lanes(&self, graph: &Graph, precision: Precision) -> usize {
         if self.reductions(graph).next().is_some() {
             return order::lanes(precision);
         }
         let widest = self.streamed_sizes(graph, precision, self.operands()).max();
-        (16 / widest.unwrap_or(4)).clamp(4, 8)
+        (16 / widest.unwrap_or(4)).clamp(4, MOST_LANES)
     }
 
     /// The chunks that a thread loads before it computes. This changes no order.
@@ -142,7 +167,10 @@ impl Kernel {
         let vectors =
             loads.filter(|value| matches!(value.extent, Extent::Full | Extent::PerColumn));
         let held: usize = vectors.map(|value| value.storage.dtype(precision).size()).sum();
-        let wanted = BYTES_IN_FLIGHT.div_ceil(bytes.max(1) * lanes);
+        // A kernel that only reads has no stores to keep the memory busy between its loads.
+        let only_reads =
+            self.stores.iter().all(|&value| graph.values[value].extent != Extent::Full);
+        let wanted = (BYTES_IN_FLIGHT << u32::from(only_reads)).div_ceil(bytes.max(1) * lanes);
         1 << wanted.min(BYTES_IN_REGISTERS / (held.max(1) * lanes)).clamp(1, 4).ilog2()
     }
 

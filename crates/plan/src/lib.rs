@@ -6,11 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+pub mod cost;
 mod fusion;
 mod graph;
 mod grouping;
 mod kernel;
+pub mod occupancy;
 pub mod order;
+mod profile;
 mod program;
 mod types;
 
@@ -21,5 +24,6 @@ pub use graph::{
     ValueId, Window,
 };
 pub use kernel::{Kernel, Plane};
+pub use profile::Profile;
 pub use program::{Grouping, Program, Step};
 pub use types::{DType, Extent, Precision, Storage};

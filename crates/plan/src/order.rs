@@ -38,7 +38,7 @@ pub fn whole(elements: usize, lanes: usize, machine: Machine) -> Whole {
     const THREADS: usize = 256;
     let chunks = elements.div_ceil(lanes);
     // Many more blocks than fit at once even out the multiprocessors' loads.
-    let most_blocks = machine.multiprocessors * 64;
+    let most_blocks = machine.multiprocessors * 16;
     let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(4 * THREADS);
     Whole { threads: THREADS, span, blocks: chunks.div_ceil(span).max(1) }
 }

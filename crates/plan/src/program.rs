@@ -1,6 +1,11 @@
 //! A graph with all its plans.
 
-use crate::{Boundary, Graph, Kernel, ValueId, grouping, kernel::sorted};
+use crate::{
+    Boundary, Graph, Kernel, ValueId,
+    cost::REGISTER_BUDGET,
+    grouping,
+    kernel::{MOST_LANES, sorted},
+};
 
 /// A graph, the plans that are compiled for it, and their kernels.
 #[derive(Clone, Debug)]
@@ -9,7 +14,7 @@ pub struct Program {
     pub graph: Graph,
     /// Every distinct kernel of any plan.
     pub kernels: Vec<Kernel>,
-    /// `unfused`, `fused`, then the author's cuts.
+    /// `unfused`, `fused`, `split` if `fused` holds too many values, then the author's cuts.
     pub plans: Vec<Grouping>,
 }
 
@@ -39,6 +44,12 @@ impl Program {
         let mut program = Self { graph, kernels: Vec::new(), plans: Vec::new() };
         program.add("unfused", grouping::unfused(&program.graph));
         program.add("fused", grouping::fused(&program.graph, |_| None));
+        let is_crowded = |step: &Step| {
+            program.kernels[step.kernel].live_values(&program.graph, MOST_LANES) > REGISTER_BUDGET
+        };
+        if program.plans[1].steps.iter().any(is_crowded) {
+            program.add("split", grouping::split(&program.graph));
+        }
         let mut cuts: Vec<String> =
             program.graph.stages.iter().flat_map(|stage| stage.cuts.clone()).collect();
         cuts.sort();

@@ -34,6 +34,7 @@ pub(crate) struct Launch {
     pub allowances: Vec<Allowance>,
     /// The bytes that it must read and write.
     pub traffic: usize,
+    pub register_cap: Option<u32>,
 }
 
 impl Launch {
@@ -46,6 +47,18 @@ impl Launch {
             parameters: SmallVec::new(),
             allowances: Vec::new(),
             traffic: 0,
+            register_cap: None,
         }
     }
+}
+
+/// What a compiled kernel takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resources {
+    /// Registers for each thread.
+    pub registers: usize,
+    /// Stack for each thread, which holds what is spilled.
+    pub local_bytes: usize,
+    /// The blocks that fit on a multiprocessor, if the driver was asked.
+    pub resident_blocks: Option<usize>,
 }

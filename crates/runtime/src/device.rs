@@ -41,6 +41,8 @@ pub struct DeviceInfo {
     pub driver: Option<u32>,
     /// The generation of the kernels in use: 90 for `sm_90`.
     pub target: Option<u32>,
+    /// The card's compute capability: 86 for 8.6.
+    pub capability: Option<u32>,
     /// The card's place on the PCI bus.
     pub bus_id: Option<String>,
     /// Multiprocessors, or the host's threads.
@@ -69,6 +71,7 @@ pub struct Device {
 pub(crate) struct Shared {
     backend: Backend,
     info: DeviceInfo,
+    pub ptx: Ptx,
     pub heap: Arc<Heap>,
     engine: Mutex<Engine>,
 }
@@ -91,7 +94,7 @@ impl Device {
         #[cfg(feature = "cuda")]
         {
             let (info, pool, stream) = crate::cuda::open(ptx, index)?;
-            Ok(Self::new(Backend::Cuda, info, Heap::Cuda(pool), Queue::Cuda(Box::new(stream))))
+            Ok(Self::new(Backend::Cuda, info, ptx, Heap::Cuda(pool), Queue::Cuda(Box::new(stream))))
         }
         #[cfg(not(feature = "cuda"))]
         {
@@ -121,13 +124,13 @@ impl Device {
     fn on_host(backend: Backend) -> Self {
         let info = host::describe(backend);
         let heap = Heap::Host { capacity: info.memory_bytes };
-        Self::new(backend, info, heap, Queue::Host(backend))
+        Self::new(backend, info, Ptx::NONE, heap, Queue::Host(backend))
     }
 
-    fn new(backend: Backend, info: DeviceInfo, heap: Heap, queue: Queue) -> Self {
+    fn new(backend: Backend, info: DeviceInfo, ptx: Ptx, heap: Heap, queue: Queue) -> Self {
         let heap = Arc::new(heap);
         let engine = Mutex::new(Engine::new(queue, heap.clone()));
-        Self { shared: Arc::new(Shared { backend, info, heap, engine }), recording: None }
+        Self { shared: Arc::new(Shared { backend, info, ptx, heap, engine }), recording: None }
     }
 
     /// Whether the NVIDIA driver is installed, whatever this build supports.

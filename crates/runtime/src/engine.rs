@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use crate::{
     Backend, Result,
-    command::Command,
+    command::{Command, Launch, Resources},
     host,
     memory::{Buffer, Heap},
+    tuning::Chooser,
 };
 
 pub(crate) enum Queue {
@@ -26,13 +27,14 @@ pub(crate) enum Scratch {
 
 pub(crate) struct Engine {
     pub queue: Queue,
+    pub chooser: Chooser,
     heap: Arc<Heap>,
     scratch: [Option<Arc<Buffer>>; 3],
 }
 
 impl Engine {
     pub fn new(queue: Queue, heap: Arc<Heap>) -> Self {
-        Self { queue, heap, scratch: Default::default() }
+        Self { queue, heap, chooser: Chooser::default(), scratch: Default::default() }
     }
 
     /// At least `bytes` of scratch. A graph keeps the buffer that it recorded, however this grows.
@@ -79,6 +81,15 @@ impl Engine {
             #[cfg(feature = "cuda")]
             (Queue::Cuda(stream), Command::Launch(launch)) => stream.load(launch),
             _ => Ok(()),
+        }
+    }
+
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    pub fn resources(&mut self, launch: &Launch) -> Result<Option<Resources>> {
+        match &mut self.queue {
+            Queue::Host(_) => Ok(None),
+            #[cfg(feature = "cuda")]
+            Queue::Cuda(stream) => stream.resources(launch).map(Some),
         }
     }
 

@@ -25,9 +25,9 @@ pub(crate) fn describe(backend: Backend) -> DeviceInfo {
     let processor = field("/proc/cpuinfo", "model name").unwrap_or_else(|| "CPU".into());
     DeviceInfo {
         name: if is_emulator { "emulator".into() } else { processor },
-        // Few multiprocessors and little shared memory bring every regime within small tests.
+        // Few multiprocessors bring every regime within small tests. Shared memory is Hopper's.
         multiprocessors: if is_emulator { 2 } else { rayon::current_num_threads() },
-        shared_bytes: 99 << 10,
+        shared_bytes: if is_emulator { 227 << 10 } else { u32::MAX as usize },
         memory_bytes: field("/proc/meminfo", "MemTotal").and_then(kibibytes).unwrap_or(usize::MAX),
         cache_bytes: field("/proc/cpuinfo", "cache size").and_then(kibibytes).unwrap_or(32 << 20),
         target: is_emulator.then_some(90),

@@ -24,8 +24,9 @@ mod pipeline;
 mod ptx;
 mod tensor;
 pub mod timing;
+pub mod tuning;
 
-pub use command::Code;
+pub use command::{Code, Resources};
 pub use device::{Backend, Device, DeviceInfo};
 pub use error::{Error, ErrorKind, Result};
 pub use exact::{Exact, Expected};
@@ -33,7 +34,7 @@ pub use graph::Graph;
 pub use inventory;
 pub use kernel::{Grid, launch};
 pub use pipeline::{
-    Arguments, Call, Definition, Fresh, Outputs, Pipeline, Plan, Registration, Request,
+    Arguments, Call, Definition, Described, Fresh, Outputs, Pipeline, Plan, Registration, Request,
     window_from_raw,
 };
 pub use ptx::Ptx;

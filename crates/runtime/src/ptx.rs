@@ -4,6 +4,8 @@
 #[derive(Clone, Copy)]
 pub struct Ptx {
     archives: Archives,
+    /// The program's and the kernel crate's.
+    name: &'static str,
     compiler: &'static str,
     hash: &'static str,
 }
@@ -13,20 +15,24 @@ type Archives = &'static [(u32, &'static [u8])];
 
 impl Ptx {
     /// No PTX: enough for the `cpu` and `emulator` back ends.
-    pub const NONE: Self = Self { archives: &[], compiler: "", hash: "" };
+    pub const NONE: Self = Self { archives: &[], name: "", compiler: "", hash: "" };
 
     /// # Safety
     /// `kfuse-builder` made this from the kernel crate that the program links.
     #[doc(hidden)]
     pub const unsafe fn new(
-        (archives, compiler, hash): (Archives, &'static str, &'static str),
+        (archives, [name, compiler, hash]): (Archives, [&'static str; 3]),
     ) -> Self {
-        Self { archives, compiler, hash }
+        Self { archives, name, compiler, hash }
     }
 
     /// The generations that were built: 90 for `sm_90`.
     pub fn targets(&self) -> impl Iterator<Item = u32> {
         self.archives.iter().map(|&(target, _)| target)
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        self.name
     }
 
     /// The version of the compiler that made it.

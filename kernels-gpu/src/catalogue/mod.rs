@@ -3,6 +3,7 @@
 mod broadcast;
 mod columns;
 mod elementwise;
+mod guidelines;
 mod norms;
 mod optimizer;
 #[cfg(not(target_arch = "nvptx64"))]
@@ -14,6 +15,7 @@ mod whole;
 pub use broadcast::*;
 pub use columns::*;
 pub use elementwise::*;
+pub use guidelines::*;
 pub use norms::*;
 pub use optimizer::*;
 pub use rows::*;

@@ -6,6 +6,7 @@ pub mod hazards;
 pub mod language;
 pub mod maths;
 pub mod primitives;
+pub mod suggested;
 
 /// Random stage graphs, from `build.rs`.
 #[allow(clippy::eq_op, clippy::double_parens, reason = "the operands are chosen at random")]

@@ -142,7 +142,11 @@ impl Divisor {
     pub fn new(value: usize) -> Self {
         let value = value.max(1) as u64;
         let power = value.next_power_of_two();
-        let magic = ((u128::from(power - value) << 64) / u128::from(value)) as u64 + 1;
+        let magic = if power == value {
+            1
+        } else {
+            ((u128::from(power - value) << 64) / u128::from(value)) as u64 + 1
+        };
         Self { value, magic, shift: power.trailing_zeros().into() }
     }
 

@@ -1,10 +1,7 @@
 //! Checks every element of one case, then times its plans.
 
-use kfuse_plan::{Extent, Precision};
-use kfuse_runtime::{
-    Backend, Graph, Plan, Result, Shape, Tensor, error,
-    timing::{Method, Timer},
-};
+use kfuse_plan::{Extent, Precision, cost};
+use kfuse_runtime::{Backend, Device, Graph, Plan, Result, Shape, Tensor, error, timing::Method};
 
 use super::{
     Bench, method_name,
@@ -50,7 +47,7 @@ impl Bench<'_> {
         };
         (row.backend, row.precision, row.shape) =
             (device.backend().to_string(), "f32".into(), shape_name(&shape));
-        let contenders = &mut [self.contender(&work, Method::Stream)?];
+        let contenders = &mut [self.rule.contender(&work, Method::Stream)?];
         Ok(self.race(Method::Stream, contenders, &[row], throttle)?.remove(0))
     }
 
@@ -61,7 +58,7 @@ impl Bench<'_> {
         run: &Run,
         throttle: &Throttle,
     ) -> Result<Vec<Row>> {
-        self.refuse_too_large(variant, shape)?;
+        refuse_too_large(self.device, variant, shape)?;
         let mut loaded = Loaded::new(self.device, variant, &Case::typical(shape, run.seed))?;
         let plans = self.check(&mut loaded)?;
         let mut rows: Vec<Row> =
@@ -79,7 +76,7 @@ impl Bench<'_> {
 
         let mut timed = Vec::new();
         for &method in &self.methods {
-            let contenders = plans.iter().map(|checked| self.contender(&checked.work, method));
+            let contenders = plans.iter().map(|checked| self.rule.contender(&checked.work, method));
             let mut contenders: Vec<Contender> = contenders.collect::<Result<_>>()?;
             for peer in &mut peers {
                 let iterations = self.rule.iterations(peer.time(1));
@@ -94,32 +91,10 @@ impl Bench<'_> {
                 row.speedup = Some(unfused / row.median_us);
                 relate_to_memory(row, run);
             }
+            add_predictions(&mut finished, &loaded, method, run);
             timed.extend(finished);
         }
         Ok(timed)
-    }
-
-    /// The host's allocator promises more than it has, so this asks before anything is touched.
-    fn refuse_too_large(&self, variant: &Variant, shape: Shape) -> Result<()> {
-        let full = variant.slots.iter().filter(|slot| slot.extent == Extent::Full);
-        let operands: usize = full.map(|slot| shape.elements() * slot.dtype.size()).sum();
-        // Room for two temporaries, and for two plans' results on the host.
-        let spare = 4 * 4 * shape.elements();
-        let host = kfuse_runtime::Device::cpu().info().memory_bytes;
-        let (needed, limit) = match self.device.backend() {
-            Backend::Cuda if operands > self.device.info().memory_bytes => {
-                (operands, self.device.info().memory_bytes)
-            }
-            Backend::Cuda => (spare, host),
-            _ => (operands + spare, host),
-        };
-        match needed > limit {
-            true => Err(error!(
-                OutOfMemory,
-                "out of memory: this case needs {needed} bytes, and there are {limit}; use a smaller shape"
-            )),
-            false => Ok(()),
-        }
     }
 
     fn check(&self, loaded: &mut Loaded) -> Result<Vec<Checked>> {
@@ -167,15 +142,6 @@ impl Bench<'_> {
         }
     }
 
-    fn contender<'a>(&self, work: &'a Graph, method: Method) -> Result<Contender<'a>> {
-        let iterations = match method {
-            Method::Cold => 1,
-            _ => self.rule.iterations(Timer::new(work, Method::Stream, 1)?.sample()?),
-        };
-        let timer = Timer::new(work, method, iterations)?;
-        Ok(Contender { sample: Box::new(move || timer.sample()), iterations })
-    }
-
     /// Completes a copy of each of `rows` with its contender's times.
     fn race(
         &self,
@@ -218,5 +184,48 @@ fn relate_to_memory(row: &mut Row, run: &Run) {
     let limit = run.peak_gb_per_s.or(run.copy_gb_per_s.filter(|_| !is_beyond_cache));
     if limit.is_some_and(|limit| row.gb_per_s > limit) {
         row.notes.push("cache".into());
+    }
+}
+
+/// The host's allocator promises more than it has, so this asks before anything is touched.
+pub(crate) fn refuse_too_large(device: &Device, variant: &Variant, shape: Shape) -> Result<()> {
+    let full = variant.slots.iter().filter(|slot| slot.extent == Extent::Full);
+    let operands: usize = full.map(|slot| shape.elements() * slot.dtype.size()).sum();
+    // Room for two temporaries, and for two plans' results on the host.
+    let spare = 4 * 4 * shape.elements();
+    let host = Device::cpu().info().memory_bytes;
+    let (needed, limit) = match device.backend() {
+        Backend::Cuda if operands > device.info().memory_bytes => {
+            (operands, device.info().memory_bytes)
+        }
+        Backend::Cuda => (spare, host),
+        _ => (operands + spare, host),
+    };
+    match needed > limit {
+        true => Err(error!(
+            OutOfMemory,
+            "out of memory: this case needs {needed} bytes, and there are {limit}; use a smaller shape"
+        )),
+        false => Ok(()),
+    }
+}
+
+/// Adds what the cost model expects of each plan of a pipeline. It does not model a cold cache.
+fn add_predictions(rows: &mut [Row], loaded: &Loaded, method: Method, run: &Run) {
+    let (Some(pipeline), Some(profile)) = (loaded.variant.subject.pipeline(), &run.profile) else {
+        return;
+    };
+    let program = pipeline.program();
+    let predict =
+        |plan| cost::predict(program, plan, loaded.variant.precision, &loaded.shape, profile);
+    let time = |plan| match method {
+        Method::Stream => Some(predict(plan).stream_us()),
+        Method::Graph => Some(predict(plan).graph_us()),
+        Method::Cold => None,
+    };
+    for (row, plan) in rows.iter_mut().zip(&program.plans) {
+        (row.predicted_us, row.operations) = (time(plan), Some(predict(plan).operations));
+        row.predicted_speedup =
+            time(&program.plans[0]).zip(row.predicted_us).map(|(unfused, own)| unfused / own);
     }
 }

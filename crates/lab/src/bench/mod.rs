@@ -13,7 +13,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use kfuse_runtime::{Device, ErrorKind, Result, Shape, timing::Method};
-pub(crate) use peer::CpuPeer;
+pub(crate) use {case::refuse_too_large, peer::CpuPeer};
 
 use self::{sampling::Rule, throttle::Throttle};
 use crate::{
@@ -83,7 +83,14 @@ impl Bench<'_> {
             let case = format!("{} at {}", variant.label(), shape_name(shape));
             progress.set_message(case.clone());
             match self.measure(variant, *shape, &results.run, &throttle) {
-                Ok(rows) => results.rows.extend(rows),
+                Ok(rows) => {
+                    results.rows.extend(rows);
+                    let graph = variant
+                        .subject
+                        .pipeline()
+                        .map(|it| (it.name().to_owned(), crate::explain::stages(it.program())));
+                    results.graphs.extend(graph);
+                }
                 Err(_) if is_interrupted() => break,
                 Err(error) => {
                     progress.suspend(|| eprintln!("{case}: {error}"));

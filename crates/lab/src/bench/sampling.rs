@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use kfuse_runtime::{Result, error};
+use kfuse_runtime::{
+    Graph, Result, error,
+    timing::{Method, Timer},
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rule {
@@ -63,6 +66,16 @@ impl Rule {
     pub fn iterations(&self, once: Duration) -> usize {
         (self.sample.div_duration_f64(once.max(Duration::from_nanos(1))) as usize)
             .clamp(1, MOST_ITERATIONS)
+    }
+
+    /// Gets ready to time `work` by `method`.
+    pub fn contender<'a>(&self, work: &'a Graph, method: Method) -> Result<Contender<'a>> {
+        let iterations = match method {
+            Method::Cold => 1,
+            _ => self.iterations(Timer::new(work, Method::Stream, 1)?.sample()?),
+        };
+        let timer = Timer::new(work, method, iterations)?;
+        Ok(Contender { sample: Box::new(move || timer.sample()), iterations })
     }
 
     /// Whether to stop, given each contender's samples and the time that they took together.

@@ -12,7 +12,7 @@ pub(super) fn check(
     fold: Fold,
     count: usize,
     term: impl Fn(usize) -> f32,
-    found: &[f64],
+    found: &[Option<f64>],
 ) -> Option<(usize, f64)> {
     let terms: Vec<f32> = (0..count).map(&term).collect();
     let wrong = first_wrong(fold, &terms, &vec![0.0; count], found)?;
@@ -25,7 +25,12 @@ pub(super) fn check(
 }
 
 /// As [`check`], where each term may be off by its `slack`.
-fn first_wrong(fold: Fold, terms: &[f32], slack: &[f64], found: &[f64]) -> Option<(usize, f64)> {
+fn first_wrong(
+    fold: Fold,
+    terms: &[f32],
+    slack: &[f64],
+    found: &[Option<f64>],
+) -> Option<(usize, f64)> {
     let (count, values) = (terms.len() as f64, || terms.iter().map(|&term| f64::from(term)));
     let (total, widest_slack) =
         (values().fold(0.0, |sum, term| sum + term), slack.iter().copied().fold(0.0, f64::max));
@@ -37,7 +42,7 @@ fn first_wrong(fold: Fold, terms: &[f32], slack: &[f64], found: &[f64]) -> Optio
     let tiny = f64::from(f32::from_bits(2));
 
     let judge = |which: usize, expected: f64, bound: f64, may_overflow: bool| {
-        let found = found[which];
+        let found = found[which]?;
         let is_right = found.to_bits() == expected.to_bits()
             || found.is_nan() && expected.is_nan()
             || expected.is_finite() && bound > 0.0 && (found - expected).abs() <= bound
@@ -85,17 +90,18 @@ mod tests {
 
     #[test]
     fn one_lost_term_among_many_small_integers_is_found() {
-        assert_eq!(check(Fold::Sum, 100_000, |_| 1.0, &[100_000.0]), None);
-        assert_eq!(check(Fold::Sum, 100_000, |_| 1.0, &[99_999.0]), Some((0, 100_000.0)));
+        assert_eq!(check(Fold::Sum, 100_000, |_| 1.0, &[Some(100_000.0)]), None);
+        assert_eq!(check(Fold::Sum, 100_000, |_| 1.0, &[Some(99_999.0)]), Some((0, 100_000.0)));
     }
 
     #[test]
     fn a_dropped_nan_and_a_cancelled_variance_are_found() {
-        assert!(check(Fold::Max, 3, |index| [1.0, f32::NAN, 2.0][index], &[2.0]).is_some());
+        assert!(check(Fold::Max, 3, |index| [1.0, f32::NAN, 2.0][index], &[Some(2.0)]).is_some());
         let term = |index: usize| 10_000.0 + index as f32;
-        assert_eq!(check(Fold::MeanVariance, 3, term, &[10_001.0, 0.6666667]), None);
+        assert_eq!(check(Fold::MeanVariance, 3, term, &[Some(10_001.0), Some(0.6666667)]), None);
         assert_eq!(
-            check(Fold::MeanVariance, 3, term, &[10_001.0, 0.0]).map(|(which, _)| which),
+            check(Fold::MeanVariance, 3, term, &[Some(10_001.0), Some(0.0)])
+                .map(|(which, _)| which),
             Some(1)
         );
     }

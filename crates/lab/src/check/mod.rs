@@ -110,7 +110,13 @@ impl Check {
             Err(TestError::Abort(reason)) => {
                 return Err(error!(Input, "no cases could be generated: {reason}"));
             }
-            Err(TestError::Fail(..)) => last_failure.into_inner(),
+            // proptest catches a panic, in a stage on the host or in a pair's closure, as a failure.
+            Err(TestError::Fail(panic, case)) if !panic.message().is_empty() => {
+                Some((error!(Fault, "a panic: {panic}"), case))
+            }
+            Err(TestError::Fail(_, case)) => {
+                last_failure.into_inner().or(Some((error!(Fault, "a panic"), case)))
+            }
             Ok(()) => {
                 let case = Case::typical(fixed.unwrap_or(Shape::new(&[13, 67])?), seed);
                 check_case(device, variant, &case)

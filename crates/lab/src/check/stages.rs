@@ -142,7 +142,10 @@ impl Trace {
 
     fn check_stage(&self, id: StageId) -> Result<()> {
         let (stage, expression) = (&self.graph().stages[id], self.pipeline.definition().stages[id]);
-        let ((rows, columns), result) = (self.size(stage.domain), self.array(stage.results[0]));
+        // A mean or a variance that nothing reads is not stored.
+        let stored = || stage.results.iter().map(|&value| self.values[value].as_ref());
+        let ((rows, columns), result) =
+            (self.size(stage.domain), stored().flatten().next().expect("the stage is live"));
         let arguments = |index: usize| self.arguments(stage, index / columns, index % columns);
         let wrong = (0..result.len()).into_par_iter().with_min_len(64).find_map_first(|at| {
             let Some(reduction) = stage.reduction else {
@@ -157,8 +160,7 @@ impl Trace {
                 Axis::Column => (at, columns, rows),
             };
             let term = |index: usize| f32::from_raw(expression(&arguments(first + index * step)));
-            let found: Vec<f64> =
-                stage.results.iter().map(|&value| self.array(value).value(at)).collect();
+            let found: Vec<_> = stored().map(|array| Some(array?.value(at))).collect();
             folds::check(reduction.fold, count, term, &found)
                 .map(|(which, expected)| (at, which, format!("{expected:?}")))
         });

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use kfuse_plan::{Extent, Precision, Traversal};
+use kfuse_plan::{Extent, Precision};
 use kfuse_runtime::{Backend, Device, Result, Shape, error, require, timing::Method};
 
 use super::{Cli, device, say};
@@ -142,9 +142,12 @@ impl Options {
             for precision in subject.precisions() {
                 if self.precision.is_empty() || self.precision.contains(&precision) {
                     let variant = subject.variant(precision)?;
-                    cases.extend(
-                        self.shapes(&variant)?.into_iter().map(|shape| (variant.clone(), shape)),
-                    );
+                    let shapes = if self.shape.is_empty() {
+                        default_shapes(&variant, self.quick)?
+                    } else {
+                        self.shape.clone()
+                    };
+                    cases.extend(shapes.into_iter().map(|shape| (variant.clone(), shape)));
                 }
             }
         }
@@ -155,28 +158,19 @@ impl Options {
         );
         Ok(cases)
     }
+}
 
-    fn shapes(&self, variant: &Variant) -> Result<Vec<Shape>> {
-        let pipeline = variant.subject.pipeline();
-        let own = pipeline.map_or(&[][..], |pipeline| pipeline.definition().shapes);
-        let has_columns = variant
-            .slots
-            .iter()
-            .any(|slot| matches!(slot.extent, Extent::PerRow | Extent::PerColumn))
-            || pipeline.is_some_and(|it| {
-                it.program()
-                    .kernels
-                    .iter()
-                    .any(|kernel| !matches!(kernel.traversal, Traversal::Elements(_)))
-            });
-        let of_size = |&size: &usize| {
-            if has_columns { Shape::new(&[size / 1024, 1024]) } else { Shape::new(&[size]) }
-        };
-        match (&*self.shape, own) {
-            ([_, ..], _) => Ok(self.shape.clone()),
-            _ if self.quick => [SIZES[0], SIZES[2]].iter().map(of_size).collect(),
-            (_, []) => SIZES.iter().map(of_size).collect(),
-            _ => own.iter().map(|shape| Shape::new(shape)).collect(),
-        }
+/// A pipeline's own shapes, or else the study's sizes, in rows of 1,024 where there are columns.
+pub(super) fn default_shapes(variant: &Variant, is_quick: bool) -> Result<Vec<Shape>> {
+    let pipeline = variant.subject.pipeline();
+    let has_columns = pipeline.is_some_and(|pipeline| pipeline.has_columns())
+        || variant.slots.iter().any(|slot| slot.extent == Extent::PerColumn);
+    let of_size = |&size: &usize| {
+        if has_columns { Shape::new(&[size / 1024, 1024]) } else { Shape::new(&[size]) }
+    };
+    match pipeline.map_or(&[][..], |pipeline| pipeline.definition().shapes) {
+        _ if is_quick => [SIZES[0], SIZES[2]].iter().map(of_size).collect(),
+        [] => SIZES.iter().map(of_size).collect(),
+        own => own.iter().map(|shape| Shape::new(shape)).collect(),
     }
 }

@@ -3,8 +3,12 @@
 mod bench;
 mod check;
 mod device;
+mod explain;
 mod list;
+mod results;
 mod run;
+mod suggest;
+mod tune;
 
 use std::{ffi::OsString, io::Write, process::ExitCode};
 
@@ -65,6 +69,18 @@ enum Command {
     List,
     /// Property-test that every plan gives the same, right results
     Check(check::Options),
+    /// Say what fused and why, what each kernel takes, and what each plan should gain
+    Explain(explain::Options),
+    /// Time the plans, launch shapes and register caps, and store the winners for `auto`
+    Tune(tune::Options),
+    /// Measure this GPU for the cost model
+    Calibrate(tune::CalibrateOptions),
+    /// Find hand-written kernels that could fuse, and print the pipeline that replaces them
+    Suggest(suggest::Options),
+    /// Show what got slower or faster between two result files
+    Compare(results::CompareOptions),
+    /// Draw one report over several result files
+    Report(results::ReportOptions),
 }
 
 impl Cli {
@@ -114,6 +130,12 @@ impl Cli {
         let outcome = match command {
             Command::Bench(options) => options.run(&self),
             Command::Run(options) => options.run(&self),
+            Command::Explain(options) => options.run(&self),
+            Command::Tune(options) => options.run(&self),
+            Command::Calibrate(options) => options.run(&self),
+            Command::Suggest(options) => options.run(),
+            Command::Compare(options) => options.run(),
+            Command::Report(options) => options.run(),
             Command::List => list::run(&self),
             Command::Check(options) => options.run(&self),
         };

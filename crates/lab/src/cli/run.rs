@@ -22,7 +22,7 @@ pub(super) struct Options {
     /// An operand: x=FILE, x=FILE.safetensors:TENSOR, or eps=1e-5
     #[arg(long = "in", value_name = "NAME=VALUE")]
     inputs: Vec<String>,
-    /// unfused, fused, or the name of a cut
+    /// auto, unfused, fused, split, or the name of a cut
     #[arg(long, default_value = "auto")]
     plan: String,
     /// f32, f16, bf16 or mixed [default: that of the files]
@@ -51,7 +51,7 @@ enum Given<'a> {
     File(FileArray),
 }
 
-pub(super) fn find_plan(pipeline: &'static Pipeline, name: &str) -> Result<Plan> {
+fn find_plan(pipeline: &'static Pipeline, name: &str) -> Result<Plan> {
     let plans = || [Plan::Auto].into_iter().chain(pipeline.plans());
     plans().find(|plan| plan.name() == name).ok_or_else(|| {
         let names: Vec<&str> = plans().map(Plan::name).collect();
@@ -80,7 +80,7 @@ impl Options {
                 }
             });
         let outputs =
-            Request { pipeline, precision, plan }.run(&device, &arguments.collect::<Vec<_>>())?;
+            Request::new(pipeline, precision, plan).run(&device, &arguments.collect::<Vec<_>>())?;
         tensors.extend(outputs);
 
         // Everything is encoded before anything is written, so a refusal changes no file.

@@ -214,6 +214,6 @@ pub(crate) fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
         file.persist(path).map(drop).map_err(|failure| failure.error)
     };
     write().map_err(|cause| {
-        error!(Input, "cannot write {}: {cause}; choose another place with --out", path.display())
+        error!(Input, "cannot write {}: {cause}; choose another place", path.display())
     })
 }

@@ -33,6 +33,7 @@ pub(super) struct Series {
 pub(super) enum Look {
     Line,
     Dashes,
+    Dots,
 }
 
 #[derive(Serialize)]
@@ -107,6 +108,7 @@ where
             let (r, g, b) = COLOURS[colour % COLOURS.len()];
             let (colour, points) = (RGBColor(r, g, b), points.iter().copied().filter(is_drawable));
             match look {
+                Look::Dots => chart.draw_series(LineSeries::new([], colour))?,
                 Look::Line => {
                     chart.draw_series(LineSeries::new(points.clone(), colour.stroke_width(2)))?
                 }

@@ -7,19 +7,31 @@ use minijinja::{Environment, Value, context};
 
 use super::{
     chart::{self, Axes, Look, Series},
-    error_size, figure, or_blank, percent, times,
+    error_size, figure, or_blank, overview, percent, times,
 };
 use crate::results::{Results, Row};
 
-/// A row, and the run that it is from.
-type Sourced<'a> = (&'a Results, &'a Row);
+/// A row, with the name of its run where there are several.
+type Sourced<'a> = (&'a str, &'a Results, &'a Row);
 
 pub(crate) fn render(runs: &[Results]) -> Result<String> {
-    let rows = runs.iter().flat_map(|results| results.rows.iter().map(move |row| (results, row)));
+    let names: Vec<String> = (runs.iter().zip(1..))
+        .map(|(results, number)| {
+            match runs.iter().filter(|other| other.run.device == results.run.device).count() {
+                1 => results.run.device.clone(),
+                _ => format!("{} ({number})", results.run.device),
+            }
+        })
+        .collect();
+    let shown = names.iter().map(|name| if runs.len() > 1 { name } else { "" });
+    let rows = shown
+        .zip(runs)
+        .flat_map(|(name, results)| results.rows.iter().map(move |row| (name, results, row)));
     let operations =
-        group(rows.filter(|(_, row)| row.speedup.is_some()), |(_, row)| row.op.clone());
-    let operations = operations.iter().map(|(name, rows)| operation(name, rows, runs.len() > 1));
+        group(rows.filter(|(.., row)| row.speedup.is_some()), |(.., row)| row.op.clone());
+    let operations = operations.iter().map(|(name, rows)| operation(name, rows));
     let operations: Vec<Value> = operations.collect::<Result<_>>()?;
+    let overview = overview::charts(runs, &names)?;
     let runs: Vec<Value> = (runs.iter())
         .map(|Results { run, left_out, .. }| context!(run, left_out, copy => or_blank(run.copy_gb_per_s, figure)))
         .collect();
@@ -27,7 +39,7 @@ pub(crate) fn render(runs: &[Results]) -> Result<String> {
     let page = Environment::new().render_named_str(
         "report.html",
         include_str!("report.html"),
-        context!(runs, operations),
+        context!(runs, overview, operations),
     );
     page.map_err(|cause| error!(Fault, "cannot make the report: {cause}"))
 }
@@ -45,25 +57,29 @@ fn group<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> String) -> Vec<(
     groups
 }
 
-fn operation(name: &str, rows: &[Sourced], names_devices: bool) -> Result<Value> {
-    let line_name = |(results, row): &Sourced| {
-        let source = match row.backend == results.run.backend {
-            true if names_devices => format!("{}: ", results.run.device),
-            true => String::new(),
-            false => format!("{}: ", row.backend),
-        };
-        format!("{source}{} {}", row.style, row.precision)
+fn operation(name: &str, rows: &[Sourced]) -> Result<Value> {
+    let line_name = |&(run, results, row): &Sourced| {
+        let peer = if row.backend == results.run.backend { "" } else { &row.backend };
+        [run, peer, &row.style, &row.precision]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ")
     };
+    let graph = rows
+        .iter()
+        .find_map(|(_, results, _)| results.graphs.get(name))
+        .map(|stages| overview::graph(stages));
     let names: Vec<String> =
         group(rows.iter().copied(), line_name).into_iter().map(|(name, _)| name).collect();
-    let methods = group(rows.iter().copied(), |(_, row)| row.method.clone()).into_iter().map(|(method, rows)| {
-        let lines = group(rows.iter().copied(), |row| format!("{} {}", line_name(row), row.1.plan));
+    let methods = group(rows.iter().copied(), |(.., row)| row.method.clone()).into_iter().map(|(method, rows)| {
+        let lines = group(rows.iter().copied(), |row| format!("{} {}", line_name(row), row.2.plan));
         let chart = |up: &'static str, is_logarithmic: bool, value: fn(&Row) -> Option<f64>| {
             let series = lines.iter().map(|(_, rows)| {
-                let mut points: Vec<_> = rows.iter().filter_map(|(_, row)| Some((row.elements(), value(row)?))).collect();
+                let mut points: Vec<_> = rows.iter().filter_map(|(.., row)| Some((row.elements(), value(row)?))).collect();
                 points.sort_by(|a, b| a.0.total_cmp(&b.0));
                 let colour = names.iter().position(|name| *name == line_name(&rows[0])).unwrap_or(0);
-                Series { colour, points, look: if rows[0].1.plan == "unfused" { Look::Dashes } else { Look::Line } }
+                Series { colour, points, look: if rows[0].2.plan == "unfused" { Look::Dashes } else { Look::Line } }
             });
             let svg = chart::draw(&Axes { across: "elements", up, is_logarithmic }, &series.collect::<Vec<_>>())?;
             Ok(context!(title => up, svg => Value::from_safe_string(svg)))
@@ -73,11 +89,11 @@ fn operation(name: &str, rows: &[Sourced], names_devices: bool) -> Result<Value>
             chart("speedup", false, |row| row.speedup.filter(|_| row.plan != "unfused")),
             chart("bandwidth, GB/s", false, |row| Some(row.gb_per_s)),
         ];
-        let cells: Vec<Vec<String>> = rows.iter().map(|row| cells(line_name(row), row.1)).collect();
+        let cells: Vec<Vec<String>> = rows.iter().map(|row| cells(line_name(row), row.2)).collect();
         Ok(context!(name => method, charts => charts.into_iter().collect::<Result<Vec<_>>>()?, cells))
     });
     Ok(
-        context!(name, legend => chart::legend(&names), methods => methods.collect::<Result<Vec<_>>>()?),
+        context!(name, graph, legend => chart::legend(&names), methods => methods.collect::<Result<Vec<_>>>()?),
     )
 }
 

@@ -1,8 +1,11 @@
 //! The printers. Each reads the same records.
 
 mod chart;
+pub(crate) mod comparison;
 mod csv;
+pub(crate) mod explanation;
 pub(crate) mod html;
+pub(crate) mod overview;
 pub(crate) mod table;
 
 use std::path::Path;

@@ -205,8 +205,15 @@ impl Body {
         let cuts: Vec<&str> = destination.cuts.iter().map(String::as_str).collect();
         let reads: Vec<Read> = source.arguments.iter().map(|argument| argument.read).collect();
         let Destination { dtype, overwrites, .. } = destination;
-        let spec =
-            StageSpec { names: &names, reads: &reads, reduction, dtype, overwrites, cuts: &cuts };
+        let spec = StageSpec {
+            names: &names,
+            reads: &reads,
+            reduction,
+            dtype,
+            overwrites,
+            cuts: &cuts,
+            operations: super::operations::estimate(&source.expression),
+        };
         let values = self.builder.stage(spec).map_err(|error| Error::new(span, error))?;
         let spec = spec_tokens(spec);
         self.building.extend(quote!(builder.stage(#spec)?;));
@@ -255,7 +262,7 @@ fn without_assignment(op: BinOp) -> Option<BinOp> {
 
 fn spec_tokens(spec: StageSpec) -> TokenStream {
     let plan = quote!(::kfuse::__private::plan);
-    let StageSpec { names, cuts, .. } = spec;
+    let StageSpec { names, cuts, operations, .. } = spec;
     let reads = spec.reads.iter().map(|&Read { value, window }| {
         let window = optional(window.map(|window| {
             let (radius, edge) = (window.radius, variant(window.edge));
@@ -276,5 +283,6 @@ fn spec_tokens(spec: StageSpec) -> TokenStream {
         dtype: #dtype,
         overwrites: #overwrites,
         cuts: &[#(#cuts),*],
+        operations: #operations,
     })
 }

@@ -40,7 +40,7 @@ pub(super) fn beside(pipeline: &Pipeline) -> TokenStream {
 
 /// The static, its registration, and `pipeline()`.
 pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
-    let (host, building) = (on_host(), &pipeline.building);
+    let (host, building, stem) = (on_host(), &pipeline.building, &pipeline.stem);
     let name = pipeline.function.sig.ident.unraw().to_string();
     let (summary, stages) = (summary(&pipeline.function.attrs), stages::table(pipeline));
     let (domains, reference) = (pipeline.hidden("domains"), pipeline.hidden("reference"));
@@ -53,6 +53,7 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
         static PIPELINE: ::kfuse::Pipeline = unsafe {
             ::kfuse::Pipeline::new(::kfuse::__private::Definition {
                 name: #name,
+                stem: #stem,
                 summary: #summary,
                 build: |builder| { #building Ok(()) },
                 code: CODE,

@@ -22,9 +22,14 @@ pub(super) fn plain_name(expression: &Expr) -> Option<&Ident> {
     }
 }
 
+/// `expression` without the invisible brackets that a `macro_rules` fragment comes in.
+pub(super) fn ungrouped(expression: &Expr) -> &Expr {
+    if let Expr::Group(group) = expression { ungrouped(&group.expr) } else { expression }
+}
+
 /// The reduction that `expression` is a call of, and the expression inside it.
 pub(super) fn reduction(expression: &Expr) -> Result<Option<(Reduction, &Expr)>> {
-    let Expr::Call(call) = expression else { return Ok(None) };
+    let Expr::Call(call) = ungrouped(expression) else { return Ok(None) };
     let Some(name) = plain_name(&call.func).map(Ident::to_string) else { return Ok(None) };
     let (axis, fold) = match (name.strip_prefix("row_"), name.strip_prefix("column_")) {
         (Some(fold), _) => (Axis::Row, fold),
@@ -119,7 +124,7 @@ impl Reader<'_> {
         };
         let found = self.body.named(name).filter(|(name, _)| !self.locals.contains(name));
         let value = found.ok_or_else(|| misuse(source))?.1.value;
-        let radius = match radius {
+        let radius = match ungrouped(radius) {
             Expr::Lit(syn::ExprLit { lit: syn::Lit::Int(radius), .. }) => radius.base10_parse()?,
             other => return Err(misuse(other)),
         };

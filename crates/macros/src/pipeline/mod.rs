@@ -5,6 +5,7 @@ mod body;
 mod definition;
 mod entries;
 mod expression;
+mod operations;
 mod options;
 mod signature;
 mod skeleton;

@@ -10,7 +10,11 @@ use cust::sys::{self, CUfunction_attribute::*, CUjit_option::*};
 use rustc_hash::FxHashMap;
 
 use super::status::driver;
-use crate::{Error, Ptx, Result, command::Launch, error};
+use crate::{
+    Error, Ptx, Result,
+    command::{Launch, Resources},
+    error,
+};
 
 /// The registers that a block can have, on every card since Turing.
 const REGISTERS: u32 = 65_536;
@@ -48,7 +52,7 @@ impl Kernels {
     #[inline]
     pub fn function(&mut self, launch: &Launch) -> Result<sys::CUfunction> {
         let (key, threads) = (std::ptr::from_ref(launch.code) as usize, launch.geometry.threads);
-        let mut register_cap = None;
+        let mut register_cap = launch.register_cap;
         loop {
             let loaded = match self.functions.get(&(key, register_cap)) {
                 Some(&loaded) => loaded,
@@ -64,6 +68,31 @@ impl Kernels {
             }
             register_cap = fitting;
         }
+    }
+
+    pub fn resources(&mut self, launch: &Launch) -> Result<Resources> {
+        let (function, geometry) = (self.function(launch)?, launch.geometry);
+        let (mut registers, mut local_bytes, mut blocks) = (0, 0, 0);
+        // SAFETY: the function is loaded, and the pointers are to locals.
+        unsafe {
+            driver!(cuFuncGetAttribute(&mut registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function))?;
+            driver!(cuFuncGetAttribute(
+                &mut local_bytes,
+                CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
+                function
+            ))?;
+            driver!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                function,
+                geometry.threads as i32,
+                geometry.shared_bytes as usize
+            ))?;
+        }
+        Ok(Resources {
+            registers: registers as usize,
+            local_bytes: local_bytes as usize,
+            resident_blocks: Some(blocks as usize),
+        })
     }
 
     #[cold]

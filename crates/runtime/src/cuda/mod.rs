@@ -57,6 +57,7 @@ pub(crate) fn open(ptx: Ptx, index: usize) -> Result<(DeviceInfo, Pool, Stream)>
         name,
         driver: Some(version as u32),
         target: Some(target),
+        capability: Some(capability as u32),
         bus_id: Some(format!(
             "{:08x}:{:02x}:{:02x}.0",
             attribute(DeviceAttribute::PciDomainId)?,

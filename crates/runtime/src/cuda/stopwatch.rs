@@ -48,11 +48,10 @@ impl Stopwatch {
             flush: flush.transpose()?,
         };
         stopwatch.context.enter()?;
-        // SAFETY: the pointers are to fields.
-        stopwatch
-            .events
-            .iter_mut()
-            .try_for_each(|event| unsafe { driver!(cuEventCreate(event, 0)) })?;
+        for event in &mut stopwatch.events {
+            // SAFETY: the pointer is to a field.
+            unsafe { driver!(cuEventCreate(event, 0)) }?;
+        }
         Ok(stopwatch)
     }
 

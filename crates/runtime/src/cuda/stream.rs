@@ -2,7 +2,7 @@
 
 use std::{
     ffi::c_void,
-    ptr::null_mut,
+    ptr::{null_mut, without_provenance_mut},
     sync::{Arc, OnceLock},
 };
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    command::{Command, Launch},
+    command::{Command, Launch, Resources},
     error,
 };
 
@@ -99,6 +99,11 @@ impl Stream {
             .map_err(|error| self.synchronize().err().unwrap_or(error))
     }
 
+    pub fn resources(&mut self, launch: &Launch) -> Result<Resources> {
+        self.context.enter()?;
+        self.kernels.resources(launch)
+    }
+
     /// # Safety
     /// The command's addresses are valid for it.
     #[inline]
@@ -152,9 +157,9 @@ impl Stream {
         // The markers say: here is a buffer of parameters; here is its size; that is all.
         let mut size = size_of_val(&*launch.parameters);
         let mut extra = [
-            1usize as *mut c_void,
+            without_provenance_mut(1),
             launch.parameters.as_ptr() as _,
-            2usize as _,
+            without_provenance_mut(2),
             (&raw mut size).cast(),
             null_mut(),
         ];

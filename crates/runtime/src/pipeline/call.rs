@@ -18,20 +18,22 @@ pub type Fresh = smallvec::IntoIter<[AnyTensor; 2]>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Plan {
-    /// The plan that kfuse expects to be fastest.
+    /// The plan that `tune` stored, or else the one that the cost model expects to be fastest.
     #[default]
     Auto,
     /// One kernel for each stage.
     Unfused,
     /// As few kernels as is legal.
     Fused,
+    /// The planner's own cut. A pipeline has it only where `Fused` would run out of registers.
+    Split,
     /// The plan that `#[cut(name)]` declares. A bare `#[cut]` declares `"cut"`.
     Cut(&'static str),
 }
 
 impl Plan {
-    pub(super) fn named(name: &'static str) -> Self {
-        let known = [Self::Auto, Self::Unfused, Self::Fused];
+    pub(crate) fn named(name: &'static str) -> Self {
+        let known = [Self::Auto, Self::Unfused, Self::Fused, Self::Split];
         known.into_iter().find(|plan| plan.name() == name).unwrap_or(Self::Cut(name))
     }
 
@@ -41,6 +43,7 @@ impl Plan {
             Self::Auto => "auto",
             Self::Unfused => "unfused",
             Self::Fused => "fused",
+            Self::Split => "split",
             Self::Cut(name) => name,
         }
     }
@@ -99,15 +102,14 @@ impl<'a, P: Float, O: Outputs> Call<'a, P, O> {
     pub fn new<const N: usize>(pipeline: &'static Pipeline, inputs: [Argument<'a>; N]) -> Self {
         let fits = |precision: &Precision| precision.io() == P::DTYPE;
         let precision = pipeline.precisions().chain(Precision::ALL.iter().copied()).find(fits);
-        let request =
-            Request { pipeline, precision: precision.unwrap_or(Precision::F32), plan: Plan::Auto };
+        let request = Request::new(pipeline, precision.unwrap_or(Precision::F32), Plan::Auto);
         Self { request, arguments: SmallVec::from_slice(&inputs), types: PhantomData }
     }
 
-    /// Runs with `plan` instead of [`Plan::Auto`].
+    /// Runs with `plan` instead of [`Plan::Auto`], unless `KFUSE_UNFUSED` is set.
     #[inline]
     pub fn plan(mut self, plan: Plan) -> Self {
-        self.request.plan = plan;
+        self.request.plan = if crate::tuning::is_rolled_back() { Plan::Auto } else { plan };
         self
     }
 

@@ -19,6 +19,7 @@ use crate::{
     error,
     memory::Buffer,
     require,
+    tuning::Tuning,
 };
 
 type Tensors = SmallVec<[AnyTensor; 2]>;
@@ -32,11 +33,13 @@ pub struct Request {
     pub precision: Precision,
     /// Its plan.
     pub plan: Plan,
+    /// Its launch shapes and register cap, unless the plan is `Auto`.
+    pub tuning: Tuning,
 }
 
 /// A call whose operands have been checked.
 struct Bound<'a> {
-    request: &'a Request,
+    request: Request,
     device: &'a Device,
     full: Shape,
     /// For each value.
@@ -44,6 +47,11 @@ struct Bound<'a> {
 }
 
 impl Request {
+    /// A request with the default tuning.
+    pub fn new(pipeline: &'static Pipeline, precision: Precision, plan: Plan) -> Self {
+        Self { pipeline, precision, plan, tuning: Tuning::default() }
+    }
+
     /// Queues the work on `inputs`, and returns new outputs.
     pub fn run(&self, device: &Device, inputs: &[Argument]) -> Result<Tensors> {
         self.with_new_outputs(device, inputs, true)
@@ -89,9 +97,10 @@ impl Request {
         Ok(outputs)
     }
 
-    fn grouping(&self) -> Result<&'static Grouping> {
+    pub(super) fn grouping(&self) -> Result<&'static Grouping> {
         let (program, name) = (self.pipeline.program(), self.pipeline.name());
-        let plan = if self.plan == Plan::Auto { Plan::Fused } else { self.plan };
+        require!(self.tuning.is_valid(), "`{name}`: {:?} is out of range", self.tuning);
+        let plan = self.plan;
         program.plan(plan.name()).ok_or_else(|| {
             let known: Vec<&str> = program.plans.iter().map(|plan| &*plan.name).collect();
             error!(Input, "`{name}` has no plan `{plan}`: use one of {}", known.join(", "))
@@ -108,11 +117,15 @@ impl Request {
         let (facts, kernels) =
             (self.pipeline.facts(self.precision)?, &self.pipeline.program().kernels);
         let mut bound =
-            Bound { request: self, device, full: Shape::default(), places: SmallVec::new() };
+            Bound { request: *self, device, full: Shape::default(), places: SmallVec::new() };
         bound.bind(arguments, kept)?;
-        let grouping = self.grouping()?;
 
         let mut engine = device.engine();
+        if self.plan == Plan::Auto {
+            (bound.request.plan, bound.request.tuning) =
+                engine.chooser.choose(device, self.pipeline, self.precision, &bound.full);
+        }
+        let grouping = bound.request.grouping()?;
         let temporaries = bound.place_temporaries(&mut engine, grouping, kept)?;
         // Every launch is made before any is queued, so that a refusal leaves all operands as they were.
         let mut commands: SmallVec<[Command; 1]> = SmallVec::new();
@@ -237,9 +250,10 @@ impl Bound<'_> {
             kernel.operands().map(|value| &self.places[value]).collect();
         let mut operands =
             Operands::new(&self.full, facts.traversal.domain(), facts.keeps_columns, &places)?;
-        let schedule = facts.schedule(&mut operands, &self.full, self.device.info())?;
+        let schedule =
+            facts.schedule(&mut operands, &self.full, self.device.info(), self.request.tuning)?;
         let mut launch = Launch::new(facts.code, self.request.pipeline.name());
-        launch.geometry = schedule.geometry;
+        (launch.geometry, launch.register_cap) = (schedule.geometry, self.request.tuning.registers);
         launch.traffic = places.iter().map(|place| place.distinct * place.size).sum();
 
         let is_emulated = self.device.backend() == Backend::Emulator;
@@ -281,7 +295,13 @@ impl Bound<'_> {
 }
 
 /// The place of a value of `extent` that lies at `address` with `layout`.
-fn place(address: u64, layout: &Layout, size: usize, extent: Extent, full: &Shape) -> Place {
+pub(super) fn place(
+    address: u64,
+    layout: &Layout,
+    size: usize,
+    extent: Extent,
+    full: &Shape,
+) -> Place {
     let first_axis = match extent {
         Extent::Full | Extent::PerColumn => full.len().saturating_sub(layout.shape.len()),
         Extent::PerRow | Extent::Scalar => 0,

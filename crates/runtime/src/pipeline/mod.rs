@@ -2,6 +2,7 @@
 
 mod binding;
 mod call;
+mod describe;
 mod execute;
 mod schedule;
 mod space;
@@ -9,12 +10,15 @@ mod space;
 use std::{fmt, sync::OnceLock};
 
 pub use call::{Arguments, Call, Fresh, Outputs, Plan};
+pub use describe::Described;
 pub use execute::Request;
 use kfuse_device::{Element, Window};
-use kfuse_plan::{GraphBuilder, GraphError, Precision, Program};
+use kfuse_plan::{Extent, GraphBuilder, GraphError, Precision, Program, Traversal};
 
 use self::schedule::KernelFacts;
 use crate::{Code, Exact, Result, error};
+
+const PROBE: &str = "kfuse_probe_";
 
 /// A function from the inputs to the expected results.
 type Reference = fn(&[Exact]) -> Vec<Exact>;
@@ -23,6 +27,8 @@ type Reference = fn(&[Exact]) -> Vec<Exact>;
 pub struct Definition {
     /// The function's name.
     pub name: &'static str,
+    /// The name, with a hash of the source.
+    pub stem: &'static str,
     /// The first paragraph of its documentation.
     pub summary: &'static str,
     /// Rebuilds its graph.
@@ -47,6 +53,7 @@ pub struct Pipeline {
 
 struct Planned {
     program: Program,
+    has_columns: bool,
     /// Laid out as [`Definition::code`].
     facts: Vec<Vec<KernelFacts>>,
 }
@@ -67,8 +74,22 @@ impl Pipeline {
     /// Every pipeline in the program, by name. A crate counts once it is named: `use kernels as _;`.
     pub fn all() -> Vec<&'static Self> {
         let mut all: Vec<_> = inventory::iter::<Registration>().map(|entry| entry.0).collect();
+        all.retain(|pipeline| !pipeline.name().starts_with(PROBE));
         all.sort_by_key(|pipeline| pipeline.name());
         all
+    }
+
+    /// One of the pipelines that calibration times.
+    #[doc(hidden)]
+    pub fn probe(name: &str) -> Option<&'static Self> {
+        let mut all = inventory::iter::<Registration>().map(|entry| entry.0);
+        all.find(|pipeline| pipeline.name().strip_prefix(PROBE) == Some(name))
+    }
+
+    /// Whether it treats the last axis apart from the others.
+    #[doc(hidden)]
+    pub fn has_columns(&self) -> bool {
+        self.planned().has_columns
     }
 
     /// The function's name.
@@ -107,7 +128,13 @@ impl Pipeline {
                     .map(|(kernel, code)| KernelFacts::new(&program.graph, kernel, precision, code))
                     .collect()
             });
-            Planned { facts: facts.collect(), program }
+            let has_columns = program
+                .graph
+                .values
+                .iter()
+                .any(|value| matches!(value.extent, Extent::PerRow | Extent::PerColumn))
+                || program.kernels.iter().any(|kernel| kernel.traversal == Traversal::Tiles);
+            Planned { facts: facts.collect(), has_columns, program }
         })
     }
 

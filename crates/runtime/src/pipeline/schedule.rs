@@ -15,7 +15,7 @@ use kfuse_plan::{
 };
 
 use super::space::Operands;
-use crate::{Code, DeviceInfo, Result, kernel::MAX_BLOCKS, require};
+use crate::{Code, DeviceInfo, Result, kernel::MAX_BLOCKS, require, tuning::Tuning};
 
 /// The widest row that can be reduced.
 const MAX_WIDTH: usize = 1 << 30;
@@ -84,14 +84,16 @@ impl KernelFacts {
         operands: &mut Operands,
         full: &[usize],
         info: &DeviceInfo,
+        tuning: Tuning,
     ) -> Result<Schedule> {
         let machine = Machine {
             multiprocessors: info.multiprocessors,
             has_clusters: info.target >= Some(90),
         };
+        let threads = tuning.threads.map(|threads| threads as usize);
         let shape = match self.traversal {
-            Traversal::Elements(_) => self.elements(operands, machine),
-            Traversal::Rows => self.rows(operands, machine, info.shared_bytes)?,
+            Traversal::Elements(_) => self.elements(operands, machine, threads),
+            Traversal::Rows => self.rows(operands, machine, info.shared_bytes, threads)?,
             Traversal::Columns => self.columns(operands, machine),
             Traversal::Tiles => self.tiles(operands, full, machine),
         };
@@ -122,7 +124,7 @@ impl KernelFacts {
                 .all(|&(index, size)| operands.is_aligned(index, size, self.lanes))
     }
 
-    fn elements(&self, operands: &Operands, machine: Machine) -> Draft {
+    fn elements(&self, operands: &Operands, machine: Machine, tuned: Option<usize>) -> Draft {
         let (rows, columns) = (operands.space.rows as usize, operands.space.columns as usize);
         let layout = if self.state_words > 0 {
             order::whole(rows * columns, self.lanes, machine)
@@ -134,6 +136,7 @@ impl KernelFacts {
                 ..=512 => (share.next_power_of_two().clamp(32, 128), 1),
                 _ => (256, self.unroll),
             };
+            let threads = tuned.unwrap_or(threads);
             let span = threads * turns;
             order::Whole { threads, span, blocks: chunks.div_ceil(span) }
         };
@@ -186,6 +189,7 @@ impl KernelFacts {
         operands: &mut Operands,
         machine: Machine,
         shared_limit: usize,
+        tuned: Option<usize>,
     ) -> Result<Draft> {
         let (rows, width) = (operands.space.rows as usize, operands.space.columns as usize);
         require!(
@@ -197,7 +201,7 @@ impl KernelFacts {
         let (threads, rows_per_block) = if layout.threads > 32 {
             (layout.threads, 1)
         } else {
-            let threads = 128;
+            let threads = tuned.unwrap_or(128);
             let at_once = threads / layout.threads;
             let row_bytes: usize = self.stageable.iter().map(|&(_, size)| size * part).sum();
             // Enough rows to keep 16 KiB of loads in flight, unless blocks would then be too few.

@@ -63,7 +63,7 @@ pub(super) unsafe fn strided<R: Reduction>(
 ) -> R::State {
     let (mut state, mut index) = (R::EMPTY, first);
     while index < end {
-        let mut loaded = [R::EMPTY; 4];
+        let mut loaded = [R::EMPTY; 8];
         for slot in &mut loaded {
             if index < end {
                 // SAFETY: the caller's.
@@ -71,8 +71,7 @@ pub(super) unsafe fn strided<R: Reduction>(
             }
             index += step;
         }
-        let [a, b, c, d] = loaded;
-        state = R::merge(state, R::merge(R::merge(a, b), R::merge(c, d)));
+        unroll!(slot in 8 => state = R::merge(state, loaded[slot]));
     }
     state
 }

@@ -1,0 +1,86 @@
+//! `explain`
+
+use clap::Args;
+use kfuse_plan::{Precision, occupancy::Limits};
+use kfuse_runtime::{Backend, Described, Device, DeviceInfo, Result, Shape, error, tuning};
+
+use super::{Cli, say};
+use crate::{explain::Question, output, ptxas::Ptxas};
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// A pipeline from `list`
+    name: String,
+    /// N or RxC [default: the pipeline's own, or 16384x4096]
+    #[arg(long)]
+    shape: Option<Shape>,
+    /// f32, f16, bf16 or mixed [default: the first that it has]
+    #[arg(long, value_name = "P")]
+    precision: Option<Precision>,
+    /// A stored profile in place of this machine's GPU: h200, h100, a100, t4 or a file [default with no GPU: h200]
+    #[arg(long, value_name = "NAME", conflicts_with = "device")]
+    profile: Option<String>,
+    /// Which GPU to use, counted from 0
+    #[arg(long, value_name = "N")]
+    device: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Options {
+    pub fn run(self, cli: &Cli) -> Result<()> {
+        let pipeline = cli.pipeline(&self.name)?;
+        let precision = self.precision.or(pipeline.precisions().next()).unwrap_or(Precision::F32);
+        let shape = self.shape.map_or_else(
+            || Shape::new(pipeline.definition().shapes.first().unwrap_or(&&[16384, 4096][..])),
+            Ok,
+        )?;
+        let device = match (&self.profile, self.device) {
+            (Some(_), _) => None,
+            (None, Some(index)) => Some(Device::cuda(cli.ptx, index)?),
+            (None, None) => {
+                Some(Device::best(cli.ptx)?).filter(|device| device.backend() == Backend::Cuda)
+            }
+        };
+        let explanation = if let Some(device) = device {
+            let (profile, info, cache) =
+                (tuning::profile_of(&device), device.info().clone(), tuning::Cache::load(&device));
+            let resources = &|launch: &Described| launch.resources(&device);
+            Question {
+                pipeline,
+                precision,
+                shape,
+                profile,
+                info,
+                cache,
+                resources_from: "driver",
+                resources,
+            }
+            .answer()?
+        } else {
+            let profile = tuning::profile_named(self.profile.as_deref().unwrap_or("h200"))?;
+            let mut info = DeviceInfo::default();
+            (info.multiprocessors, info.target) =
+                (profile.multiprocessors, Some(profile.capability));
+            info.shared_bytes = Limits::of(profile.capability).shared_bytes;
+            let ptxas = Ptxas::find(cli.ptx, profile.capability);
+            let resources = &|launch: &Described| {
+                ptxas.as_ref().map_or(Ok(None), |ptxas| ptxas.resources(launch))
+            };
+            let (resources_from, cache) =
+                (if ptxas.is_some() { "ptxas" } else { "none" }, Default::default());
+            Question { pipeline, precision, shape, profile, info, cache, resources_from, resources }
+                .answer()?
+        };
+        match self.json {
+            true => say!(
+                "{}",
+                serde_json::to_string_pretty(&explanation)
+                    .map_err(|cause| error!(Fault, "{cause}"))?
+            ),
+            false => say!("{}", output::explanation::render(&explanation)),
+        }
+        Ok(())
+    }
+}

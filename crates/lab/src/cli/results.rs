@@ -1,0 +1,70 @@
+//! `compare` and `report`, which work on result files.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use kfuse_runtime::{Result, error, require};
+
+use super::say;
+use crate::{
+    compare::compare,
+    files::{prepare_folder, write_atomically},
+    output::{comparison, html, overview::model_summary},
+    results::Results,
+};
+
+#[derive(Args)]
+pub(super) struct CompareOptions {
+    /// A results.json, or its folder
+    old: PathBuf,
+    /// The one to judge
+    new: PathBuf,
+    /// The smallest change to report, in percent
+    #[arg(long, value_name = "PERCENT", default_value_t = 5.0)]
+    threshold: f64,
+    /// Also write the comparison there as Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+}
+
+impl CompareOptions {
+    pub fn run(self) -> Result<()> {
+        require!(self.threshold >= 0.0, "--threshold is a percentage of 0 or more");
+        let (old, new) = (Results::read(&self.old)?, Results::read(&self.new)?);
+        let found = compare(&old, &new, self.threshold / 100.0);
+        require!(
+            found.in_both > 0,
+            "the two files have no row in common: run `bench` with the same options and back end for both"
+        );
+        say!("{}", comparison::render(&found, false));
+        if let Some(path) = &self.markdown {
+            write_atomically(path, (comparison::render(&found, true) + "\n").as_bytes())?;
+        }
+        match found.slower.len() + found.new_failures.len() {
+            0 => Ok(()),
+            regressions => Err(error!(Mismatch, "regressions: {regressions}")),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct ReportOptions {
+    /// Each is a results.json, or its folder
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Where report.html goes
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+}
+
+impl ReportOptions {
+    pub fn run(self) -> Result<()> {
+        let runs: Vec<Results> =
+            self.files.iter().map(|path| Results::read(path)).collect::<Result<_>>()?;
+        prepare_folder(&self.out)?;
+        write_atomically(&self.out.join("report.html"), html::render(&runs)?.as_bytes())?;
+        runs.iter().filter_map(model_summary).for_each(|summary| say!("{summary}"));
+        say!("Wrote {}", self.out.join("report.html").display());
+        Ok(())
+    }
+}

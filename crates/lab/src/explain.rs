@@ -1,0 +1,200 @@
+//! What a pipeline's plans are, what each takes, and what each should gain.
+
+use kfuse_plan::{
+    Grouping, Kernel, Precision, Profile, Program, Traversal, cost, occupancy::Limits,
+};
+use kfuse_runtime::{Described, DeviceInfo, Pipeline, Request, Resources, Result, Shape, tuning};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize)]
+pub(crate) struct Explanation {
+    pub pipeline: &'static str,
+    pub precision: &'static str,
+    pub shape: Vec<usize>,
+    pub profile: Profile,
+    /// `driver`, `ptxas`, or `none` if there is neither.
+    pub resources_from: &'static str,
+    pub stages: Vec<Stage>,
+    pub plans: Vec<Plan>,
+    pub auto: &'static str,
+    pub auto_reason: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stage {
+    pub name: String,
+    /// Such as `Tensor`, or `PerRow, a Max`.
+    pub kind: String,
+    /// The inputs that it reads, and the earlier stages by their place in the list.
+    pub inputs: Vec<String>,
+    pub after: Vec<usize>,
+    /// Its first kernel in the fused plan.
+    pub kernel: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Plan {
+    pub name: &'static str,
+    pub launches: usize,
+    pub bytes: usize,
+    pub stream_us: f64,
+    pub graph_us: f64,
+    pub stream_speedup: f64,
+    pub graph_speedup: f64,
+    /// These two add up to the time saved in a stream. Traffic includes arithmetic and spills.
+    pub saved_by_launches_us: f64,
+    pub saved_by_traffic_us: f64,
+    pub kernels: Vec<Launch>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Launch {
+    pub stages: Vec<String>,
+    pub boundary: Option<String>,
+    pub skeleton: &'static str,
+    pub bytes: usize,
+    pub blocks: u32,
+    pub threads: u32,
+    pub shared_bytes: u32,
+    pub live_values: usize,
+    pub registers: Option<usize>,
+    pub spill_bytes: Option<usize>,
+    pub resident_blocks: Option<usize>,
+    pub driver_resident_blocks: Option<usize>,
+    pub occupancy: Option<f64>,
+    pub limited_by: Option<&'static str>,
+}
+
+/// What is explained, and on what.
+pub(crate) struct Question<'a> {
+    pub pipeline: &'static Pipeline,
+    pub precision: Precision,
+    pub shape: Shape,
+    pub profile: Profile,
+    pub info: DeviceInfo,
+    pub cache: tuning::Cache,
+    pub resources_from: &'static str,
+    pub resources: &'a dyn Fn(&Described) -> Result<Option<Resources>>,
+}
+
+/// The stages that something needs.
+pub(crate) fn stages(program: &Program) -> Vec<Stage> {
+    let (graph, live) = (&program.graph, program.graph.live_stages());
+    let stages = live.iter().map(|&id| {
+        let stage = &graph.stages[id];
+        let extent = graph.values[stage.results[0]].extent.name();
+        let inputs = stage.read_values().filter(|&value| graph.producer(value).is_none());
+        let after = stage
+            .read_values()
+            .filter_map(|value| live.binary_search(&graph.producer(value)?).ok());
+        let mut kernels = program.plans[1].steps.iter().map(|step| &program.kernels[step.kernel]);
+        Stage {
+            name: graph.stage_name(id),
+            kind: match stage.reduction {
+                Some(reduction) => format!("{extent}, a {:?}", reduction.fold),
+                None if stage.has_window() => format!("{extent}, a stencil"),
+                None => extent.to_owned(),
+            },
+            inputs: inputs.map(|value| graph.values[value].name.clone()).collect(),
+            after: after.collect(),
+            kernel: kernels.position(|kernel| kernel.stages.contains(&id)).unwrap_or(0),
+        }
+    });
+    stages.collect()
+}
+
+impl Question<'_> {
+    pub fn answer(self) -> Result<Explanation> {
+        let Self { pipeline, precision, shape, .. } = self;
+        let plans = pipeline
+            .plans()
+            .zip(&pipeline.program().plans)
+            .map(|(plan, grouping)| self.plan(plan, grouping));
+        let plans = plans.collect::<Result<_>>()?;
+        let (auto, _, auto_reason) =
+            tuning::decide(&self.cache, &self.profile, pipeline, precision, &shape);
+        Ok(Explanation {
+            pipeline: pipeline.name(),
+            precision: precision.name(),
+            shape: shape.to_vec(),
+            resources_from: self.resources_from,
+            profile: self.profile,
+            stages: stages(pipeline.program()),
+            plans,
+            auto: auto.name(),
+            auto_reason,
+        })
+    }
+
+    fn plan(&self, plan: kfuse_runtime::Plan, grouping: &Grouping) -> Result<Plan> {
+        let program = self.pipeline.program();
+        let predict =
+            |grouping| cost::predict(program, grouping, self.precision, &self.shape, &self.profile);
+        let (own, unfused) = (predict(grouping), predict(&program.plans[0]));
+        let described =
+            Request::new(self.pipeline, self.precision, plan).describe(&self.info, &self.shape)?;
+        let kernels = grouping.steps.iter().zip(&described).map(|(step, described)| {
+            self.launch(
+                &program.kernels[step.kernel],
+                step.boundary.as_ref().map(ToString::to_string),
+                described,
+            )
+        });
+        // Work that hides behind launch calls costs nothing, so removing it saves nothing.
+        let exposed = |it: cost::Prediction| it.stream_us() - it.calls_us.max(it.latency_us);
+        let saved_by_traffic_us = exposed(unfused) - exposed(own);
+        Ok(Plan {
+            name: plan.name(),
+            launches: described.len(),
+            bytes: described.iter().map(|launch| launch.bytes).sum(),
+            stream_us: own.stream_us(),
+            graph_us: own.graph_us(),
+            stream_speedup: unfused.stream_us() / own.stream_us(),
+            graph_speedup: unfused.graph_us() / own.graph_us(),
+            saved_by_launches_us: unfused.stream_us() - own.stream_us() - saved_by_traffic_us,
+            saved_by_traffic_us,
+            kernels: kernels.collect::<Result<_>>()?,
+        })
+    }
+
+    fn launch(
+        &self,
+        kernel: &Kernel,
+        boundary: Option<String>,
+        described: &Described,
+    ) -> Result<Launch> {
+        let (graph, geometry) = (&self.pipeline.program().graph, described.geometry);
+        let (resources, limits) =
+            ((self.resources)(described)?, Limits::of(self.profile.capability));
+        let fit = resources.map(|it| {
+            limits.resident_blocks(
+                geometry.threads as usize,
+                it.registers,
+                geometry.shared_bytes as usize,
+            )
+        });
+        Ok(Launch {
+            stages: kernel.stages.iter().map(|&stage| graph.stage_name(stage)).collect(),
+            boundary,
+            skeleton: match kernel.traversal {
+                Traversal::Elements(_) => "elements",
+                Traversal::Rows => "rows",
+                Traversal::Columns => "columns",
+                Traversal::Tiles => "tiles",
+            },
+            bytes: described.bytes,
+            blocks: geometry.blocks,
+            threads: geometry.threads,
+            shared_bytes: geometry.shared_bytes,
+            live_values: kernel.live_values(graph, kernel.lanes(graph, self.precision)),
+            registers: resources.map(|it| it.registers),
+            spill_bytes: resources.map(|it| it.local_bytes),
+            resident_blocks: fit.map(|(blocks, _)| blocks),
+            driver_resident_blocks: resources.and_then(|it| it.resident_blocks),
+            occupancy: fit.map(|(blocks, _)| {
+                (blocks * geometry.threads as usize) as f64 / limits.threads as f64
+            }),
+            limited_by: fit.map(|(_, limit)| limit),
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! `compare` and `report`, on a stored run from a real card.
+
+use std::{env, fs, path::Path, process::Command};
+
+use serde_json::Value;
+use tempfile::tempdir;
+
+use crate::program::kfuse;
+
+const STORED: &str = include_str!("../../crates/lab/fixtures/results-1.json");
+const HOSTILE: &str = "<script>document.title='ran'</script>|*";
+
+/// Writes the stored run as `name`, after `change`.
+fn write(folder: &Path, name: &str, change: impl FnOnce(&mut Value)) {
+    let mut results: Value = STORED.parse().unwrap();
+    change(&mut results);
+    fs::write(folder.join(name), results.to_string()).unwrap();
+}
+
+#[test]
+fn compare_passes_noise_and_catches_a_tenth_slower() {
+    let folder = tempdir().unwrap();
+    let slow_down = |name: &str, factor: f64| {
+        write(folder.path(), name, |results| {
+            results["run"]["driver"] = HOSTILE.into();
+            for row in
+                results["rows"].as_array_mut().unwrap().iter_mut().filter(|row| row["op"] == "add")
+            {
+                for time in ["median_us", "low_us", "high_us"] {
+                    row[time] = (row[time].as_f64().unwrap() * factor).into();
+                }
+            }
+        });
+    };
+    write(folder.path(), "old", |_| {});
+    slow_down("same", 1.02);
+    slow_down("slow", 1.1);
+    kfuse(folder.path(), "compare old same").assert(0, &["0 slower", "driver"]);
+    kfuse(folder.path(), "compare slow old").assert(0, &["0 slower", "-9.1%"]);
+    kfuse(folder.path(), "compare old slow --markdown pr.md").assert(1, &["+10.0%", "regressions"]);
+    let markdown = fs::read_to_string(folder.path().join("pr.md")).unwrap();
+    assert!(
+        markdown.contains("| add |")
+            && markdown.contains("\\<script\\>")
+            && !markdown.contains("<script"),
+        "{markdown}"
+    );
+}
+
+#[test]
+fn a_new_failure_is_a_regression_and_other_files_are_refused() {
+    let folder = tempdir().unwrap();
+    write(folder.path(), "old", |_| {});
+    write(folder.path(), "failing", |it| {
+        it["left_out"] = serde_json::json!([{"case": "dot", "reason": "wrong", "is_failure": true}])
+    });
+    write(folder.path(), "newer", |it| it["format"] = 2.into());
+    write(folder.path(), "empty", |it| it["rows"] = serde_json::json!([]));
+    fs::write(folder.path().join("cut"), &STORED[..500]).unwrap();
+    kfuse(folder.path(), "compare old failing").assert(1, &["fails now"]);
+    kfuse(folder.path(), "compare old newer").assert(2, &["format 2", "upgrade"]);
+    kfuse(folder.path(), "compare old empty").assert(2, &["no row in common"]);
+    kfuse(folder.path(), "report old cut").assert(2, &["cut is not a results.json"]);
+}
+
+/// A report of the stored run, and of a copy in which every name is hostile.
+fn hostile_report(folder: &Path) -> String {
+    write(folder, "one", |_| {});
+    write(folder, "two", |results| {
+        results["run"]["device"] = HOSTILE.into();
+        results["rows"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|row| row["style"] = HOSTILE.into());
+        results["graphs"]["add"][0]["name"] = HOSTILE.into();
+    });
+    kfuse(folder, "report two one").assert(0, &["predicted speedup"]);
+    fs::read_to_string(folder.join("report.html")).unwrap()
+}
+
+#[test]
+fn a_report_keeps_names_as_text_and_needs_no_network() {
+    let page = hostile_report(tempdir().unwrap().path());
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("http"));
+}
+
+#[test]
+#[ignore = "needs Chromium; `cargo xtask test` runs it where there is one"]
+fn a_browser_draws_the_report() {
+    let folder = tempdir().unwrap();
+    let page = hostile_report(folder.path()).replace('&', "&amp;").replace('"', "&quot;");
+    let probe = "const page = this.contentDocument, all = s => [...page.querySelectorAll(s)];
+        const drawn = all('figure svg').filter(e => e.getBoundingClientRect().width > 300 && e.querySelector('circle'));
+        document.body.textContent = ['scripts:' + all('script').length, 'charts:' + (drawn.length >= 8),
+            'graphs:' + (all('svg.graph path').length > 0), 'text:' + page.body.textContent.includes('<scr' + 'ipt>'),
+            'overflows:' + (page.documentElement.scrollWidth > this.clientWidth)].join(' ')";
+    fs::write(
+        folder.path().join("frame.html"),
+        format!("<iframe width=900 onload=\"{probe}\" srcdoc=\"{page}\"></iframe>"),
+    )
+    .unwrap();
+    let mut browser = Command::new(env::var_os("CHROMIUM").unwrap_or("chromium".into()));
+    browser.args([
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]);
+    // Chromium refuses its sandbox to root, which is who runs tests in a container.
+    browser.args(
+        fs::read_to_string("/proc/self/status")
+            .is_ok_and(|status| status.contains("Uid:\t0\t"))
+            .then_some("--no-sandbox"),
+    );
+    browser.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
+    let output = browser.arg("--dump-dom").arg(folder.path().join("frame.html")).output().unwrap();
+    let seen = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        seen.contains("scripts:0 charts:true graphs:true text:true overflows:false"),
+        "{}",
+        seen.chars().take(300).collect::<String>()
+    );
+}
