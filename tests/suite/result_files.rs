@@ -39,12 +39,8 @@ fn compare_passes_noise_and_catches_a_tenth_slower() {
     kfuse(folder.path(), "compare slow old").assert(0, &["0 slower", "-9.1%"]);
     kfuse(folder.path(), "compare old slow --markdown pr.md").assert(1, &["+10.0%", "regressions"]);
     let markdown = fs::read_to_string(folder.path().join("pr.md")).unwrap();
-    assert!(
-        markdown.contains("| add |")
-            && markdown.contains("\\<script\\>")
-            && !markdown.contains("<script"),
-        "{markdown}"
-    );
+    assert!(markdown.contains("| add |") && markdown.contains("\\<script\\>"), "{markdown}");
+    assert!(!markdown.replace("\\<", "").contains('<'), "{markdown}");
 }
 
 #[test]
@@ -82,7 +78,7 @@ fn hostile_report(folder: &Path) -> String {
 #[test]
 fn a_report_keeps_names_as_text_and_needs_no_network() {
     let page = hostile_report(tempdir().unwrap().path());
-    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("http"));
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("://"));
 }
 
 #[test]
