@@ -23,6 +23,7 @@ macro_rules! catalogue {
         #[test]
         fn no_pipeline_of_the_catalogue_is_left_out() {
             let mut checked = vec![$($($pipeline::pipeline().name()),*),*];
+            checked.push(demo_many_moments::pipeline().name());
             checked.sort_unstable();
             let modules = kfuse_cli::ptx().modules(kfuse_cli::ptx().targets().next().unwrap()).unwrap();
             let is_compiled = |name: &&str| modules.iter().any(|(entry, _)| entry.rsplitn(4, '_').nth(3) == Some(name));
@@ -39,10 +40,15 @@ catalogue! {
     row_reductions_agree: softmax masked_softmax log_sum_exp row_sums layer_norm rms_norm add_rms_norm;
     column_reductions_agree: batch_norm_relu;
     stencils_agree: edges;
-    the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound demo_many_moments;
+    the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;
 }
 
 on_backends! { [emulator, cpu, cuda]
+    fn a_split_plan_agrees(on) {
+        // Few columns, since every strip shuffles 300 values in each thread.
+        Check::new(demo_many_moments::pipeline()).shape(&[300, 9]).cases(3).run(&on.catalogue)?;
+    }
+
     fn the_corpus_agrees(on) {
         for pipeline in corpus::all() {
             Check::new(pipeline).cases(16).run(&on.tests)?;

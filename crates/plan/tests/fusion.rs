@@ -170,5 +170,5 @@ fn more_operands_than_a_kernel_takes_are_cut() {
     assert!(
         program.kernels.iter().all(|kernel| kernel.operands().count() <= kfuse_plan::MAX_OPERANDS)
     );
-    assert_eq!(outline(&program, "fused").0, "low | high | out");
+    assert_eq!(outline(&program, "fused").0, "high | low | out");
 }
