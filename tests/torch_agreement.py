@@ -5,6 +5,7 @@
 It fails if the two disagree, or if kfuse's error is more than twice PyTorch's.
 """
 
+import math
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ from torch.nn import functional
 
 EPS = 1e-5
 ROW_SHAPES = [(512, 128), (64, 4096), (8, 50257), (4, 131072)]
+PRODUCT_SHAPES = [(2047, 1000, 2304), (255, 1023, 1025), (16, 4096, 4096)]
+SETTINGS = {"stride": 2, "padding": 1}
 
 
 def rms_norm(x, gain):
@@ -33,6 +36,24 @@ def edges(image, dtype):
     blurred = correlate(image[None, None].to(dtype) / 255, smooth, smooth) / 16
     size = torch.hypot(correlate(blurred, smooth, slope), correlate(blurred, slope, smooth))
     return (size / size.max())[0, 0]
+
+
+def rope(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def rms_norm_backward(x, gain, grad):
+    x, gain = x.requires_grad_(), gain.requires_grad_()
+    return dict(zip(["dx", "dgain"], torch.autograd.grad(rms_norm(x, gain), [x, gain], grad)))
+
+
+def conv_bn_relu(x, w, scale, shift):
+    """Both operands are channels-last. A depthwise filter is [height, width, channels]."""
+    groups, w = (1, w.permute(0, 3, 1, 2)) if w.dim() == 4 else (x.shape[-1], w.permute(2, 0, 1))
+    w = w if groups == 1 else w[:, None]
+    convolved = functional.conv2d(x.permute(0, 3, 1, 2), w, None, 2, 1, 1, groups)
+    return (convolved.permute(0, 2, 3, 1) * scale + shift).to(x.dtype).relu()
 
 
 # Each operation's tensor operands, its numbers, its shapes, and the same thing in PyTorch.
@@ -65,15 +86,67 @@ OPERATIONS = {
         lambda x, gain, bias: functional.batch_norm(x, None, None, gain, bias, True, 0, EPS).relu(),
     ),
     "edges": ("image", {}, [(300, 517)], None),
+    "rope": ("x cos sin", {}, [(64, 32, 128)], rope),
+    "cross_entropy": (
+        "logits target",
+        {},
+        [(256, 50257), (64, 128256)],
+        lambda logits, target: functional.cross_entropy(logits, target, reduction="none"),
+    ),
+    "argmax": ("x", {}, ROW_SHAPES, lambda x: x.argmax(-1)),
+    "rms_norm_backward": ("x gain grad", {"eps": EPS}, [(512, 4096)], rms_norm_backward),
+    "linear_relu": (
+        "x w bias",
+        {},
+        PRODUCT_SHAPES,
+        lambda x, w, bias: (x @ w.T + bias).relu(),
+    ),
+    "linear_gelu_residual": (
+        "x w bias residual",
+        {},
+        PRODUCT_SHAPES[:2],
+        lambda x, w, bias, residual: functional.gelu(x @ w.T + bias) + residual,
+    ),
+    "expected_loss": (
+        "scenarios positions",
+        {},
+        PRODUCT_SHAPES[:1],
+        lambda scenarios, positions: (-scenarios @ positions.T).relu().mean(0),
+    ),
+    "conv_bn_relu": ("x w scale shift", SETTINGS, [(4, 57, 55, 72, 130)], conv_bn_relu),
+    "depthwise_bn_relu6": (
+        "x w scale shift",
+        SETTINGS,
+        [(4, 57, 55, 72)],
+        lambda *operands: conv_bn_relu(*operands).clamp(max=6),
+    ),
 }
 PRECISIONS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+
+
+def operand_shape(operation, name, shape):
+    """`shape` is written as `bench --shape` takes it."""
+    has_outputs = operation.startswith(("linear", "expected", "conv"))
+    if name in ("gain", "bias", "scale", "shift"):
+        return shape[-1:]
+    if name in ("cos", "sin"):
+        return (shape[0], 1, shape[2])
+    if name == "residual" and has_outputs:
+        return (shape[0], shape[2])
+    if name in ("w", "positions"):
+        taps = (3, 3) if len(shape) > 3 else ()
+        return (shape[-1], *taps, shape[-2]) if has_outputs else (*taps, shape[-1])
+    return shape[:-1] if has_outputs else shape
 
 
 def operand(name, shape, dtype, generator):
     if name == "image":
         return torch.randint(256, shape, dtype=torch.uint8, generator=generator)
-    shape = shape[-1:] if name in ("gain", "bias") else shape
-    return (2 * torch.randn(shape, generator=generator) + 0.5).to(dtype)
+    if name == "target":
+        target = torch.randint(shape[-1], shape[:-1], generator=generator)
+        return target.index_fill(0, torch.tensor(0), -100)
+    values = 2 * torch.randn(shape, generator=generator) + 0.5
+    return values if name in ("scale", "shift") else values.to(dtype)
 
 
 def run_kfuse(program, name, precision, tensors, numbers):
@@ -84,38 +157,51 @@ def run_kfuse(program, name, precision, tensors, numbers):
         command += [f"--in={key}={value}" for key, value in values.items()]
         command += ["--format", "safetensors", "--out", folder]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return load_file(Path(folder, "out.safetensors"))["out"].clone()
+        files = [path for path in Path(folder).iterdir() if path.stem != "in"]
+        return {path.stem: load_file(path)[path.stem].cuda().double() for path in files}
 
 
 def compare(program, name, precision, shape):
     """Returns kfuse's error over PyTorch's, each the root mean square against f64."""
     names, numbers, _, function = OPERATIONS[name]
     generator, dtype = torch.Generator().manual_seed(1), PRECISIONS[precision]
-    tensors = {key: operand(key, shape, dtype, generator) for key in names.split()}
-    ours = run_kfuse(program, name, precision, tensors, numbers).cuda().double()
+    shapes = {key: operand_shape(name, key, shape) for key in names.split()}
+    tensors = {key: operand(key, shapes[key], dtype, generator) for key in shapes}
+    ours = run_kfuse(program, name, precision, tensors, numbers)
 
-    def in_torch(dtype):
+    def in_torch(widen):
+        operands = [tensor.cuda() for tensor in tensors.values()]
+        operands = [x.double() if widen and x.is_floating_point() else x for x in operands]
         if name == "edges":
-            return edges(tensors["image"].cuda(), dtype).double()
-        return function(*(tensor.cuda().to(dtype) for tensor in tensors.values())).double()
+            return {"out": edges(*operands, torch.float64 if widen else dtype)}
+        results = function(*operands)
+        return results if isinstance(results, dict) else {"out": results}
 
-    theirs, exact = in_torch(dtype), in_torch(torch.float64)
-    bound = 16 * torch.finfo(dtype).eps * exact.abs().max().item()
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=bound, msg=f"{name} {precision} {shape}")
-    return ((ours - exact).norm() / (theirs - exact).norm()).item()
+    ratios, exact = [], in_torch(widen=True)
+    for key, theirs in in_torch(widen=False).items():
+        bound = 16 * torch.finfo(dtype).eps * exact[key].abs().max().item()
+        bound = bound if theirs.is_floating_point() else 0
+        gap = (ours[key] - theirs).abs().max().item()
+        assert gap <= bound, f"{name} {precision} {shape}: `{key}` is {gap} off, over {bound}"
+        errors = [(found.double() - exact[key]).norm().item() for found in (ours[key], theirs)]
+        ratios.append(errors[0] / errors[1] if errors[0] else 0.0)
+    return max(ratios)
 
 
 def main(program):
     torch.backends.cudnn.allow_tf32 = False
     worst = 0.0
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(12) as pool:
         jobs = {
             (name, precision): [pool.submit(compare, program, name, precision, s) for s in shapes]
             for name, (_, _, shapes, _) in OPERATIONS.items()
             for precision in PRECISIONS
+            if precision != "bf16" or "_bn_" not in name
         }
         for (name, precision), results in jobs.items():
-            ratios = [result.result() for result in results]
+            for failure in filter(None, (result.exception() for result in results)):
+                print(failure)
+            ratios = [math.inf if job.exception() else job.result() for job in results]
             worst = max([worst, *ratios])
             print(f"{name} {precision}:", *(f"{ratio:.2f}" for ratio in ratios))
     print(f"kfuse's error is at most {worst:.2f} times PyTorch's")

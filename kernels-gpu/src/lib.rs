@@ -2,6 +2,7 @@
 #![no_std]
 
 mod catalogue;
+pub mod layers;
 pub mod study;
 
 pub use catalogue::*;

@@ -4,6 +4,7 @@ use std::{env, fs, path::Path};
 
 use fastrand::Rng;
 
+const COOKBOOK: &str = "../../docs/cookbook.md";
 const PIPELINES: u64 = 44;
 const PRECISIONS: [&str; 4] = ["f32", "f16", "bf16", "mixed"];
 /// Indexed by an extent, whose bits say whether it varies by row (1) and by column (2).
@@ -37,7 +38,12 @@ fn main() -> std::io::Result<()> {
          pub fn all() -> [&'static kfuse::Pipeline; {PIPELINES}] {{ [{list}] }}\n"
     );
     println!("cargo::rerun-if-changed=build.rs");
-    fs::write(Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("corpus.rs"), source)
+    println!("cargo::rerun-if-changed={COOKBOOK}");
+    let (folder, page) =
+        (env::var_os("OUT_DIR").unwrap_or_default(), fs::read_to_string(COOKBOOK)?);
+    let recipes = page.split("```").filter_map(|block| block.strip_prefix("rust"));
+    fs::write(Path::new(&folder).join("cookbook.rs"), recipes.collect::<String>())?;
+    fs::write(Path::new(&folder).join("corpus.rs"), source)
 }
 
 fn pipeline(index: u64) -> String {

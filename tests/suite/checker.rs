@@ -43,15 +43,16 @@ fn without_tail<const KERNEL: usize>() -> &'static Pipeline {
         // SAFETY: each of these kernels has three operands or four, and only the first are read
         // here; a launch's parameters have room for four.
         unsafe {
-            let mut arguments = *parameters.cast::<Arguments<ElementsSchedule, 4>>();
+            let mut arguments = *parameters.cast::<Arguments<ElementsSchedule, 4, 0>>();
             if arguments.space.columns > 16 {
                 arguments.space.columns &= !3;
             }
-            (REAL.code[0].1[KERNEL].emulated)((&raw const arguments).cast());
+            REAL.code[0].1[KERNEL][0].emulated.unwrap()((&raw const arguments).cast());
         }
     }
     let mut code = REAL.code[0].1.to_vec();
-    code[KERNEL] = Box::leak(Box::new(Code { emulated: planted::<KERNEL>, ..*code[KERNEL] }));
+    let faulty = Code { emulated: Some(planted::<KERNEL>), ..*code[KERNEL][0] };
+    code[KERNEL] = vec![&*Box::leak(Box::new(faulty))].leak();
     let code = vec![(Precision::F32, &*code.leak())].leak();
     // SAFETY: the planted kernel does less than the real one.
     Box::leak(Box::new(unsafe { Pipeline::new(Definition { code, ..**REAL }) }))

@@ -1,7 +1,7 @@
 //! Fused against unfused, by property tests: the study's pairs, the catalogue and the corpus.
 
 use kfuse::lab::Check;
-use kfuse_kernels::*;
+use kfuse_kernels::{layers::*, *};
 use kfuse_test_kernels::corpus;
 
 on_backends! { [emulator, cuda]
@@ -38,7 +38,11 @@ catalogue! {
     element_wise_pipelines_agree: add fma scaled_add_relu add_scale swiglu bias_relu bias_gelu adam_step;
     whole_reductions_agree: dot standardize portfolio_value;
     row_reductions_agree: softmax masked_softmax log_sum_exp row_sums layer_norm rms_norm add_rms_norm;
-    column_reductions_agree: batch_norm_relu;
+    column_reductions_agree: batch_norm_relu rms_norm_backward;
+    look_ups_agree: rope cross_entropy argmax;
+    matrix_products_agree: linear_relu linear_gelu_residual expected_loss linear squeeze excite;
+    convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;
+    channel_wise_layers_agree: depthwise_bn_relu6 depthwise_bn_silu max_pool mean_pixel gated;
     stencils_agree: edges;
     the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;
 }

@@ -31,6 +31,8 @@ fn assemble(ptxas: &Path, module: &Path) -> Result<()> {
     let output = command.arg(module).output()?;
     let log = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "ptxas refuses {name}:\n{log}");
+    // These notes say that `wgmma` was serialised, or that `setmaxnreg` was ignored.
+    ensure!(!log.contains("(C75"), "ptxas slows a product in {name}:\n{log}");
     let (entries, faults) = review(&log);
     ensure!(entries > 0, "ptxas reports no kernel in {name}");
     ensure!(faults.is_empty(), "in {name}:\n{}", faults.join("\n"));

@@ -61,12 +61,22 @@ pub fn run() -> Result<()> {
         packed.context("bundling needs xz: install xz-utils")?.stdout,
     )?;
     shell.copy_file("tests/torch_agreement.py", &folder)?;
+    shell.copy_file("tests/timm_agreement.py", &folder)?;
+    write_executable(&folder.join("peers"), include_str!("../bundle/peers.sh"))?;
+    shell.remove_path(folder.join("python"))?;
+    let peers = shell.create_dir(folder.join("python/peers"))?;
+    for source in shell.read_dir("peers")?.iter().filter(|path| path.is_file()) {
+        shell.copy_file(source, &peers)?;
+    }
 
-    let files = fs::read_dir(&folder)?.flatten().filter_map(|entry| entry.metadata().ok());
+    let files = fs::read_dir(&folder)?
+        .chain(fs::read_dir(peers)?)
+        .flatten()
+        .filter_map(|entry| entry.metadata().ok());
     let bytes: u64 = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
     ensure!(bytes < MAX_BYTES, "{} holds {bytes} bytes, which is over 15 MiB", folder.display());
     println!(
-        "{}: {:.1} MiB, for {targets}. There, run `./kfuse bench` and `./test`.",
+        "{}: {:.1} MiB, for {targets}. There, run `./kfuse bench`, `./test` and `./peers`.",
         folder.display(),
         bytes as f64 / 1048576.0
     );

@@ -61,7 +61,21 @@ pub fn forward(arguments: &[OsString]) -> Result<ExitCode> {
                 .map(|path| ("PTXAS", path)),
         );
     }
-    // Becoming the program leaves Ctrl-C to it, so that it can save its finished rows.
+    become_program(program)
+}
+
+/// Runs `peers/` with the Python in `PYTHON`, or else with `python3`.
+pub fn peers(arguments: &[OsString]) -> Result<ExitCode> {
+    let others = env::var_os("PYTHONPATH").unwrap_or_default();
+    let path = env::join_paths([root().to_owned()].into_iter().chain(env::split_paths(&others)))?;
+    let mut python = Command::new(env::var_os("PYTHON").unwrap_or("python3".into()));
+    python.env("PYTHONPATH", path).args(["-m", "peers"]);
+    python.arg(build_program(has_driver())?).args(arguments);
+    become_program(python).context("cannot start Python: install python3, or set PYTHON")
+}
+
+/// That leaves Ctrl-C to it, so that it can save its finished rows.
+fn become_program(mut program: Command) -> Result<ExitCode> {
     #[cfg(unix)]
     return Err(std::os::unix::process::CommandExt::exec(&mut program).into());
     #[cfg(not(unix))]

@@ -16,12 +16,13 @@ cargo xtask COMMAND
 
   build                 compile the kernels; the PTX goes to target/ptx/
   test                  run every lint and test
+  peers                 time kfuse beside PyTorch, XLA, CuPy, cuBLAS, CUB and CUDA C; takes --help
   bundle                make bundle/, for a GPU machine that has no Rust
   new DIR [--git URL]   start a project of your own
 
 These go to the `kfuse` program; add --help for their options:
 
-  bench  run  list  check  explain  tune  calibrate  suggest  compare  report
+  bench  run  list  check  explain  tune  calibrate  suggest  compare  report  merge  model
 
 KFUSE_TARGETS=all, or a list such as sm_80,sm_90, chooses the GPU generations to build for.";
 
@@ -57,6 +58,7 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
             println!("The PTX is in {}", cargo::target_dir().join("ptx").display());
         }
         ("test", []) => test::run()?,
+        ("peers", _) => return cargo::peers(rest),
         ("bundle", []) => bundle::run()?,
         ("new", [folder]) => new::run(folder.as_ref(), None)?,
         ("new", [folder, flag, url] | [flag, url, folder]) if flag == "--git" => {

@@ -9,15 +9,17 @@ use crate::{
     assemble,
     cargo::{self, features, has_driver, target_dir},
     new,
-    tools::{PTXAS, RUFF},
+    tools::{PTXAS, RUFF, mypy},
 };
 
 pub fn run() -> Result<()> {
     let shell = cargo::shell()?;
     let (ptxas, ruff, cuda) = (PTXAS.find(&shell)?, RUFF.find(&shell)?, features(has_driver()));
     cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "{ruff} check --no-cache tests").run()?;
-    cmd!(shell, "{ruff} format --no-cache --check tests").run()?;
+    cmd!(shell, "{ruff} check --no-cache peers tests").run()?;
+    cmd!(shell, "{ruff} format --no-cache --check peers tests").run()?;
+    let (mypy, cache) = (mypy(&shell)?, target_dir().join("tools/mypy-cache"));
+    cmd!(shell, "{mypy} --strict --ignore-missing-imports --cache-dir {cache} peers").run()?;
 
     cmd!(shell, "cargo test --release --locked --workspace {cuda...}").run()?;
     if has_driver() {
@@ -43,7 +45,7 @@ fn lint(shell: &Shell) -> Result<()> {
     // A folder of its own, since building no PTX would otherwise make the real build stale.
     let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir().join("lint"));
     let _no_ptx = shell.push_env("KFUSE_TARGETS", "none");
-    for cuda in [features(false), features(true)] {
+    for cuda in [features(false), &["--features", "kfuse-cli/cudarc"]] {
         cmd!(shell, "cargo clippy --locked --workspace --all-targets {cuda...} -- -D warnings")
             .run()?;
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use crate::cargo::target_dir;
@@ -28,6 +28,29 @@ pub const RUFF: Tool = Tool {
     wheel: "ruff==0.14.*",
     wheel_folder: "bin",
 };
+
+/// mypy is a Python program, so it gets an environment with what it needs.
+pub fn mypy(shell: &Shell) -> Result<PathBuf> {
+    let folder = target_dir().join("tools/mypy");
+    let program = folder.join("bin/mypy");
+    let attempts = [
+        cmd!(shell, "python3 -m venv {folder}"),
+        cmd!(shell, "{folder}/bin/pip install --no-cache-dir mypy==1.18.*"),
+        cmd!(shell, "rm -rf {folder}"),
+        cmd!(shell, "micromamba create --yes --channel conda-forge --prefix {folder} mypy=1.18")
+            .env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
+    ];
+    for attempt in attempts {
+        if !program.is_file() {
+            let _ = attempt.ignore_stdout().ignore_stderr().run();
+        }
+    }
+    ensure!(
+        program.is_file(),
+        "cannot fetch mypy: when online, install python3-venv or micromamba"
+    );
+    Ok(program)
+}
 
 impl Tool {
     /// Always the pinned version, since another would count registers or lint differently.

@@ -43,8 +43,15 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
     for target in target::chosen()? {
         let text = compile::to_ptx(&wrapper, target, &work_dir)?;
         let module = module::Module::parse(&text, target)?;
-        let readable = target_dir.join("ptx").join(format!("{}.sm_{target}.ptx", wrapper.package));
-        write_if_changed(&readable, module.whole().as_bytes())?;
+        let (common, specific) = module.whole();
+        for (text, suffix) in [(Some(common), ""), (specific, "a")] {
+            let name = format!("{}.sm_{target}{suffix}.ptx", wrapper.package);
+            let readable = target_dir.join("ptx").join(name);
+            match text {
+                Some(text) => write_if_changed(&readable, text.as_bytes())?,
+                None => drop(fs::remove_file(readable)),
+            }
+        }
 
         let archive = module.by_entry();
         archive.hash(&mut hasher);

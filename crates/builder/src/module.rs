@@ -7,6 +7,10 @@ use crate::{Error, fail};
 /// Starts each entry's module in an archive. The runtime splits on it.
 const SEPARATOR: &str = "// kfuse_entry ";
 
+/// Ends the parameters of an entry that uses `wgmma`; see the device layer's `ptx/hopper.rs`.
+const HOPPER_SIGNATURE: &str =
+    ",\n\t.param .align 64 .b8 kfuse_tensor_maps[256]\n)\n.maxntid 384, 1, 1\n.minnctapersm 1\n";
+
 pub(crate) struct Module {
     header: String,
     items: Vec<Item>,
@@ -56,8 +60,15 @@ impl Module {
         Ok(Self { header, items })
     }
 
-    pub fn whole(&self) -> String {
-        self.assemble(0..self.items.len())
+    /// All that runs on any card of the target, and then what needs `sm_90a`, if anything does.
+    pub fn whole(&self) -> (String, Option<String>) {
+        let part = |is_specific: bool| {
+            let is_kept = move |&index: &usize| {
+                !self.items[index].is_entry() || self.items[index].is_specific() == is_specific
+            };
+            self.assemble((0..self.items.len()).filter(is_kept))
+        };
+        (part(false), self.items.iter().any(Item::is_specific).then(|| part(true)))
     }
 
     /// A module for each entry, holding only what that entry reaches.
@@ -80,7 +91,12 @@ impl Module {
     }
 
     fn assemble(&self, indices: impl IntoIterator<Item = usize>) -> String {
-        indices.into_iter().fold(self.header.clone(), |text, index| text + &self.items[index].text)
+        let items: Vec<&Item> = indices.into_iter().map(|index| &self.items[index]).collect();
+        let header = match items.iter().any(|item| item.is_specific()) {
+            true => self.header.replace(".target sm_90\n", ".target sm_90a\n"),
+            false => self.header.clone(),
+        };
+        items.into_iter().fold(header, |text, item| text + &item.text)
     }
 }
 
@@ -96,7 +112,16 @@ impl Item {
             .split_whitespace()
             .find(|word| !word.starts_with(|c: char| c == '.' || c.is_ascii_digit()));
         let name = word.and_then(|word| identifiers(word).next()).unwrap_or_default().to_owned();
-        Self { name, text }
+        let mut item = Self { name, text };
+        if item.is_entry() && item.is_specific() {
+            item.text = item.text.replacen("\n)\n", HOPPER_SIGNATURE, 1);
+        }
+        item
+    }
+
+    /// Whether it needs `sm_90a`. Those instructions come from `asm!`, so the compiler need not know.
+    fn is_specific(&self) -> bool {
+        self.text.contains("wgmma.")
     }
 
     fn is_entry(&self) -> bool {
@@ -141,6 +166,17 @@ mod tests {
             );
         }
         assert!(modules[1].starts_with("second\n.version 8.0\n.target sm_90\n"));
+    }
+
+    #[test]
+    fn only_an_entry_with_wgmma_gets_hoppers_own_target_and_tensor_maps() {
+        let module =
+            Module::parse(&PTX.replace("call helper", "wgmma.fence.sync.aligned"), 90).unwrap();
+        let (common, specific) = module.whole();
+        assert!(common.contains(".target sm_90\n") && !common.contains("wgmma"), "{common}");
+        let specific = specific.unwrap();
+        assert!(specific.contains(".target sm_90a\n") && !specific.contains("second"));
+        assert!(specific.contains("first_param_0,\n\t.param .align 64"), "{specific}");
     }
 
     #[test]

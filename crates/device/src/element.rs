@@ -7,12 +7,16 @@ use crate::{Region, arch};
 pub(crate) mod sealed {
     /// On the host, any bytes are a valid element.
     #[cfg(not(target_arch = "nvptx64"))]
-    pub trait Sealed: bytemuck::Pod {}
+    pub trait Sealed: bytemuck::Pod {
+        const IS_POSITION: bool = false;
+    }
     #[cfg(target_arch = "nvptx64")]
-    pub trait Sealed {}
+    pub trait Sealed {
+        const IS_POSITION: bool = false;
+    }
 }
 
-/// A type that a tensor can hold: `f32`, `f16`, `bf16`, `u8`, `i32`, `u32` or `i64`.
+/// A type that a tensor can hold: `f32`, `f16`, `bf16`, `u8`, `i8`, `i32`, `u32` or `i64`.
 pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
     /// What a stage computes with: `f32` for every float, and an integer's own type.
     type Value: Element<Value = Self::Value>;
@@ -57,7 +61,10 @@ pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
 }
 
 /// `f32`, `f16` or `bf16`. All arithmetic on them is done in `f32`.
-pub trait Float: Element<Value = f32> {}
+pub trait Float: Element<Value = f32> {
+    #[doc(hidden)]
+    const IS_BF16: bool = false;
+}
 
 /// An element that can be added to memory atomically: `f32`, `f16`, `i32` or `u32`.
 pub trait Atomic: Element {
@@ -99,6 +106,7 @@ macro_rules! exact {
 exact! {
     f32: F32, f32::to_bits, f32::from_bits;
     u8: U8, u8::to_le, u8::from_le;
+    i8: I8, i8::cast_unsigned, u8::cast_signed;
     u32: U32, u32::to_le, u32::from_le;
     i32: I32, i32::cast_unsigned, u32::cast_signed;
     i64: I64, i64::cast_unsigned, u64::cast_signed;
@@ -152,7 +160,9 @@ sixteen_bit! {
 
 impl Float for f32 {}
 impl Float for f16 {}
-impl Float for bf16 {}
+impl Float for bf16 {
+    const IS_BF16: bool = true;
+}
 
 macro_rules! atomic {
     ($($type:ty: $function:ident;)*) => {$(

@@ -152,6 +152,9 @@ accessors!(Shared);
 /// `address` holds a `T` that no other thread is writing.
 #[inline(always)]
 pub(crate) unsafe fn load<T: Element>(region: Region, address: u64) -> T {
+    if T::IS_POSITION {
+        return T::from_raw(address / 8);
+    }
     // SAFETY: the caller's.
     let words = unsafe { arch::memory::load(region, address, size_of::<T>()) };
     T::from_raw(u64::from(words[1]) << 32 | u64::from(words[0]))

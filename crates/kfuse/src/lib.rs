@@ -41,7 +41,7 @@ extern crate std;
 // The attributes expand to paths that start with `::kfuse`.
 extern crate self as kfuse;
 
-mod probes;
+mod built_in;
 
 pub use kfuse_device::{
     Atomic, Element, Float, Global, Shared, Window, bf16, f16, math, shared_array, thread, warp,
@@ -90,7 +90,8 @@ pub use kfuse_macros::kernel;
 /// | `f32`, `i32`, … | a number from the host |
 /// | `Tensor<u8>`, `PerRow<f32>`, … | the same with a type of its own, whatever the precision |
 /// | `&mut Tensor`, … | an operand that one stage overwrites: `*name = …;` |
-/// | `#[domain(0.0..=1.0)]` | the values that checks and benchmarks give that operand |
+/// | `#[domain(0.0..=1.0)]`, `#[domain(0..columns)]` | the values that checks and benchmarks give that operand |
+/// | `#[shape(1000, _)]`, `#[shape(.., 1, _)]` | the shape that they give it; `_` is the usual length |
 ///
 /// | in the body | is |
 /// | --- | --- |
@@ -99,6 +100,13 @@ pub use kfuse_macros::kernel;
 /// | `sum(…)`, `mean(…)`, `max(…)`, `min(…)` | a reduction of the whole tensor |
 /// | `let (m, v) = mean_variance(…);` | the mean and population variance, in one stable pass |
 /// | `row_sum(…)`, `column_max(…)`, … | any of these along each row, or down each column |
+/// | `row_argmax(…)` | the column of each row's first NaN, or else of its first largest, as an `i64` |
+/// | `row()`, `column()`, `rows()`, `columns()` | where the element is, and the extents, as `i64` |
+/// | `name[index]`, `name[(row, column)]` | a look-up in an operand that the pipeline does not write |
+/// | `matmul(x, w)` | `[…, K]` times the transpose of `[N, K]` |
+/// | `conv2d(x, w, stride = 2, padding = 1, dilation = 1)` | `[…, H, W, C]` by `[O, height, width, C]` |
+/// | `depthwise_conv2d(x, w, …)` | the same by `[height, width, C]`, each channel by itself |
+/// | `max_pool2d(x, size = 3, …)`, `mean_pool2d(…)`, `global_mean_pool2d(x)` | pooling of `[…, H, W, C]` |
 /// | `window(name, 1, Clamp)` | a [`Window`] of that radius, 1 to 4; `Zero` is the other edge rule |
 /// | `#[cut]` or `#[cut(name)]` on a `let` | a further plan, which ends a kernel after that stage |
 ///
@@ -112,15 +120,18 @@ pub use kfuse_macros::pipeline;
 pub use {
     kfuse_plan::{DType, Precision},
     kfuse_runtime::{
-        Backend, Call, Device, DeviceInfo, Error, ErrorKind, Exact, Expected, Graph, Grid, Outputs,
-        Pipeline, Plan, Ptx, Result, Tensor, View, ViewMut,
+        Backend, Call, Device, DeviceInfo, Error, ErrorKind, Exact, Expected, ForeignKernel, Graph,
+        Grid, Outputs, Parameter, Pipeline, Plan, Ptx, Result, Tensor, View, ViewMut,
     },
 };
 
 /// Property tests, benchmarks and the command line.
 #[cfg(all(feature = "lab", not(target_arch = "nvptx64")))]
 pub mod lab {
-    pub use kfuse_lab::{Agreement, Check, Cli, Operands, Pair, Subject};
+    pub use kfuse_lab::{
+        Agreement, Check, Cli, Operands, Pair, Recorder, Subject, Workload, read_floats,
+        write_floats,
+    };
 }
 
 /// What a kernel crate needs: the attributes, the maths, and the types of hand-written kernels.
@@ -150,8 +161,8 @@ pub mod __private {
     pub use {
         kfuse_plan as plan,
         kfuse_runtime::{
-            Argument, Arguments, Code, Definition, Fresh, Registration, inventory, launch, timing,
-            window_from_raw,
+            Argument, Arguments, Code, Definition, Example, Fresh, Length, Origin, Registration,
+            inventory, launch, timing, window_from_raw,
         },
         std::vec::Vec,
     };

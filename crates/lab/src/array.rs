@@ -11,7 +11,7 @@ pub(crate) const BLOCK: usize = 4096;
 /// Evaluates `$body` with `$type` as the Rust type of `$dtype`.
 macro_rules! with_type {
     ($dtype:expr, $type:ident => $body:expr) => {
-        with_type!(@cases $dtype, $type => $body, F16 kfuse_device::f16, Bf16 kfuse_device::bf16, U8 u8, I32 i32, U32 u32, I64 i64)
+        with_type!(@cases $dtype, $type => $body, F16 kfuse_device::f16, Bf16 kfuse_device::bf16, U8 u8, I8 i8, I32 i32, U32 u32, I64 i64)
     };
     (@cases $dtype:expr, $type:ident => $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype {
@@ -44,6 +44,7 @@ pub(crate) fn to_f64(dtype: DType, raw: u64) -> f64 {
     match dtype {
         _ if dtype.is_float() => f32::from_raw(widen(dtype, raw)).into(),
         DType::I32 => i32::from_raw(raw).into(),
+        DType::I8 => i8::from_raw(raw).into(),
         _ => raw as i64 as f64,
     }
 }

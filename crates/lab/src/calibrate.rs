@@ -15,7 +15,7 @@ const PROBE_OPERATIONS: f64 = 256.0;
 
 pub(crate) fn measure(device: &Device) -> Result<Profile> {
     let time = |probe: &str, elements: usize, method: Method| {
-        let pipeline = Pipeline::probe(probe)
+        let pipeline = Pipeline::built_in(probe)
             .ok_or_else(|| error!(Fault, "this program lacks kfuse's own pipelines"))?;
         let variant = Subject::from(pipeline).variant(Precision::F32)?;
         let mut loaded =

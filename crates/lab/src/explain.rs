@@ -1,7 +1,7 @@
 //! What a pipeline's plans are, what each takes, and what each should gain.
 
 use kfuse_plan::{
-    Grouping, Kernel, Precision, Profile, Program, Traversal, cost, occupancy::Limits,
+    Grouping, Kernel, Precision, Profile, Program, Sizes, Traversal, cost, occupancy::Limits,
 };
 use kfuse_runtime::{Described, DeviceInfo, Pipeline, Request, Resources, Result, Shape, tuning};
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,7 @@ pub(crate) struct Question<'a> {
     pub pipeline: &'static Pipeline,
     pub precision: Precision,
     pub shape: Shape,
+    pub sizes: Sizes,
     pub profile: Profile,
     pub info: DeviceInfo,
     pub cache: tuning::Cache,
@@ -83,7 +84,10 @@ pub(crate) fn stages(program: &Program) -> Vec<Stage> {
     let stages = live.iter().map(|&id| {
         let stage = &graph.stages[id];
         let extent = graph.values[stage.results[0]].extent.name();
-        let inputs = stage.read_values().filter(|&value| graph.producer(value).is_none());
+        let inputs = stage
+            .read_values()
+            .chain(stage.whole_reads())
+            .filter(|&value| graph.producer(value).is_none());
         let after = stage
             .read_values()
             .filter_map(|value| live.binary_search(&graph.producer(value)?).ok());
@@ -92,6 +96,9 @@ pub(crate) fn stages(program: &Program) -> Vec<Stage> {
             name: graph.stage_name(id),
             kind: match stage.reduction {
                 Some(reduction) => format!("{extent}, a {:?}", reduction.fold),
+                None if let Some(product) = stage.product => {
+                    format!("{extent}, a {}", product.operator.name())
+                }
                 None if stage.has_window() => format!("{extent}, a stencil"),
                 None => extent.to_owned(),
             },
@@ -112,7 +119,7 @@ impl Question<'_> {
             .map(|(plan, grouping)| self.plan(plan, grouping));
         let plans = plans.collect::<Result<_>>()?;
         let (auto, _, auto_reason) =
-            tuning::decide(&self.cache, &self.profile, pipeline, precision, &shape);
+            tuning::decide(&self.cache, &self.profile, pipeline, precision, &self.sizes);
         Ok(Explanation {
             pipeline: pipeline.name(),
             precision: precision.name(),
@@ -129,10 +136,10 @@ impl Question<'_> {
     fn plan(&self, plan: kfuse_runtime::Plan, grouping: &Grouping) -> Result<Plan> {
         let program = self.pipeline.program();
         let predict =
-            |grouping| cost::predict(program, grouping, self.precision, &self.shape, &self.profile);
+            |grouping| cost::predict(program, grouping, self.precision, &self.sizes, &self.profile);
         let (own, unfused) = (predict(grouping), predict(&program.plans[0]));
         let described =
-            Request::new(self.pipeline, self.precision, plan).describe(&self.info, &self.shape)?;
+            Request::new(self.pipeline, self.precision, plan).describe(&self.info, &self.sizes)?;
         let kernels = grouping.steps.iter().zip(&described).map(|(step, described)| {
             self.launch(
                 &program.kernels[step.kernel],
@@ -181,6 +188,7 @@ impl Question<'_> {
                 Traversal::Rows => "rows",
                 Traversal::Columns => "columns",
                 Traversal::Tiles => "tiles",
+                Traversal::Product(_) => "product",
             },
             bytes: described.bytes,
             blocks: geometry.blocks,

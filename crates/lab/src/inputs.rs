@@ -1,7 +1,7 @@
 //! Generated inputs. Each element is a function of its index, so none need be kept on the host.
 
-use kfuse_plan::{DType, Extent, Passing};
-use kfuse_runtime::{Exact, Layout, Result, Shape};
+use kfuse_plan::{DType, Extent, Passing, Sizes};
+use kfuse_runtime::{Exact, Layout, Result, Shape, require};
 
 use crate::{
     Agreement,
@@ -49,6 +49,8 @@ pub(crate) struct Case {
     /// For each slot; any that are missing are dense and aligned.
     pub placements: Vec<Placement>,
     pub seed: u64,
+    /// Whether strides and the like vary over their domains, or each takes its lowest value.
+    pub varies_settings: bool,
 }
 
 /// One slot of a case: where its view lies in its tensor, and what that tensor holds.
@@ -82,16 +84,50 @@ pub(crate) fn mix(seed: u64, index: u64) -> u64 {
 
 impl Case {
     pub fn typical(shape: Shape, seed: u64) -> Self {
-        Self { shape, values: Values::Typical, placements: Vec::new(), seed }
+        Self {
+            shape,
+            values: Values::Typical,
+            placements: Vec::new(),
+            seed,
+            varies_settings: false,
+        }
+    }
+
+    pub fn sizes(&self, variant: &Variant) -> Result<Sizes> {
+        let setting = |index: usize| {
+            let filling = self.filling(variant, index, &Sizes::default());
+            filling.map_or(0, |filling| filling.raw_at(filling.offset))
+        };
+        variant.sizes(
+            &self.shape,
+            |index| if variant.slots[index].is_setting { setting(index) } else { 0 },
+        )
     }
 
     pub fn fillings(&self, variant: &Variant) -> Result<Vec<Filling>> {
-        (0..variant.slots.len()).map(|index| self.filling(variant, index)).collect()
+        let sizes = self.sizes(variant)?;
+        (0..variant.slots.len()).map(|index| self.filling(variant, index, &sizes)).collect()
     }
 
-    fn filling(&self, variant: &Variant, index: usize) -> Result<Filling> {
-        let slot = &variant.slots[index];
-        let shape = Shape::new(slot.extent.shape(&self.shape))?;
+    fn domain(&self, slot: &Slot, sizes: &Sizes) -> Result<(f64, f64)> {
+        let (low, high) = slot.example.domain.unwrap_or(default_domain(slot.dtype));
+        let Some(count) = slot.example.below else {
+            return Ok((low, if slot.is_setting && !self.varies_settings { low } else { high }));
+        };
+        let high = sizes.count(count.along()) as f64 - 1.0;
+        require!(
+            low <= high,
+            "`{}` has no values when there are so few {}",
+            slot.name,
+            count.name()
+        );
+        Ok((low, high))
+    }
+
+    fn filling(&self, variant: &Variant, index: usize, sizes: &Sizes) -> Result<Filling> {
+        let (slot, domain) = (&variant.slots[index], self.domain(&variant.slots[index], sizes)?);
+        let shape =
+            Shape::new(sizes.inputs.get(index).map_or(slot.extent.shape(&sizes.full), |own| own))?;
         let Placement { strides, offset } = self.placements.get(index).copied().unwrap_or_default();
         let repeats = matches!(strides, Strides::RepeatedRows | Strides::RepeatedColumns);
         let must_be_dense =
@@ -109,8 +145,8 @@ impl Case {
             layout: Layout::strided(offset, &shape, &strides, room)?,
             is_dense: kind == Strides::Dense,
             values: self.values,
-            domain: slot.domain.unwrap_or(default_domain(slot.dtype)),
-            specials: specials(variant, slot),
+            domain,
+            specials: specials(variant, slot, domain),
             seed: mix(self.seed, index as u64),
             shape,
             strides,
@@ -144,15 +180,14 @@ impl Strides {
 fn default_domain(dtype: DType) -> (f64, f64) {
     match dtype {
         DType::U8 | DType::U32 => (0.0, 255.0),
-        DType::I32 | DType::I64 => (-100.0, 100.0),
+        DType::I8 | DType::I32 | DType::I64 => (-100.0, 100.0),
         _ => (-2.0, 2.0),
     }
 }
 
 /// The awkward values that lie in a slot's domain, if it declares one.
-fn specials(variant: &Variant, slot: &Slot) -> Vec<u64> {
+fn specials(variant: &Variant, slot: &Slot, (low, high): (f64, f64)) -> Vec<u64> {
     let dtype = slot.dtype;
-    let (low, high) = slot.domain.unwrap_or(default_domain(dtype));
     let mut specials: Vec<u64> =
         [low, high, 0.0, -0.0, 1.0, -1.0].map(|value| from_f64(dtype, value)).into();
     if !dtype.is_float() {
@@ -171,7 +206,7 @@ fn specials(variant: &Variant, slot: &Slot) -> Vec<u64> {
         ]);
     }
     // A pair's domain says what is typical; a pipeline's is a promise that stages may rely on.
-    if slot.domain.is_some() && variant.subject.pipeline().is_some() {
+    if slot.example.domain.is_some() && variant.subject.pipeline().is_some() {
         specials.retain(|&raw| (low..=high).contains(&to_f64(dtype, raw)));
     }
     specials

@@ -15,13 +15,17 @@ mod inputs;
 mod loaded;
 mod output;
 mod pair;
+mod problem;
 mod ptxas;
 mod results;
 mod subject;
 mod suggest;
 mod tune;
+mod workload;
 
 pub use check::Check;
 pub use cli::Cli;
+pub use files::{read_floats, safetensors::write_floats};
 pub use pair::{Agreement, Operands, Pair};
 pub use subject::Subject;
+pub use workload::{Recorder, Workload};

@@ -1,7 +1,7 @@
 //! A case's operands on a device, and running a plan on them.
 
 use kfuse_device::Element;
-use kfuse_plan::{Passing, ValueId};
+use kfuse_plan::{Passing, Sizes, ValueId};
 use kfuse_runtime::{
     AnyTensor, AnyView, Argument, Device, Plan, Request, Result, Shape, error, tuning::Tuning,
 };
@@ -16,7 +16,9 @@ use crate::{
 pub(crate) struct Loaded<'a> {
     pub variant: &'a Variant,
     pub fillings: Vec<Filling>,
+    /// As the command line gives it.
     pub shape: Shape,
+    pub sizes: Sizes,
     pub tuning: Tuning,
     tensors: Vec<AnyTensor>,
     /// The byte that outputs were last filled with.
@@ -34,6 +36,7 @@ impl<'a> Loaded<'a> {
             tensors: tensors.collect::<Result<_>>()?,
             fillings,
             shape: case.shape,
+            sizes: case.sizes(variant)?,
             tuning: Tuning::default(),
             poison: 0,
         };

@@ -5,7 +5,7 @@ use std::{fmt, ops::RangeInclusive};
 use kfuse_device::Element;
 use kfuse_plan::{DType, Extent, Passing, Precision};
 use kfuse_runtime::{
-    AnyTensor, AnyView, Device, Exact, Expected, Plan, Result, Shape, View, ViewMut, error,
+    AnyTensor, AnyView, Device, Exact, Example, Expected, Plan, Result, Shape, View, ViewMut, error,
 };
 
 use crate::subject::Slot;
@@ -136,7 +136,8 @@ impl Pair {
             extent,
             dtype,
             passing,
-            domain: Some(domain.into_inner()),
+            example: Example { domain: Some(domain.into_inner()), ..Example::default() },
+            is_setting: false,
         });
         self
     }
@@ -147,7 +148,8 @@ impl Pair {
             extent,
             dtype,
             passing: Passing::InPlace,
-            domain: None,
+            example: Example::default(),
+            is_setting: false,
         });
         self
     }

@@ -37,9 +37,10 @@ impl Ptxas {
             let folder = tempfile::tempdir()?;
             fs::write(folder.path().join("kernel.ptx"), module)?;
             let mut command = Command::new(&self.program);
+            let suffix = if module.contains(".target sm_90a") { "a" } else { "" };
             command
                 .arg("--verbose")
-                .arg(format!("--gpu-name=sm_{}", self.capability))
+                .arg(format!("--gpu-name=sm_{}{suffix}", self.capability))
                 .args(cap.map(|cap| format!("--maxrregcount={cap}")));
             command
                 .arg(folder.path().join("kernel.ptx"))

@@ -1,7 +1,7 @@
 //! The result file: one record type, which every printer reads.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     path::Path,
     process::Command,
@@ -48,6 +48,9 @@ pub(crate) struct Run {
     pub copy_gb_per_s: Option<f64>,
     /// What the predictions are from, on a GPU.
     pub profile: Option<Profile>,
+    /// The version of each peer that has rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub peers: BTreeMap<String, String>,
 }
 
 /// One plan, timed by one method.
@@ -67,6 +70,9 @@ pub(crate) struct Row {
     pub low_us: f64,
     pub high_us: f64,
     pub gb_per_s: f64,
+    /// A product's multiplications and additions, over the whole plan's time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tflop_per_s: Option<f64>,
     pub speedup: Option<f64>,
     #[serde(with = "maybe_infinite")]
     pub error: Option<f64>,
@@ -112,6 +118,7 @@ impl Results {
             cache_bytes: info.cache_bytes,
             peak_gb_per_s: info.bandwidth.map(|rate| rate / 1e9),
             copy_gb_per_s: None,
+            peers: BTreeMap::new(),
             profile: (device.backend() == Backend::Cuda).then(|| tuning::profile_of(device)),
         };
         Self {
@@ -121,6 +128,42 @@ impl Results {
             left_out: Vec::new(),
             graphs: BTreeMap::new(),
         }
+    }
+
+    /// Takes in `other`'s rows, each in place of any for the same case, plan and method.
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        require!(
+            other.run.device == self.run.device,
+            "it is from {}, and the first file from {}: use `report` to draw several cards together",
+            other.run.device,
+            self.run.device
+        );
+        let key = |row: &Row| {
+            (
+                row.case().map(String::from),
+                [&row.backend, &row.plan, &row.method].map(String::clone),
+            )
+        };
+        let newer: HashSet<_> = other.rows.iter().map(key).collect();
+        self.rows.retain(|row| !newer.contains(&key(row)));
+        self.rows.extend(other.rows);
+        // Printers take the rows of a case together.
+        let mut places = HashMap::new();
+        self.rows.sort_by_cached_key(|row| {
+            let next = places.len();
+            *places.entry(key(row).0).or_insert(next)
+        });
+        self.left_out.extend(
+            other
+                .left_out
+                .into_iter()
+                .filter(|case| !self.left_out.contains(case))
+                .collect::<Vec<_>>(),
+        );
+        self.graphs.extend(other.graphs);
+        self.run.peers.extend(other.run.peers);
+        self.run.copy_gb_per_s = self.run.copy_gb_per_s.or(other.run.copy_gb_per_s);
+        Ok(())
     }
 
     /// Reads a `results.json`, or the one in a folder.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use kfuse_plan::{DType, Extent, Passing, Precision, ValueId};
-use kfuse_runtime::{Exact, Pipeline, Plan, Result, error, require};
+use kfuse_plan::{DType, Extent, Passing, Precision, Setting, ValueId};
+use kfuse_runtime::{Exact, Example, Pipeline, Plan, Result, error, require};
 
 use crate::{Agreement, Pair};
 
@@ -24,7 +24,9 @@ pub(crate) struct Slot {
     pub extent: Extent,
     pub dtype: DType,
     pub passing: Passing,
-    pub domain: Option<(f64, f64)>,
+    pub example: Example,
+    /// Whether it is a product's stride, say, on which shapes depend.
+    pub is_setting: bool,
 }
 
 /// A subject in one precision.
@@ -100,27 +102,44 @@ impl Subject {
             Kind::Pair(pair) => (pair.inputs.clone(), pair.outputs.clone()),
             Kind::Pipeline(pipeline) => {
                 let graph = &pipeline.program().graph;
-                let slot = |name: &str, id: ValueId, passing, domain| {
+                let slot = |name: &str, id: ValueId, passing, mut example: Example| {
+                    let mut settings =
+                        graph.products().flat_map(|(_, it)| it.settings.into_iter().enumerate());
+                    let setting = settings.find(|(_, pair)| pair.contains(&Setting::Input(id)));
+                    // Only padding may be zero.
+                    let lowest = setting
+                        .map(|(which, _)| f64::from(kfuse_plan::SETTINGS[which] != "padding"));
+                    example.domain = example.domain.or(lowest.map(|lowest| (lowest, 2.0)));
                     let (extent, dtype) =
                         (graph.values[id].extent, graph.values[id].storage.dtype(precision));
-                    Slot { name: name.to_owned(), extent, dtype, passing, domain }
+                    Slot {
+                        name: name.to_owned(),
+                        extent,
+                        dtype,
+                        passing,
+                        example,
+                        is_setting: setting.is_some(),
+                    }
                 };
-                let inputs = graph.inputs().zip(pipeline.definition().domains).enumerate();
+                let inputs = graph.inputs().zip(pipeline.definition().examples).enumerate();
                 let outputs = graph.outputs.iter();
                 (
                     inputs
-                        .map(|(id, ((input, passing), &domain))| {
-                            slot(&input.name, id, passing, domain)
+                        .map(|(id, ((input, passing), &example))| {
+                            slot(&input.name, id, passing, example)
                         })
                         .collect(),
                     outputs
-                        .map(|output| slot(&output.name, output.value, Passing::InPlace, None))
+                        .map(|output| {
+                            slot(&output.name, output.value, Passing::InPlace, Example::default())
+                        })
                         .collect(),
                 )
             }
         };
-        for Slot { name, domain, .. } in &inputs {
-            let is_range = domain.is_none_or(|(low, high)| low <= high && (high - low).is_finite());
+        for Slot { name, example, .. } in &inputs {
+            let is_range =
+                example.domain.is_none_or(|(low, high)| low <= high && (high - low).is_finite());
             require!(
                 is_range,
                 "`{}`: the domain of `{name}` must be finite, with its low end first",

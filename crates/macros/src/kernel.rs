@@ -58,7 +58,8 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
                 {
                     static CODE: ::kfuse::__private::Code = ::kfuse::__private::Code {
                         entry: #label,
-                        emulated: |words| unsafe { __enter::<#(#types),*>(*words.cast()) },
+                        origin: ::kfuse::__private::Origin::HandWritten,
+                        emulated: Some(|words| unsafe { __enter::<#(#types),*>(*words.cast()) }),
                         cpu: None,
                     };
                     __code = Some(&CODE);

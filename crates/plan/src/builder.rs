@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::{
-    Axis, DType, Extent, Fold, Graph, MAX_OPERANDS, Output, Passing, Read, Reduction, Source,
-    Stage, Storage, Value, ValueId,
+    Axis, DType, Extent, Fold, Graph, MAX_OPERANDS, Output, Passing, Position, Precision, Product,
+    Read, Reduction, Setting, Source, Stage, Storage, Value, ValueId,
 };
 
 /// The most stages in one pipeline.
@@ -39,6 +39,10 @@ pub struct StageSpec<'a> {
     pub names: &'a [&'a str],
     /// The expression's arguments.
     pub reads: &'a [Read],
+    /// The inputs in which it looks elements up.
+    pub tables: &'a [ValueId],
+    /// What it computes in place of an expression.
+    pub product: Option<Product>,
     /// The reduction around the expression.
     pub reduction: Option<Reduction>,
     /// The type that the source names.
@@ -77,21 +81,34 @@ impl GraphBuilder {
         self.push(name, extent, storage, Source::Input(passing), true)
     }
 
+    /// The value that stands for `position`.
+    pub fn position(&mut self, position: Position) -> ValueId {
+        let (source, name) = (Source::Position(position), format!("{}()", position.name()));
+        let known = self.graph.values.iter().position(|value| value.source == source);
+        known.unwrap_or_else(|| self.push(&name, position.extent(), I64, source, true))
+    }
+
     /// Adds a stage, and returns its results.
     pub fn stage(&mut self, spec: StageSpec) -> Result<Vec<ValueId>, GraphError> {
         let id = self.graph.stages.len();
         require!(id < MAX_STAGES, "a pipeline has at most {MAX_STAGES} stages: split it in two");
         require!(
-            spec.reads.len() + spec.names.len() <= MAX_OPERANDS,
+            spec.reads.len() + spec.tables.len() + spec.names.len() <= MAX_OPERANDS,
             "a stage reads and writes at most {MAX_OPERANDS} values: split it in two"
         );
         let extents = spec.reads.iter().map(|read| self.graph.values[read.value].extent);
-        let mut domain = extents.fold(Extent::Scalar, Extent::join);
+        let mut domain =
+            extents.chain(spec.product.map(|_| Extent::Full)).fold(Extent::Scalar, Extent::join);
+        self.check_whole_reads(&spec)?;
         self.check_windows(&spec)?;
         check_reduction(&spec, domain)?;
 
         let mut extent = spec.reduction.map_or(domain, |reduction| reduction.axis.result());
-        let default = if extent == Extent::Full { Storage::Intermediate } else { F32 };
+        let default = match spec.reduction {
+            Some(reduction) => reduced_storage(reduction),
+            None if extent == Extent::Full => Storage::Intermediate,
+            None => F32,
+        };
         let mut storage = spec.dtype.map_or(default, Storage::Fixed);
         if let Some(target) = spec.overwrites {
             self.check_assignment(target, domain)?;
@@ -104,6 +121,8 @@ impl GraphBuilder {
             .collect();
         self.graph.stages.push(Stage {
             reads: spec.reads.to_vec(),
+            tables: spec.tables.to_vec(),
+            product: spec.product,
             domain,
             reduction: spec.reduction,
             results: results.clone(),
@@ -133,9 +152,11 @@ impl GraphBuilder {
             found.extent.name(),
             extent.name()
         );
+        let stage = self.graph.producer(value).map(|id| &self.graph.stages[id]);
+        let reduced = stage.and_then(|stage| stage.reduction).map(reduced_storage);
         let storage = match dtype.map(Storage::Fixed) {
             Some(declared) => declared,
-            None if self.has_named_type[value] => found.storage,
+            None if self.has_named_type[value] || reduced.is_some() => found.storage,
             None if extent == Extent::Full || self.comes_from_operands(value) => Storage::Io,
             None => F32,
         };
@@ -143,10 +164,13 @@ impl GraphBuilder {
             storage == found.storage || !self.has_named_type[value],
             "the `let` of `{name}` and the signature name different types: make them agree"
         );
-        let is_reduced = self.graph.producer(value).and_then(|id| self.graph.stages[id].reduction);
         require!(
-            is_reduced.is_none() || storage == F32,
-            "a reduced value is an f32: convert `{name}` in a stage of its own"
+            reduced.is_none_or(|reduced| storage == reduced),
+            "a reduced value is an f32, and an argmax an i64: convert `{name}` in a stage of its own"
+        );
+        require!(
+            stage.is_none_or(|stage| stage.product.is_none()) || is_float(storage),
+            "a product is a float: convert `{name}` in a stage of its own"
         );
         self.graph.values[value].storage = storage;
         self.graph.outputs.push(Output { name: name.to_owned(), value });
@@ -155,7 +179,13 @@ impl GraphBuilder {
 
     /// The finished graph.
     pub fn finish(self) -> Result<Graph, GraphError> {
-        let graph = self.graph;
+        let mut graph = self.graph;
+        for id in 0..graph.inputs().count() {
+            let mut stages = graph.stages.iter();
+            graph.values[id].has_own_shape = graph.values[id].extent == Extent::Full
+                && stages.clone().any(|stage| stage.whole_reads().any(|read| read == id))
+                && !stages.any(|stage| stage.read_values().any(|read| read == id));
+        }
         for (id, (input, passing)) in graph.inputs().enumerate() {
             let is_assigned = graph.stages.iter().any(|stage| stage.overwrites == Some(id));
             require!(
@@ -179,7 +209,13 @@ impl GraphBuilder {
         source: Source,
         has_named_type: bool,
     ) -> ValueId {
-        self.graph.values.push(Value { name: name.to_owned(), extent, storage, source });
+        self.graph.values.push(Value {
+            name: name.to_owned(),
+            extent,
+            storage,
+            source,
+            has_own_shape: false,
+        });
         self.has_named_type.push(has_named_type);
         self.graph.values.len() - 1
     }
@@ -191,6 +227,42 @@ impl GraphBuilder {
         let mut reads = stages.iter().flat_map(|&stage| graph.stages[stage].read_values());
         stages.iter().all(|&stage| graph.stages[stage].reduction.is_none())
             && reads.any(|read| graph.values[read].storage == Storage::Io)
+    }
+
+    fn check_whole_reads(&self, spec: &StageSpec) -> Result<(), GraphError> {
+        let value = |id: ValueId| &self.graph.values[id];
+        for Value { name, extent, source, .. } in spec.tables.iter().map(|&id| value(id)) {
+            require!(
+                *source == Source::Input(Passing::Read) && *extent != Extent::Scalar,
+                "`{name}` cannot be indexed: only an array operand that the pipeline does not write can"
+            );
+        }
+        let Some(product) = spec.product else { return Ok(()) };
+        let what = product.operator.name();
+        for Value { name, extent, source, storage, .. } in product.factors().map(value) {
+            require!(
+                *source == Source::Input(Passing::Read) && *extent == Extent::Full,
+                "`{what}` takes `Tensor` operands that the pipeline does not write: compute `{name}` in an earlier pipeline"
+            );
+            require!(
+                is_float(*storage) && *storage == value(product.input).storage,
+                "`{what}` takes floats of one type: change the type of `{name}`"
+            );
+        }
+        for &setting in product.settings.as_flattened() {
+            let Setting::Input(id) = setting else { continue };
+            let Value { name, source, storage, .. } = value(id);
+            require!(
+                (*source, *storage)
+                    == (Source::Input(Passing::ByValue), Storage::Fixed(DType::U32)),
+                "a setting of `{what}` is a literal or a `u32` parameter, and `{name}` is neither"
+            );
+        }
+        require!(
+            spec.dtype.is_none_or(DType::is_float),
+            "a product is a float: convert it in a stage of its own"
+        );
+        Ok(())
     }
 
     fn check_windows(&self, spec: &StageSpec) -> Result<(), GraphError> {
@@ -235,6 +307,15 @@ impl GraphBuilder {
 }
 
 const F32: Storage = Storage::Fixed(DType::F32);
+const I64: Storage = Storage::Fixed(DType::I64);
+
+fn is_float(storage: Storage) -> bool {
+    storage.dtype(Precision::F32).is_float()
+}
+
+fn reduced_storage(reduction: Reduction) -> Storage {
+    if reduction.fold == Fold::ArgMax { I64 } else { F32 }
+}
 
 fn check_reduction(spec: &StageSpec, domain: Extent) -> Result<(), GraphError> {
     let gives_two = spec.reduction.is_some_and(|reduction| reduction.fold == Fold::MeanVariance);
@@ -250,8 +331,8 @@ fn check_reduction(spec: &StageSpec, domain: Extent) -> Result<(), GraphError> {
         domain.name()
     );
     require!(
-        spec.dtype.is_none_or(|dtype| dtype == DType::F32),
-        "a reduced value is an f32: convert it in a stage of its own"
+        spec.dtype.is_none_or(|dtype| Storage::Fixed(dtype) == reduced_storage(reduction)),
+        "a reduced value is an f32, and an argmax an i64: convert it in a stage of its own"
     );
     Ok(())
 }

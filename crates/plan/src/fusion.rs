@@ -22,6 +22,8 @@ pub enum Traversal {
     Columns,
     /// In two-dimensional tiles with a border.
     Tiles,
+    /// As this stage's product gives its results.
+    Product(StageId),
 }
 
 impl Traversal {
@@ -57,6 +59,8 @@ pub enum Boundary {
     TooManyOperands,
     /// A thread would hold more values than it has registers.
     TooManyLiveValues,
+    /// Only element-wise stages share a product's kernel.
+    BesideProduct,
 }
 
 impl fmt::Display for Boundary {
@@ -72,6 +76,7 @@ impl fmt::Display for Boundary {
             Self::StencilWithSum => "a stencil's tiles would change the order of the reduction",
             Self::TooManyLiveValues => "a thread would hold more values than fit in its registers",
             Self::TileFull => "the chain of stencils outgrows a tile",
+            Self::BesideProduct => "a product's tiles take only element-wise stages with them",
             Self::Overwrite(name) => &format!("it overwrites `{name}`, which other threads read"),
             Self::TooManyOperands => &format!("a kernel has at most {MAX_OPERANDS} operands"),
         };
@@ -82,6 +87,16 @@ impl fmt::Display for Boundary {
 /// How one kernel would run `stages`, or why none can.
 pub(crate) fn traversal(graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
     let all = || stages.iter().map(|&stage| &graph.stages[stage]);
+    if let Some(&product) = stages.iter().find(|&&stage| graph.stages[stage].product.is_some()) {
+        let others =
+            all().filter(|it| it.product.is_some() || it.reduction.is_some() || it.has_window());
+        let is_alone = others.count() == 1;
+        return if is_alone {
+            Ok(Traversal::Product(product))
+        } else {
+            Err(Boundary::BesideProduct)
+        };
+    }
     let mut axes = all().filter_map(|stage| stage.reduction).map(|reduction| reduction.axis);
     let axis = axes.next();
     if axes.any(|other| Some(other) != axis) {
@@ -146,7 +161,7 @@ pub(crate) fn check_memory(graph: &Graph, kernel: &Kernel) -> Result<(), Boundar
     {
         return Err(Boundary::TileFull);
     }
-    if kernel.loads.len() + kernel.stores.len() > MAX_OPERANDS {
+    if kernel.operands().count() + kernel.tables.len() > MAX_OPERANDS {
         return Err(Boundary::TooManyOperands);
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The stage graph.
 
-use crate::{Extent, Storage};
+use crate::{Extent, Product, Storage};
 
 /// An index into [`Graph::values`].
 pub type ValueId = usize;
@@ -29,6 +29,8 @@ pub struct Value {
     pub storage: Storage,
     /// Where it comes from.
     pub source: Source,
+    /// Whether it is an input that only products and look-ups read, so that it need not broadcast.
+    pub has_own_shape: bool,
 }
 
 /// Where a value comes from.
@@ -38,6 +40,41 @@ pub enum Source {
     Input(Passing),
     /// A stage.
     Stage(StageId),
+    /// The place of the element itself.
+    Position(Position),
+}
+
+/// What a stage can ask about where it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// Its row, counted over all axes but the last.
+    Row,
+    /// Its column.
+    Column,
+    /// The number of rows.
+    Rows,
+    /// The number of columns.
+    Columns,
+}
+
+impl Position {
+    /// Every position.
+    pub const ALL: [Self; 4] = [Self::Row, Self::Column, Self::Rows, Self::Columns];
+
+    /// The function that gives it in a stage.
+    pub const fn name(self) -> &'static str {
+        ["row", "column", "rows", "columns"][self as usize]
+    }
+
+    /// Which axes it varies along.
+    pub const fn extent(self) -> Extent {
+        [Extent::PerRow, Extent::PerColumn, Extent::Scalar, Extent::Scalar][self as usize]
+    }
+
+    /// The extent that it counts.
+    pub const fn along(self) -> Extent {
+        if matches!(self, Self::Row | Self::Rows) { Extent::PerRow } else { Extent::PerColumn }
+    }
 }
 
 /// How the caller hands over an input.
@@ -65,6 +102,10 @@ pub struct Output {
 pub struct Stage {
     /// The expression's arguments.
     pub reads: Vec<Read>,
+    /// The inputs in which it looks elements up.
+    pub tables: Vec<ValueId>,
+    /// What it computes in place of an expression.
+    pub product: Option<Product>,
     /// The extent over which the expression is evaluated.
     pub domain: Extent,
     /// How the expression's values are combined, if they are.
@@ -150,17 +191,23 @@ pub enum Fold {
     Min,
     /// Their mean and population variance, in one pass.
     MeanVariance,
+    /// The column of the first NaN, or else of the first largest. The stage's last read is the column.
+    ArgMax,
 }
 
 impl Fold {
     /// Whether the order of the terms can change the result's bits.
     pub const fn depends_on_order(self) -> bool {
-        !matches!(self, Self::Max | Self::Min)
+        !matches!(self, Self::Max | Self::Min | Self::ArgMax)
     }
 
     /// The 32-bit words in a partial result.
     pub const fn state_words(self) -> usize {
-        if matches!(self, Self::MeanVariance) { 3 } else { 1 }
+        match self {
+            Self::MeanVariance => 3,
+            Self::ArgMax => 2,
+            _ => 1,
+        }
     }
 }
 
@@ -169,7 +216,7 @@ impl Graph {
     pub fn inputs(&self) -> impl Iterator<Item = (&Value, Passing)> {
         self.values.iter().map_while(|value| match value.source {
             Source::Input(passing) => Some((value, passing)),
-            Source::Stage(_) => None,
+            _ => None,
         })
     }
 
@@ -177,8 +224,14 @@ impl Graph {
     pub fn producer(&self, value: ValueId) -> Option<StageId> {
         match self.values[value].source {
             Source::Stage(stage) => Some(stage),
-            Source::Input(_) => None,
+            _ => None,
         }
+    }
+
+    /// The stages that are products.
+    pub fn products(&self) -> impl Iterator<Item = (StageId, &Product)> {
+        let stages = self.stages.iter().enumerate();
+        stages.filter_map(|(id, stage)| Some((id, stage.product.as_ref()?)))
     }
 
     /// The input whose memory holds `value`, if `value` is written in place.
@@ -226,6 +279,11 @@ impl Stage {
     /// The values that the expression reads.
     pub fn read_values(&self) -> impl Iterator<Item = ValueId> {
         self.reads.iter().map(|read| read.value)
+    }
+
+    /// The inputs that it reads whole: its tables, or its product's factors.
+    pub fn whole_reads(&self) -> impl Iterator<Item = ValueId> {
+        self.tables.iter().copied().chain(self.product.iter().flat_map(Product::factors))
     }
 
     /// Whether the expression reads a neighbourhood.

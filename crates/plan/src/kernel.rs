@@ -1,7 +1,8 @@
 //! One kernel: its stages, what it loads and stores, and how its work is laid out.
 
 use crate::{
-    Boundary, Extent, Graph, Precision, Reduction, StageId, Traversal, ValueId, fusion, order,
+    Boundary, Extent, Graph, Precision, Product, Reduction, Sizes, Source, StageId, Traversal,
+    ValueId, fusion, order,
 };
 
 /// Bytes that each thread should have in flight to keep Hopper's memory busy.
@@ -23,6 +24,8 @@ pub struct Kernel {
     pub loads: Vec<ValueId>,
     /// Its last operands: what the caller and later kernels take from it.
     pub stores: Vec<ValueId>,
+    /// The inputs in which its stages look elements up.
+    pub tables: Vec<ValueId>,
 }
 
 /// A value that a tile keeps in shared memory, because windows read it.
@@ -49,7 +52,8 @@ impl Kernel {
         let loads = sorted(all().flat_map(|stage| stage.read_values()).filter(is_outside));
         let results = all().flat_map(|stage| stage.results.iter().copied());
         let stores = results.filter(|&value| needed_outside(value)).collect();
-        let kernel = Self { stages, traversal, loads, stores };
+        let tables = sorted(all().flat_map(|stage| stage.tables.iter().copied()));
+        let kernel = Self { stages, traversal, loads, stores, tables };
         fusion::check_memory(graph, &kernel)?;
         Ok(kernel)
     }
@@ -57,6 +61,23 @@ impl Kernel {
     /// The loads, then the stores.
     pub fn operands(&self) -> impl Iterator<Item = ValueId> {
         self.loads.iter().chain(&self.stores).copied()
+    }
+
+    /// Its product, with the size of a factor's element.
+    pub fn product(&self, graph: &Graph, precision: Precision) -> Option<(Product, usize)> {
+        let Traversal::Product(stage) = self.traversal else { return None };
+        let product = graph.stages[stage].product?;
+        Some((product, graph.values[product.input].storage.dtype(precision).size()))
+    }
+
+    /// The bytes that it must move. A table counts one element for each result, at most.
+    pub fn bytes(&self, graph: &Graph, precision: Precision, sizes: &Sizes) -> usize {
+        let factors = self.product(graph, precision).into_iter().flat_map(|(it, _)| it.factors());
+        let arrays = self.operands().chain(factors).map(|id| (id, usize::MAX));
+        let tables = self.tables.iter().filter(|table| !self.loads.contains(table));
+        let all = arrays.chain(tables.map(|&id| (id, sizes.count(self.traversal.domain()))));
+        let size = |id: ValueId| graph.values[id].storage.dtype(precision).size();
+        all.map(|(id, most)| sizes.stored(graph, id).min(most) * size(id)).sum()
     }
 
     /// The stages that reduce.
@@ -164,8 +185,9 @@ impl Kernel {
         let lanes = self.lanes(graph, precision);
         let bytes: usize = self.streamed_sizes(graph, precision, self.loads.iter().copied()).sum();
         let loads = self.loads.iter().map(|&value| &graph.values[value]);
-        let vectors =
-            loads.filter(|value| matches!(value.extent, Extent::Full | Extent::PerColumn));
+        let vectors = loads
+            .filter(|value| matches!(value.extent, Extent::Full | Extent::PerColumn))
+            .filter(|value| !matches!(value.source, Source::Position(_)));
         let held: usize = vectors.map(|value| value.storage.dtype(precision).size()).sum();
         // A kernel that only reads has no stores to keep the memory busy between its loads.
         let only_reads =

@@ -15,6 +15,8 @@ pub struct Machine {
     pub multiprocessors: usize,
     /// Whether blocks can form clusters.
     pub has_clusters: bool,
+    /// Whether it is Hopper itself, which alone runs `sm_90a`.
+    pub has_wgmma: bool,
 }
 
 /// The elements in a chunk: 16 bytes of the precision's inputs.
@@ -55,10 +57,18 @@ pub struct Row {
     pub parts: usize,
 }
 
+/// The chunks of a row that a thread can hold in registers.
+pub const HELD_CHUNKS: usize = 4;
+
 /// The layout for reducing rows of `width` elements.
 pub fn row(width: usize, lanes: usize, has_clusters: bool) -> Row {
     let chunks = width.div_ceil(lanes).max(1);
     let most_parts = if has_clusters { 8 } else { 1 };
+    if width.is_multiple_of(lanes) && chunks <= most_parts * 512 * HELD_CHUNKS {
+        let threads = chunks.div_ceil(HELD_CHUNKS).next_power_of_two();
+        let parts = (threads / 256).clamp(1, most_parts);
+        return Row { threads: threads / parts, span: chunks.div_ceil(parts), parts };
+    }
     // 32 KiB to a part leaves several blocks on a multiprocessor, so one loads while others compute.
     let parts = chunks.div_ceil(2048).next_power_of_two().min(most_parts);
     let span = chunks.div_ceil(parts);

@@ -1,5 +1,7 @@
 //! The few properties of a device from which times are predicted.
 
+use crate::order::Machine;
+
 /// What the cost model knows about a device. `calibrate` measures it; nothing in it is specific to
 /// a pipeline.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +35,11 @@ pub struct Profile {
     pub atomic_us: f64,
 }
 
+/// The f32 lanes of a multiprocessor.
+fn lanes(capability: u32) -> f64 {
+    if matches!(capability, 75 | 80) { 64.0 } else { 128.0 }
+}
+
 impl Profile {
     /// The version that this build writes.
     pub const FORMAT: u32 = 1;
@@ -46,7 +53,6 @@ impl Profile {
         cache_bytes: usize,
         peak_gb_per_s: f64,
     ) -> Self {
-        let lanes = if matches!(capability, 75 | 80) { 64.0 } else { 128.0 };
         Self {
             format: Self::FORMAT,
             name: name.to_owned(),
@@ -56,12 +62,23 @@ impl Profile {
             cache_bytes,
             memory_gb_per_s: 0.9 * peak_gb_per_s,
             cache_gb_per_s: 2.0 * peak_gb_per_s,
-            giga_operations_per_s: 1.5 * lanes * multiprocessors as f64,
+            giga_operations_per_s: 1.5 * lanes(capability) * multiprocessors as f64,
             call_us: 2.8,
             kernel_us: if capability >= 90 { 0.7 } else { 1.5 },
             round_us: 0.4,
             atomic_us: 1.8,
         }
+    }
+
+    /// What the order of sums depends on.
+    pub fn machine(&self) -> Machine {
+        let Self { multiprocessors, capability, .. } = *self;
+        Machine { multiprocessors, has_clusters: capability >= 90, has_wgmma: capability == 90 }
+    }
+
+    /// The time in which each f32 lane finishes one instruction.
+    pub fn cycle_us(&self) -> f64 {
+        lanes(self.capability) * self.multiprocessors as f64 / self.giga_operations_per_s / 1e3
     }
 
     /// Whether every figure is positive and finite.

@@ -20,17 +20,19 @@ pub enum DType {
     U32,
     /// A signed 64-bit integer.
     I64,
+    /// A signed byte.
+    I8,
 }
 
 impl DType {
     /// Every element type.
     pub const ALL: &[Self] =
-        &[Self::F32, Self::F16, Self::Bf16, Self::U8, Self::I32, Self::U32, Self::I64];
+        &[Self::F32, Self::F16, Self::Bf16, Self::U8, Self::I8, Self::I32, Self::U32, Self::I64];
 
     /// The size of one element in bytes.
     pub const fn size(self) -> usize {
         match self {
-            Self::U8 => 1,
+            Self::U8 | Self::I8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::I64 => 8,
@@ -49,6 +51,7 @@ impl DType {
             Self::F16 => "f16",
             Self::Bf16 => "bf16",
             Self::U8 => "u8",
+            Self::I8 => "i8",
             Self::I32 => "i32",
             Self::U32 => "u32",
             Self::I64 => "i64",

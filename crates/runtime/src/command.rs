@@ -8,10 +8,34 @@ use smallvec::SmallVec;
 pub struct Code {
     /// Its name in the PTX.
     pub entry: &'static str,
+    /// Who wrote it.
+    pub origin: Origin,
     /// The same kernel, compiled for the host.
-    pub emulated: Entry,
+    pub emulated: Option<Entry>,
     /// Its stages as a loop, if it is a pipeline's.
     pub cpu: Option<Entry>,
+}
+
+/// Where a kernel comes from, which says how its parameters are passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// `#[pipeline]`: one struct.
+    Pipeline,
+    /// `#[kernel]`: a word for each number, and two for each array.
+    HandWritten,
+    /// This module from another compiler: a word for each parameter.
+    Foreign(&'static str),
+}
+
+/// A matrix of 16-bit elements, and the boxes in which the tensor memory accelerator copies it.
+/// Lengths are innermost first.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct TensorMap {
+    pub address: u64,
+    pub lengths: [u64; 2],
+    pub pitch: u64,
+    pub box_lengths: [u32; 2],
 }
 
 /// Addresses in a command are valid for it: whoever makes one checks that, and keeps the memory.
@@ -35,6 +59,8 @@ pub(crate) struct Launch {
     /// The bytes that it must read and write.
     pub traffic: usize,
     pub register_cap: Option<u32>,
+    /// A second parameter, for a kernel that uses `wgmma`.
+    pub tensor_maps: Option<Box<[TensorMap; 2]>>,
 }
 
 impl Launch {
@@ -48,6 +74,7 @@ impl Launch {
             allowances: Vec::new(),
             traffic: 0,
             register_cap: None,
+            tensor_maps: None,
         }
     }
 }

@@ -8,9 +8,11 @@ use std::{
 };
 
 use kfuse_device::Element;
+use kfuse_plan::order::Machine;
 
 use crate::{
     AnyView, Error, ErrorKind, Ptx, Result, View, ViewMut,
+    alarm::Alarm,
     command::Command,
     engine::{Engine, Queue},
     graph::Recording,
@@ -57,6 +59,15 @@ pub struct DeviceInfo {
     pub bandwidth: Option<f64>,
 }
 
+impl DeviceInfo {
+    /// What the order of sums depends on.
+    pub(crate) fn machine(&self) -> Machine {
+        let has_clusters = self.target >= Some(90);
+        let has_wgmma = has_clusters && self.capability == Some(90);
+        Machine { multiprocessors: self.multiprocessors, has_clusters, has_wgmma }
+    }
+}
+
 /// A queue of work on one back end, and the owner of its tensors.
 ///
 /// Work runs in the order in which it was queued. Clones share the queue, and threads may share a
@@ -92,10 +103,7 @@ impl Device {
     /// GPU number `index`.
     pub fn cuda(ptx: Ptx, index: usize) -> Result<Self> {
         #[cfg(feature = "cuda")]
-        {
-            let (info, pool, stream) = crate::cuda::open(ptx, index)?;
-            Ok(Self::new(Backend::Cuda, info, ptx, Heap::Cuda(pool), Queue::Cuda(Box::new(stream))))
-        }
+        return crate::cuda::open(ptx, index).map(|opened| Self::on_gpu(ptx, opened));
         #[cfg(not(feature = "cuda"))]
         {
             let _ = (ptx, index);
@@ -124,12 +132,23 @@ impl Device {
     fn on_host(backend: Backend) -> Self {
         let info = host::describe(backend);
         let heap = Heap::Host { capacity: info.memory_bytes };
-        Self::new(backend, info, Ptx::NONE, heap, Queue::Host(backend))
+        let heap = Arc::new(heap);
+        let engine =
+            Engine::new(Queue::Host(backend), heap.clone(), Alarm::Host(Box::default()), false);
+        Self::new(backend, info, Ptx::NONE, heap, engine)
     }
 
-    fn new(backend: Backend, info: DeviceInfo, ptx: Ptx, heap: Heap, queue: Queue) -> Self {
-        let heap = Arc::new(heap);
-        let engine = Mutex::new(Engine::new(queue, heap.clone()));
+    #[cfg(feature = "cuda")]
+    pub(crate) fn on_gpu(ptx: Ptx, opened: crate::cuda::Opened) -> Self {
+        let (heap, queue) =
+            (Arc::new(Heap::Cuda(opened.pool)), Queue::Cuda(Box::new(opened.stream)));
+        let engine =
+            Engine::new(queue, heap.clone(), Alarm::Cuda(opened.alarm), opened.is_borrowed);
+        Self::new(Backend::Cuda, opened.info, ptx, heap, engine)
+    }
+
+    fn new(backend: Backend, info: DeviceInfo, ptx: Ptx, heap: Arc<Heap>, engine: Engine) -> Self {
+        let engine = Mutex::new(engine);
         Self { shared: Arc::new(Shared { backend, info, ptx, heap, engine }), recording: None }
     }
 
@@ -151,7 +170,7 @@ impl Device {
         &self.shared.info
     }
 
-    /// Waits for all queued work, and reports any that failed.
+    /// Waits for all queued work, and reports any that failed or looked up a stray index.
     pub fn synchronize(&self) -> Result<()> {
         self.engine().synchronize()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Backend, Result,
+    alarm::Alarm,
     command::{Command, Launch, Resources},
     host,
     memory::{Buffer, Heap},
@@ -21,6 +22,8 @@ pub(crate) enum Queue {
 pub(crate) enum Scratch {
     Temporaries,
     Partials,
+    /// Copies of whole operands that do not lie as their kernels need.
+    Packed,
     /// Zero between launches.
     Counters,
 }
@@ -29,20 +32,28 @@ pub(crate) struct Engine {
     pub queue: Queue,
     pub chooser: Chooser,
     heap: Arc<Heap>,
-    scratch: [Option<Arc<Buffer>>; 3],
+    pub alarm: Alarm,
+    scratch: [Option<Arc<Buffer>>; 4],
+    /// On a borrowed stream, scratch that is no longer used: the owner's graphs may point at it.
+    retired: Option<Vec<Arc<Buffer>>>,
 }
 
 impl Engine {
-    pub fn new(queue: Queue, heap: Arc<Heap>) -> Self {
-        Self { queue, heap, chooser: Chooser::default(), scratch: Default::default() }
+    pub fn new(queue: Queue, heap: Arc<Heap>, alarm: Alarm, is_borrowed: bool) -> Self {
+        let (chooser, scratch) = Default::default();
+        Self { queue, heap, alarm, chooser, scratch, retired: is_borrowed.then(Vec::new) }
     }
 
     /// At least `bytes` of scratch. A graph keeps the buffer that it recorded, however this grows.
     pub fn scratch(&mut self, kind: Scratch, bytes: usize) -> Result<Arc<Buffer>> {
-        let held = self.scratch[kind as usize].take().filter(|buffer| buffer.bytes >= bytes);
+        let held = self.scratch[kind as usize].clone().filter(|buffer| buffer.bytes >= bytes);
         let buffer = match held {
-            Some(buffer) => buffer,
+            Some(buffer) => return Ok(buffer),
             None => {
+                // Doubling keeps all that is retired smaller than what is in use.
+                let bytes = if self.retired.is_some() { bytes.next_power_of_two() } else { bytes };
+                let outgrown = self.scratch[kind as usize].take_if(|_| self.retired.is_none());
+                drop(outgrown);
                 let buffer = Buffer::new(&self.heap, bytes)?;
                 if let Scratch::Counters = kind {
                     // SAFETY: the buffer is new, and this long.
@@ -53,11 +64,16 @@ impl Engine {
                 buffer
             }
         };
-        Ok(self.scratch[kind as usize].insert(buffer).clone())
+        let outgrown = self.scratch[kind as usize].replace(buffer.clone());
+        self.retired.iter_mut().for_each(|retired| retired.extend(outgrown.clone()));
+        Ok(buffer)
     }
 
     pub fn drop_temporaries(&mut self) {
-        self.scratch[Scratch::Temporaries as usize] = None;
+        if self.retired.is_none() {
+            self.scratch[Scratch::Temporaries as usize] = None;
+            self.scratch[Scratch::Packed as usize] = None;
+        }
     }
 
     /// # Safety
@@ -95,10 +111,11 @@ impl Engine {
 
     pub fn synchronize(&mut self) -> Result<()> {
         match &mut self.queue {
-            Queue::Host(_) => Ok(()),
+            Queue::Host(_) => {}
             #[cfg(feature = "cuda")]
-            Queue::Cuda(stream) => stream.synchronize(),
+            Queue::Cuda(stream) => stream.synchronize()?,
         }
+        self.alarm.check()
     }
 
     /// # Safety
@@ -126,6 +143,6 @@ impl Engine {
                 Queue::Cuda(stream) => stream.download(address, bytes)?,
             }
         }
-        Ok(())
+        self.alarm.check()
     }
 }

@@ -13,7 +13,7 @@ use crate::{Device, Result, command::Command, engine::Engine, memory::Buffer, re
 pub(crate) struct Recording {
     pub commands: Vec<Command>,
     /// Keeps alive all that the commands point at.
-    buffers: FxHashMap<u64, Arc<Buffer>>,
+    buffers: FxHashMap<usize, Arc<Buffer>>,
 }
 
 impl Recording {
@@ -23,7 +23,9 @@ impl Recording {
         buffers: impl IntoIterator<Item = &'a Arc<Buffer>>,
     ) {
         self.commands.push(command);
-        self.buffers.extend(buffers.into_iter().map(|buffer| (buffer.address, buffer.clone())));
+        self.buffers.extend(
+            buffers.into_iter().map(|buffer| (Arc::as_ptr(buffer) as usize, buffer.clone())),
+        );
     }
 }
 

@@ -77,6 +77,12 @@ unsafe fn run_here(backend: Backend, command: &Command) -> Result<()> {
 
 unsafe fn run_kernel(backend: Backend, launch: &Launch) -> Result<()> {
     let (label, parameters) = (launch.label, launch.parameters.as_ptr().cast::<u8>());
+    let Some(emulated) = launch.code.emulated else {
+        return Err(error!(
+            Unavailable,
+            "`{label}` is PTX from another compiler, which only a GPU can run: use cuda"
+        ));
+    };
     match (backend, launch.code.cpu) {
         // SAFETY: the caller's.
         (Backend::Cpu, Some(entry)) => panic::catch_unwind(|| unsafe { entry(parameters) })
@@ -86,9 +92,7 @@ unsafe fn run_kernel(backend: Backend, launch: &Launch) -> Result<()> {
             "`{label}` is a hand-written kernel, which the cpu back end cannot run: use cuda or emulator"
         )),
         // SAFETY: the caller's.
-        _ => unsafe {
-            emulator::run(launch.code.emulated, parameters, launch.geometry, &launch.allowances)
-        }
-        .map_err(|fault| error!(Fault, "in `{label}`, {fault}")),
+        _ => unsafe { emulator::run(emulated, parameters, launch.geometry, &launch.allowances) }
+            .map_err(|fault| error!(Fault, "in `{label}`, {fault}")),
     }
 }

@@ -4,7 +4,7 @@ use kfuse_device::emulator::Geometry;
 
 use crate::{
     Argument, Backend, Code, Device, Result,
-    command::{Command, Launch},
+    command::{Command, Launch, Origin},
     error, require,
 };
 
@@ -60,7 +60,9 @@ pub unsafe fn launch(
             Argument::Number(_, bits) => launch.parameters.push(*bits),
             Argument::Read(view) | Argument::Write(view) => {
                 let (address, bytes) = view.contiguous_on(device, name)?;
-                launch.parameters.extend([address, view.shape().elements() as u64]);
+                let length =
+                    (code.origin == Origin::HandWritten).then(|| view.shape().elements() as u64);
+                launch.parameters.extend([address].into_iter().chain(length));
                 launch.traffic += bytes;
                 if device.backend() == Backend::Emulator {
                     launch.allowances.push(view.allowance(matches!(argument, Argument::Write(_))));

@@ -5,10 +5,13 @@
 //! A [`Device`] is one ordered queue behind one lock, and a tensor's memory is reached only through
 //! that queue, never by reference. Every call checks types, shapes, devices and overlap before it
 //! launches. So safe code cannot race or stray, even with graphs and threads. What cannot be
-//! checked is `unsafe` to construct: a [`Ptx`], a [`Pipeline`], a hand-written kernel's launch.
+//! checked is `unsafe` to construct: a [`Ptx`], a [`Pipeline`], a hand-written kernel's launch,
+//! and a device or tensor that borrows another program's.
 //!
 //! Programs reach this crate through `kfuse`. What that crate does not re-export may change.
 
+mod alarm;
+mod borrow;
 mod command;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -16,6 +19,7 @@ mod device;
 mod engine;
 mod error;
 mod exact;
+mod foreign;
 mod graph;
 mod host;
 mod kernel;
@@ -26,16 +30,17 @@ mod tensor;
 pub mod timing;
 pub mod tuning;
 
-pub use command::{Code, Resources};
+pub use command::{Code, Origin, Resources};
 pub use device::{Backend, Device, DeviceInfo};
 pub use error::{Error, ErrorKind, Result};
 pub use exact::{Exact, Expected};
+pub use foreign::{ForeignKernel, Parameter};
 pub use graph::Graph;
 pub use inventory;
 pub use kernel::{Grid, launch};
 pub use pipeline::{
-    Arguments, Call, Definition, Described, Fresh, Outputs, Pipeline, Plan, Registration, Request,
-    window_from_raw,
+    Arguments, Call, Definition, Described, Example, Fresh, HostTable, Length, Outputs, Pipeline,
+    Plan, Registration, Request, window_from_raw,
 };
 pub use ptx::Ptx;
 pub use tensor::{

@@ -20,6 +20,8 @@ pub(crate) struct Buffer {
     pub address: u64,
     pub bytes: usize,
     pub heap: Arc<Heap>,
+    /// Someone else allocated it, and frees it.
+    pub is_borrowed: bool,
 }
 
 impl Buffer {
@@ -38,13 +40,14 @@ impl Buffer {
         let address = address.ok_or_else(|| {
             error!(OutOfMemory, "out of memory: {bytes} bytes were asked for; use a smaller shape or drop other tensors")
         })?;
-        Ok(Arc::new(Self { address, bytes, heap: heap.clone() }))
+        Ok(Arc::new(Self { address, bytes, heap: heap.clone(), is_borrowed: false }))
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
         match &*self.heap {
+            _ if self.is_borrowed => {}
             Heap::Host { .. } => {
                 if let Some(layout) = host_layout(self.bytes) {
                     // SAFETY: `new` allocated this with the same layout, and host work never

@@ -78,3 +78,12 @@ pub fn long_stencil(image: Tensor<u8>) -> Tensor<u8> {
     let third = window(second, 2, Zero).at(1, 2) + window(first, 1, Clamp).at(-1, -1);
     clamp(third, 0.0, 255.0) as u8
 }
+
+/// Looks up integers by their place in row-major order.
+#[pipeline(precisions(f32))]
+pub fn gather(
+    #[domain(0..=99)] index: Tensor<i64>,
+    #[shape(100)] table: Tensor<i32>,
+) -> Tensor<i32> {
+    table[index]
+}

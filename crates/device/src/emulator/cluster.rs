@@ -29,17 +29,26 @@ pub(crate) unsafe fn await_blocks() {
     wait(WaitKind::Barrier(Scope::Cluster));
 }
 
-pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
-    let remote = machine::with(|machine| {
+#[track_caller]
+pub(crate) unsafe fn barrier() {
+    wait(WaitKind::Barrier(Scope::Cluster));
+}
+
+pub(crate) fn address_in(rank: u32, address: u64) -> u64 {
+    let offset = address - dynamic_shared();
+    machine::with(|machine| {
         if rank >= machine.geometry.cluster {
             fault(format!("out of bounds: the cluster has no block {rank}"));
         }
-        machine.shared_array(rank, SharedName::Dynamic)
-    });
+        machine.shared_array(rank, SharedName::Dynamic) + offset
+    })
+}
+
+pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
     // SAFETY: `store` and `count` check the addresses.
     unsafe {
-        store(Region::Shared, address - dynamic_shared() + remote, 4, [word, 0, 0, 0]);
-        *count(mailbox - dynamic_shared() + remote) += 4;
+        store(Region::Shared, address_in(rank, address), 4, [word, 0, 0, 0]);
+        *count(address_in(rank, mailbox)) += 4;
     }
 }
 

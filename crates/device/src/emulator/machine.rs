@@ -4,6 +4,7 @@ use std::{cell::RefCell, ops::Range};
 
 use super::{
     Allowance, Geometry, fault,
+    matrix::Board,
     ordering::{Clocks, Stamp},
     scheduler::Yielder,
 };
@@ -52,6 +53,9 @@ pub(super) struct Machine {
     pub thread: u32,
     pub yielder: *const Yielder,
     pub clocks: Clocks,
+    /// Two for each warp of the cluster, and which of them each thread used last.
+    pub boards: Vec<Board>,
+    turns: Vec<bool>,
     global: Vec<Area>,
     shared: Vec<SharedArray>,
 }
@@ -61,7 +65,27 @@ impl Machine {
         let areas = allowances.iter().map(|&allowance| Area { allowance, history: Vec::new() });
         let (clocks, yielder) = (Clocks::new(geometry), std::ptr::null());
         let (global, shared) = (areas.collect(), Vec::new());
-        Self { geometry, block: 0, thread: 0, yielder, clocks, global, shared }
+        Self {
+            geometry,
+            block: 0,
+            thread: 0,
+            yielder,
+            clocks,
+            boards: Vec::new(),
+            turns: Vec::new(),
+            global,
+            shared,
+        }
+    }
+
+    /// The board for the running thread's next exchange.
+    pub fn next_board(&mut self) -> usize {
+        let Geometry { threads, cluster, .. } = self.geometry;
+        let thread = (self.rank() * threads + self.thread) as usize;
+        self.turns.resize((threads * cluster) as usize, false);
+        self.boards.resize(2 * self.turns.len().div_ceil(32), Board::default());
+        self.turns[thread] ^= true;
+        thread / 32 * 2 + usize::from(self.turns[thread])
     }
 
     pub fn start_cluster(&mut self) {

@@ -1,5 +1,7 @@
 //! Checked loads and stores, as in `ptx/memory.rs`. Every address is a host pointer.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::{
     fault,
     machine::{self, Access, SharedName},
@@ -56,6 +58,42 @@ pub(crate) unsafe fn start_copy(shared: u64, global: u64) {
 }
 
 pub(crate) fn finish_copies() {}
+
+#[inline(never)]
+pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
+    let mut words = [0u32; 4];
+    if bytes > 0 {
+        if !global.is_multiple_of(16) || bytes > 16 {
+            fault("misaligned: a copy takes at most 16 bytes, from a multiple of 16".into());
+        }
+        machine::with(|machine| machine.access(Access::Read, global..global + u64::from(bytes)));
+        // SAFETY: checked above.
+        unsafe { words.as_mut_ptr().cast::<u8>().copy_from(global as _, bytes as usize) };
+    }
+    // SAFETY: `store` checks the address.
+    unsafe { store(Region::Shared, shared, 16, words) }
+}
+
+pub(crate) fn close_copy_group() {}
+
+pub(crate) fn await_copy_groups<const PENDING: u32>() {}
+
+pub(crate) unsafe fn load_if(is_wanted: bool, address: u64, bytes: usize) -> u64 {
+    // SAFETY: `load` checks the address.
+    let words = if is_wanted { unsafe { load(Region::Global, address, bytes) } } else { [0; 4] };
+    u64::from(words[1]) << 32 | u64::from(words[0])
+}
+
+pub(crate) unsafe fn load_vector_if(is_wanted: bool, address: u64, other: [u32; 4]) -> [u32; 4] {
+    // SAFETY: `load` checks the address.
+    if is_wanted { unsafe { load(Region::Global, address, 16) } } else { other }
+}
+
+#[cold]
+pub(crate) unsafe fn signal(address: u64, word: u64) {
+    // SAFETY: the caller's: the runtime keeps an atomic word there.
+    unsafe { AtomicU64::from_ptr(address as *mut u64) }.store(word, Ordering::Relaxed);
+}
 
 pub(crate) fn static_shared<const PLACE: u64, const LEN: usize, T>() -> u64 {
     let name = SharedName::Static { place: PLACE, bytes: LEN * size_of::<T>() };

@@ -6,6 +6,7 @@
 pub(crate) mod atomic;
 pub(crate) mod cluster;
 mod machine;
+pub(crate) mod matrix;
 pub(crate) mod memory;
 mod ordering;
 mod scheduler;

@@ -66,3 +66,6 @@ pub(crate) fn compute_now(value: u64) -> u64 {
 
 #[inline]
 pub(crate) fn keep_loops_rolled() {}
+
+#[inline]
+pub(crate) fn keep_apart(_which: usize) {}

@@ -4,4 +4,8 @@ pub(crate) mod approx;
 pub(crate) mod convert;
 pub(crate) mod exact;
 
-pub(crate) use crate::emulator::{atomic, cluster, memory, sync};
+pub(crate) mod hopper;
+
+pub(crate) use crate::emulator::{atomic, cluster, matrix, memory, sync};
+
+pub(crate) const HAS_ASYNC_COPIES: bool = true;

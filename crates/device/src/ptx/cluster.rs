@@ -5,11 +5,15 @@
 
 use core::arch::asm;
 
+use super::hopper::Barrier;
+
 unsafe extern "C" {
     #[link_name = "llvm.nvvm.barrier.cluster.arrive.relaxed"]
     fn arrive_in_cluster();
     #[link_name = "llvm.nvvm.barrier.cluster.wait"]
     fn wait_for_cluster();
+    #[link_name = "llvm.nvvm.barrier.cluster.arrive"]
+    fn arrive_and_release();
 }
 
 /// One thread calls this for each mailbox, before its block announces itself.
@@ -44,6 +48,31 @@ pub(crate) unsafe fn await_blocks() {
     }
 }
 
+/// Waits for the whole cluster, and makes its earlier writes visible to this thread.
+#[inline(always)]
+pub(crate) unsafe fn barrier() {
+    if cfg!(kfuse_sm90) {
+        // SAFETY: the caller's: every thread of the cluster is here.
+        unsafe {
+            arrive_and_release();
+            wait_for_cluster();
+        }
+    }
+}
+
+/// The generic address of the shared `address` in block `rank`.
+#[inline(always)]
+pub(crate) fn address_in(rank: u32, address: u64) -> u64 {
+    let mut generic = super::memory::shared_to_generic(address);
+    if cfg!(kfuse_sm90) {
+        // SAFETY: this converts an address.
+        unsafe {
+            asm!("mapa.u64 {0}, {0}, {1};", inout(reg64) generic, in(reg32) rank, options(nomem, nostack));
+        }
+    }
+    generic
+}
+
 /// Stores `word` at `address` in block `rank`, and counts it in that block's `mailbox`.
 #[inline(always)]
 pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
@@ -66,19 +95,11 @@ pub(crate) unsafe fn receive(mailbox: u64, bytes: u32, turn: u32) {
     if cfg!(kfuse_sm90) {
         // SAFETY: the caller's: the mailbox is open, and the bytes will come.
         unsafe {
+            let mailbox = Barrier(mailbox as u32);
             if super::sync::thread_index() == 0 {
-                asm!(
-                    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};",
-                    in(reg32) mailbox as u32, in(reg32) bytes, options(nostack)
-                );
+                mailbox.expect(bytes);
             }
-            let mut has_come = 0u32;
-            while has_come == 0 {
-                asm!(
-                    "{{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [{1}], {2}; selp.b32 {0}, 1, 0, p; }}",
-                    out(reg32) has_come, in(reg32) mailbox as u32, in(reg32) turn % 2, options(nostack)
-                );
-            }
+            mailbox.wait(turn);
         }
     }
 }

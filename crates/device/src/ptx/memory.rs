@@ -95,6 +95,96 @@ pub(crate) unsafe fn start_copy(shared: u64, global: u64) {
     }
 }
 
+/// The same for the first `bytes` of them, an even number; the rest become zeros.
+#[inline(always)]
+pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
+    // SAFETY: the caller's.
+    unsafe {
+        if cfg!(kfuse_sm80) {
+            asm!(
+                "cp.async.cg.shared.global [{}], [{}], 16, {};",
+                in(reg32) shared as u32, in(reg64) global, in(reg32) bytes, options(nostack)
+            );
+            return;
+        }
+        store(Region::Shared, shared, 16, load_vector_if(bytes == 16, global, [0; 4]));
+        let mut done = 0;
+        while done < u64::from(bytes % 16) {
+            store(Region::Shared, shared + done, 2, load(Region::Global, global + done, 2));
+            done += 2;
+        }
+    }
+}
+
+/// Makes a group of the copies that this thread has started since the last.
+#[inline(always)]
+pub(crate) fn close_copy_group() {
+    // SAFETY: this only counts copies.
+    #[cfg(kfuse_sm80)]
+    unsafe {
+        asm!("cp.async.commit_group;", options(nostack));
+    }
+}
+
+/// Waits for all but this thread's last `PENDING` groups.
+#[inline(always)]
+pub(crate) fn await_copy_groups<const PENDING: u32>() {
+    // SAFETY: this only waits.
+    #[cfg(kfuse_sm80)]
+    unsafe {
+        asm!("cp.async.wait_group {};", const PENDING, options(nostack));
+    }
+}
+
+/// Loads 1, 2, 4 or 8 `bytes` of global memory, or else reads nothing and gives zero. It does not
+/// branch, so that many such loads are in flight at once.
+#[inline(always)]
+pub(crate) unsafe fn load_if(is_wanted: bool, address: u64, bytes: usize) -> u64 {
+    macro_rules! predicated {
+        ($type:literal, $class:ident, $zero:expr) => {{
+            let mut value = $zero;
+            asm!(
+                concat!("{{ .reg .pred p; setp.ne.u32 p, {1}, 0; @p ld.global.", $type, " {0}, [{2}]; }}"),
+                inout($class) value, in(reg32) u32::from(is_wanted), in(reg64) address, options(nostack)
+            );
+            u64::from(value)
+        }};
+    }
+    // SAFETY: the caller's.
+    unsafe {
+        match bytes {
+            1 => predicated!("u8", reg32, 0u32),
+            2 => predicated!("u16", reg32, 0u32),
+            4 => predicated!("b32", reg32, 0u32),
+            _ => predicated!("b64", reg64, 0u64),
+        }
+    }
+}
+
+/// The same for 16 bytes, giving the `other` words if it reads nothing.
+#[inline(always)]
+pub(crate) unsafe fn load_vector_if(is_wanted: bool, address: u64, other: [u32; 4]) -> [u32; 4] {
+    let [mut a, mut b, mut c, mut d] = other;
+    // SAFETY: the caller's.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.u32 p, {4}, 0; @p ld.global.v4.b32 {{{0}, {1}, {2}, {3}}}, [{5}]; }}",
+            inout(reg32) a, inout(reg32) b, inout(reg32) c, inout(reg32) d,
+            in(reg32) u32::from(is_wanted), in(reg64) address, options(nostack)
+        );
+    }
+    [a, b, c, d]
+}
+
+/// Stores a word that the host reads. Any number of threads may do so at once.
+#[inline(always)]
+pub(crate) unsafe fn signal(address: u64, word: u64) {
+    // SAFETY: the caller's.
+    unsafe {
+        asm!("st.relaxed.sys.u64 [{}], {};", in(reg64) address, in(reg64) word, options(nostack))
+    }
+}
+
 /// Waits for this thread's copies.
 #[inline(always)]
 pub(crate) fn finish_copies() {

@@ -5,8 +5,12 @@ pub(crate) mod atomic;
 pub(crate) mod cluster;
 pub(crate) mod convert;
 pub(crate) mod exact;
+pub(crate) mod hopper;
+pub(crate) mod matrix;
 pub(crate) mod memory;
 pub(crate) mod sync;
+
+pub(crate) const HAS_ASYNC_COPIES: bool = cfg!(kfuse_sm80);
 
 /// One instruction that computes a register from registers.
 macro_rules! pure {

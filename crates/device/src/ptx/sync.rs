@@ -79,6 +79,20 @@ pub(crate) fn compute_now(mut value: u64) -> u64 {
     value
 }
 
+/// Ends a branch with something that differs for each `which`, so that branches are never joined.
+#[inline(always)]
+pub(crate) fn keep_apart(which: usize) {
+    // SAFETY: this emits a comment.
+    unsafe {
+        match which {
+            0 => asm!("// first", options(nostack)),
+            1 => asm!("// second", options(nostack)),
+            2 => asm!("// third", options(nostack)),
+            _ => asm!("// fourth", options(nostack)),
+        }
+    }
+}
+
 /// The builder turns this comment into a directive that stops `ptxas` from unrolling the entry's
 /// loops: a skeleton's rare paths would take registers from its usual one.
 #[inline(always)]

@@ -15,6 +15,8 @@ macro_rules! plain {
     )*};
 }
 
+pub(super) use plain;
+
 plain! {
     /// Division by a constant as a multiplication, after Granlund and Montgomery.
     pub struct Divisor {
@@ -49,7 +51,21 @@ plain! {
         pub staging: u64,
     }
 
-    /// Where blocks leave partial results for the last of them to combine.
+    /// A contiguous array in which stages look elements up.
+    pub struct TableOperand {
+        /// Its first element.
+        pub address: u64,
+        /// The product of all its axes but the last.
+        pub rows: u64,
+        /// Its last axis.
+        pub columns: u64,
+        /// A word that the host reads when it next waits.
+        pub alarm: u64,
+        /// What to write there if an index is out of range: it names the pipeline and the table.
+        pub name: u64,
+    }
+
+/// Where blocks leave partial results for the last of them to combine.
     pub struct Partials {
         /// Room for the states.
         pub states: u64,
@@ -61,8 +77,13 @@ plain! {
     pub struct ElementsSchedule {
         /// Consecutive chunks in a block.
         pub span: u64,
-        /// How many leading chunks are whole and aligned in every operand, on one row axis.
+        /// How many leading chunks are whole and aligned in every operand, on at most two row axes
+        /// whose strides fit 32 bits. It is below 2³¹.
         pub aligned_chunks: u64,
+        /// Divides by the chunks in a row.
+        pub by_chunks: Divisor,
+        /// Divides by the length of the inner row axis.
+        pub by_inner: Divisor,
         /// For whole-tensor reductions.
         pub partials: Partials,
     }
@@ -113,16 +134,18 @@ plain! {
 /// The one parameter of a pipeline's kernel.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Arguments<Schedule, const OPERANDS: usize> {
+pub struct Arguments<Schedule, const OPERANDS: usize, const TABLES: usize> {
     /// The elements covered.
     pub space: Space,
     /// How they are shared out.
     pub schedule: Schedule,
     /// The kernel's loads, then its stores.
     pub operands: [Operand; OPERANDS],
+    /// Its tables.
+    pub tables: [TableOperand; TABLES],
 }
 
-impl<Schedule, const OPERANDS: usize> Arguments<Schedule, OPERANDS> {
+impl<Schedule, const OPERANDS: usize, const TABLES: usize> Arguments<Schedule, OPERANDS, TABLES> {
     /// Operand `index`, as an array. `IS_PER_ROW` says that it is constant along each row.
     #[inline(always)]
     pub fn array<T: Element, const IS_PER_ROW: bool>(&self, index: usize) -> Array<T, IS_PER_ROW> {
@@ -157,29 +180,49 @@ impl Divisor {
         let quotient = (high + dividend) >> (self.shift as u32);
         (quotient, dividend - quotient * self.value)
     }
+
+    /// The same in 32 bits, where both numbers are below 2³¹.
+    #[inline(always)]
+    pub(super) fn divide_small(&self, dividend: u32) -> (u32, u32) {
+        let magic = (self.magic >> 32) as u32 + 1;
+        let high = ((u64::from(dividend) * u64::from(magic)) >> 32) as u32;
+        let quotient = high.wrapping_add(dividend) >> (self.shift as u32);
+        (quotient, dividend.wrapping_sub(quotient.wrapping_mul(self.value as u32)))
+    }
+
+    /// What it divides by.
+    #[inline(always)]
+    pub(super) fn value(&self) -> u64 {
+        self.value
+    }
 }
 
 /// A row's place along each row axis, innermost first.
 #[derive(Clone, Copy, Debug)]
-pub struct RowIndex {
-    inner: u64,
-    outer: Option<[u64; MAX_ROW_AXES - 1]>,
+pub enum RowIndex {
+    /// Along any number of axes.
+    Wide(u64, Option<[u64; MAX_ROW_AXES - 1]>),
+    /// Along two whose strides fit 32 bits, which takes one instruction for each.
+    Narrow(u32, u32),
 }
 
 impl RowIndex {
     /// Row `row` of a space with at most one row axis.
     #[inline(always)]
     pub(super) fn flat(row: u64) -> Self {
-        Self { inner: row, outer: None }
+        Self::Wide(row, None)
     }
 
     #[inline(always)]
     pub(super) fn offset(&self, strides: &[u64; MAX_ROW_AXES]) -> u64 {
-        let outer = match self.outer {
-            Some([a, b, c]) => a * strides[1] + b * strides[2] + c * strides[3],
-            None => 0,
-        };
-        self.inner * strides[0] + outer
+        let narrow = |place: u32, axis: usize| u64::from(place) * u64::from(strides[axis] as u32);
+        match *self {
+            Self::Narrow(inner, outer) => narrow(inner, 0) + narrow(outer, 1),
+            Self::Wide(inner, outer) => {
+                let outer = outer.map(|[a, b, c]| a * strides[1] + b * strides[2] + c * strides[3]);
+                inner * strides[0] + outer.unwrap_or(0)
+            }
+        }
     }
 }
 
@@ -193,7 +236,7 @@ impl Space {
         let (rest, inner) = self.inner_axes[0].divide(row);
         let (rest, a) = self.inner_axes[1].divide(rest);
         let (c, b) = self.inner_axes[2].divide(rest);
-        RowIndex { inner, outer: Some([a, b, c]) }
+        RowIndex::Wide(inner, Some([a, b, c]))
     }
 }
 
@@ -207,6 +250,9 @@ mod tests {
             for dividend in [0, 1, value - 1, value, value + 1, 1 << 32, (1 << 63) - 1] {
                 let expected = (dividend / value, dividend % value);
                 assert_eq!(Divisor::new(value as usize).divide(dividend), expected);
+                let (value, dividend) = (value.min((1 << 31) - 1) as u32, dividend as u32 >> 1);
+                let expected = (dividend / value, dividend % value);
+                assert_eq!(Divisor::new(value as usize).divide_small(dividend), expected);
             }
         }
     }

@@ -35,6 +35,10 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
     #[inline(always)]
     pub(crate) unsafe fn load(region: Region, address: u64) -> Self {
         let mut chunk = Self::ZERO;
+        if T::IS_POSITION {
+            unroll!(lane in LANES => chunk.insert(lane, T::from_raw(address / 8 + lane as u64)));
+            return chunk;
+        }
         for index in 0..Self::BYTES / Self::VECTOR {
             // SAFETY: the caller's.
             let words = unsafe { memory::load(region, address + 16 * index as u64, Self::VECTOR) };
@@ -43,10 +47,22 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
         chunk
     }
 
+    /// Loads a chunk of 16 bytes from global memory, or else reads nothing and stays as it is.
+    #[inline(always)]
+    pub(crate) unsafe fn load_if(&mut self, is_wanted: bool, address: u64) {
+        let [a, b, c, d, ..] = self.words;
+        // SAFETY: the caller's.
+        self.set_vector(0, unsafe { memory::load_vector_if(is_wanted, address, [a, b, c, d]) });
+    }
+
     /// Loads from a misaligned address by the aligned vectors around it. Each holds a wanted byte,
     /// and allocations are whole vectors, so none strays.
     #[inline(always)]
     pub(crate) unsafe fn load_shifted(region: Region, address: u64) -> Self {
+        if T::IS_POSITION {
+            // SAFETY: a position is computed, not loaded.
+            return unsafe { Self::load(region, address) };
+        }
         let offset = address as u32;
         let mut chunk = Self::ZERO;
         for index in 0..Self::BYTES / 16 {

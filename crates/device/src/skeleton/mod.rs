@@ -17,13 +17,19 @@ mod chunk;
 pub mod cpu;
 pub mod gpu;
 mod operands;
+mod position;
+mod product;
 mod reduction;
+mod table;
 pub mod tile;
 
 pub use arguments::{
     Arguments, ColumnsSchedule, Divisor, ElementsSchedule, MAX_ROW_AXES, Operand, Partials,
-    RowIndex, RowsSchedule, Space, TilesSchedule,
+    RowIndex, RowsSchedule, Space, TableOperand, TilesSchedule,
 };
 pub use chunk::Chunk;
 pub use operands::{Array, Arrays, Line, Lines};
-pub use reduction::{Max, Mean, MeanVariance, Min, Reduction, Sum, Words};
+pub use position::Position;
+pub use product::{Factor, ProductSchedule, Sweep, pooling};
+pub use reduction::{ArgMax, Max, Mean, MeanVariance, Min, Reduction, Sum, Words};
+pub use table::{Coordinate, Index, Lookup};

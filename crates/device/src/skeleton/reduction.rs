@@ -116,6 +116,37 @@ impl Reduction for MeanVariance {
     }
 }
 
+/// The column of the first NaN, or else of the first largest term; 0 of nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct ArgMax;
+
+impl Reduction for ArgMax {
+    /// A value, and its column. Each state is given them in rising order.
+    type Term = (f32, i64);
+    type State = (f32, u32);
+    type Result = i64;
+    // A row of −∞ keeps this column, and any other leaves it behind.
+    const EMPTY: Self::State = (f32::NEG_INFINITY, 0);
+    const COMMUTES: bool = true;
+
+    #[inline(always)]
+    fn push((best, at): Self::State, (term, column): Self::Term) -> Self::State {
+        let stays = (term <= best) | best.is_nan();
+        (if stays { best } else { term }, if stays { at } else { column as u32 })
+    }
+
+    #[inline(always)]
+    fn merge(first: Self::State, second: Self::State) -> Self::State {
+        let (early, late) = if first.1 <= second.1 { (first, second) } else { (second, first) };
+        Self::push(early, (late.0, late.1.into()))
+    }
+
+    #[inline(always)]
+    fn finish((_, at): Self::State, _: u64) -> i64 {
+        at.into()
+    }
+}
+
 impl Reduction for () {
     type Term = ();
     type State = ();
@@ -165,6 +196,15 @@ impl Words for f32 {
     #[inline(always)]
     fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
         Self::from_bits(change(first, self.to_bits()))
+    }
+}
+
+impl Words for u32 {
+    const COUNT: u32 = 1;
+
+    #[inline(always)]
+    fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
+        change(first, self)
     }
 }
 

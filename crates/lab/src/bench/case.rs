@@ -74,6 +74,7 @@ impl Bench<'_> {
             rows.push(Row { backend: peer.peer.name.clone(), error, ..rows[1].clone() });
         }
 
+        let flops: f64 = loaded.sizes.products.iter().map(|(_, product)| product.flops()).sum();
         let mut timed = Vec::new();
         for &method in &self.methods {
             let contenders = plans.iter().map(|checked| self.rule.contender(&checked.work, method));
@@ -90,6 +91,7 @@ impl Bench<'_> {
             for row in &mut finished {
                 row.speedup = Some(unfused / row.median_us);
                 relate_to_memory(row, run);
+                row.tflop_per_s = (flops > 0.0).then_some(flops / row.median_us / 1e6);
             }
             add_predictions(&mut finished, &loaded, method, run);
             timed.extend(finished);
@@ -143,7 +145,7 @@ impl Bench<'_> {
     }
 
     /// Completes a copy of each of `rows` with its contender's times.
-    fn race(
+    pub(crate) fn race(
         &self,
         method: Method,
         contenders: &mut [Contender],
@@ -189,10 +191,10 @@ fn relate_to_memory(row: &mut Row, run: &Run) {
 
 /// The host's allocator promises more than it has, so this asks before anything is touched.
 pub(crate) fn refuse_too_large(device: &Device, variant: &Variant, shape: Shape) -> Result<()> {
-    let full = variant.slots.iter().filter(|slot| slot.extent == Extent::Full);
-    let operands: usize = full.map(|slot| shape.elements() * slot.dtype.size()).sum();
+    let case = Case::typical(shape, 1);
+    let operands = case.fillings(variant)?.iter().map(|it| it.room * it.dtype.size()).sum();
     // Room for two temporaries, and for two plans' results on the host.
-    let spare = 4 * 4 * shape.elements();
+    let spare = 4 * 4 * case.sizes(variant)?.count(Extent::Full);
     let host = Device::cpu().info().memory_bytes;
     let (needed, limit) = match device.backend() {
         Backend::Cuda if operands > device.info().memory_bytes => {
@@ -217,7 +219,7 @@ fn add_predictions(rows: &mut [Row], loaded: &Loaded, method: Method, run: &Run)
     };
     let program = pipeline.program();
     let predict =
-        |plan| cost::predict(program, plan, loaded.variant.precision, &loaded.shape, profile);
+        |plan| cost::predict(program, plan, loaded.variant.precision, &loaded.sizes, profile);
     let time = |plan| match method {
         Method::Stream => Some(predict(plan).stream_us()),
         Method::Graph => Some(predict(plan).graph_us()),

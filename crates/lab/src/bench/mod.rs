@@ -3,7 +3,7 @@
 mod case;
 mod peer;
 pub(crate) mod sampling;
-mod throttle;
+pub(crate) mod throttle;
 
 use std::{
     path::Path,

@@ -2,7 +2,7 @@
 
 use kfuse_runtime::Device;
 
-pub(super) struct Throttle {
+pub(crate) struct Throttle {
     #[cfg(feature = "cuda")]
     card: Option<(nvml_wrapper::Nvml, String)>,
 }

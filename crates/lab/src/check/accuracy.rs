@@ -66,7 +66,8 @@ pub(crate) fn check(loaded: &Loaded, plan: Plan, results: &[Array]) -> Result<Op
                 }
             }
         });
-        let mut bound = ROUNDINGS * rounding * gap.largest_expected + finest_step(result.dtype);
+        let scale = if result.dtype.is_float() { gap.largest_expected } else { 0.0 };
+        let mut bound = ROUNDINGS * rounding * scale + finest_step(result.dtype);
         let floor = bound;
         for trial in 1..=TRIALS {
             if gap.size <= bound || gap.size.is_infinite() {

@@ -24,6 +24,23 @@ pub(super) fn check(
     first_wrong(fold, &terms, &(0..count).map(spread).collect::<Vec<_>>(), found).map(|_| wrong)
 }
 
+/// The right column, if `found` is not it. Of terms that approximate instructions could reorder,
+/// either passes.
+pub(super) fn check_argmax(count: usize, term: impl Fn(usize) -> f32, found: u64) -> Option<usize> {
+    let terms: Vec<f32> = (0..count).map(&term).collect();
+    let top = terms.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let nan = terms.iter().position(|term| term.is_nan());
+    let (expected, found) =
+        (nan.or(terms.iter().position(|&term| term == top)).unwrap_or(0), found as usize);
+    let spread = |index: usize| {
+        let moves = (0..16).map(|trial| (with_jitter(trial, || term(index)) - terms[index]).abs());
+        2.0 * moves.fold(0.0, f32::max)
+    };
+    let is_close =
+        || found < count && nan.is_none() && top - terms[found] < spread(found) + spread(expected);
+    (found != expected && !is_close()).then_some(expected)
+}
+
 /// As [`check`], where each term may be off by its `slack`.
 fn first_wrong(
     fold: Fold,
@@ -67,6 +84,7 @@ fn first_wrong(
             widest_slack,
             false,
         ),
+        Fold::ArgMax => unreachable!("`check_argmax` checks it"),
         Fold::MeanVariance => {
             let variance = values().map(|term| (term - mean).powi(2)).sum::<f64>() / count;
             let drift = 4.0 * chain * magnitude / count + widest_slack + count * tiny;
@@ -92,6 +110,13 @@ mod tests {
     fn one_lost_term_among_many_small_integers_is_found() {
         assert_eq!(check(Fold::Sum, 100_000, |_| 1.0, &[Some(100_000.0)]), None);
         assert_eq!(check(Fold::Sum, 100_000, |_| 1.0, &[Some(99_999.0)]), Some((0, 100_000.0)));
+    }
+
+    #[test]
+    fn an_argmax_that_takes_the_last_of_equals_or_passes_over_nan_is_found() {
+        let of = |terms: [f32; 3], found| check_argmax(3, |index| terms[index], found);
+        assert_eq!([1, 2].map(|found| of([0.0, 5.0, 5.0], found)), [None, Some(1)]);
+        assert_eq!([0, 2].map(|found| of([9.0, 5.0, f32::NAN], found)), [Some(2), None]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 pub(crate) mod accuracy;
 pub(crate) mod equivalence;
 mod folds;
+mod products;
 mod stages;
 mod strategy;
 
@@ -79,6 +80,9 @@ impl Check {
 
     fn run_variant(&self, device: &Device, variant: &Variant, seed: u64) -> Result<()> {
         let fixed = self.shape.as_deref().map(Shape::new).transpose()?;
+        let plain =
+            Case::typical(fixed.map_or(Shape::new(variant.form().examples()[0]), Ok)?, seed);
+        plain.fillings(variant)?;
         let budget = match (device.backend(), variant.subject.pair()) {
             (Backend::Emulator, Some(_)) => 2_000,
             (Backend::Emulator, None) => 10_000,
@@ -92,20 +96,27 @@ impl Check {
             failure_persistence: None,
             ..Config::default()
         });
-        let outcome = runner.run(&strategy::cases(variant.slots.len(), budget, fixed), |case| {
-            // After a fault a GPU refuses everything, so a smaller case would prove nothing.
-            let is_final = |(error, _): &(Error, Case)| {
-                error.kind() != ErrorKind::Mismatch
-                    && (error.kind() != ErrorKind::Fault || device.backend() == Backend::Cuda)
-            };
-            if last_failure.borrow().as_ref().is_some_and(is_final) {
-                return Ok(());
-            }
-            check_case(device, variant, &case).map(drop).map_err(|error| {
-                last_failure.replace(Some((error, case)));
-                TestCaseError::fail("")
-            })
-        });
+        let outcome = runner.run(
+            &strategy::cases(variant.form(), variant.slots.len(), budget, fixed),
+            |case| {
+                // A filter may be larger than its image, say.
+                if let Err(why) = case.fillings(variant) {
+                    return Err(TestCaseError::reject(why.to_string()));
+                }
+                // After a fault a GPU refuses everything, so a smaller case would prove nothing.
+                let is_final = |(error, _): &(Error, Case)| {
+                    error.kind() != ErrorKind::Mismatch
+                        && (error.kind() != ErrorKind::Fault || device.backend() == Backend::Cuda)
+                };
+                if last_failure.borrow().as_ref().is_some_and(is_final) {
+                    return Ok(());
+                }
+                check_case(device, variant, &case).map(drop).map_err(|error| {
+                    last_failure.replace(Some((error, case)));
+                    TestCaseError::fail("")
+                })
+            },
+        );
         let failure = match outcome {
             Err(TestError::Abort(reason)) => {
                 return Err(error!(Input, "no cases could be generated: {reason}"));
@@ -117,13 +128,10 @@ impl Check {
             Err(TestError::Fail(_, case)) => {
                 last_failure.into_inner().or(Some((error!(Fault, "a panic"), case)))
             }
-            Ok(()) => {
-                let case = Case::typical(fixed.unwrap_or(Shape::new(&[13, 67])?), seed);
-                check_case(device, variant, &case)
-                    .and_then(|results| refuse_vacuous(variant, &results))
-                    .err()
-                    .map(|error| (error, case))
-            }
+            Ok(()) => check_case(device, variant, &plain)
+                .and_then(|results| refuse_vacuous(variant, &results))
+                .err()
+                .map(|error| (error, plain)),
         };
         failure.map_or(Ok(()), |(error, case)| Err(describe(device, variant, &case, seed, &error)))
     }
@@ -159,7 +167,9 @@ fn check_case(device: &Device, variant: &Variant, case: &Case) -> Result<Vec<Arr
             return Err(earlier.flatten().unwrap_or(error));
         }
         let is_new = plan == Plan::Unfused || results != baseline;
-        if is_new && case.values == Values::Typical && case.shape.elements() >= FEWEST_FOR_ACCURACY
+        if is_new
+            && case.values == Values::Typical
+            && loaded.sizes.full.iter().product::<usize>() >= FEWEST_FOR_ACCURACY
         {
             accuracy::check(&loaded, plan, &results)?;
         }

@@ -5,11 +5,13 @@
 //! stage that uses one may be as far off as jittering those instructions moves it.
 
 use kfuse_device::{Element, with_jitter};
-use kfuse_plan::{Axis, DType, Edge, Extent, Graph, Stage, StageId, ValueId};
-use kfuse_runtime::{AnyTensor, Argument, Device, Error, Pipeline, Plan, Result, Shape, error};
+use kfuse_plan::{Axis, DType, Edge, Extent, Fold, Graph, Sizes, Source, Stage, StageId, ValueId};
+use kfuse_runtime::{
+    AnyTensor, Argument, Device, Error, HostTable, Layout, Pipeline, Plan, Result, Shape, error,
+};
 use rayon::prelude::*;
 
-use super::{equivalence::mismatch, folds};
+use super::{equivalence::mismatch, folds, products};
 use crate::{
     array::{Array, coordinates, from_f64, is_same, narrow, show, to_f64, widen},
     loaded::Loaded,
@@ -21,8 +23,10 @@ const TRIALS: u32 = 64;
 /// Every value that a plan stored, and the inputs.
 pub(super) struct Trace {
     pipeline: &'static Pipeline,
-    shape: Shape,
+    sizes: Sizes,
+    /// Inputs are broadcast to the full shape, unless they have their own.
     values: Vec<Option<Array>>,
+    inputs: Vec<Array>,
 }
 
 /// Runs the unfused plan, and checks each of its stages.
@@ -54,7 +58,7 @@ impl Trace {
         let tensors = temporaries.map(|id| {
             let (dtype, extent) =
                 (graph.values[id].storage.dtype(variant.precision), graph.values[id].extent);
-            Ok((id, AnyTensor::filled(device, dtype, extent.shape(&loaded.shape), 0x7b)?))
+            Ok((id, AnyTensor::filled(device, dtype, extent.shape(&loaded.sizes.full), 0x7b)?))
         });
         let tensors: Vec<(ValueId, AnyTensor)> = tensors.collect::<Result<_>>()?;
         let kept: Vec<_> =
@@ -63,8 +67,26 @@ impl Trace {
         loaded.enqueue(device, plan, &kept)?;
 
         let mut values = vec![None; graph.values.len()];
-        for (id, input) in loaded.fillings[..variant.input_count].iter().enumerate() {
-            values[id] = Some(input.array()?);
+        let (sizes, inputs) = (loaded.sizes.clone(), &loaded.fillings[..variant.input_count]);
+        let inputs: Vec<Array> = inputs.iter().map(|input| input.array()).collect::<Result<_>>()?;
+        for (id, value) in graph.values.iter().enumerate() {
+            let shape = Shape::new(value.extent.shape(&sizes.full))?;
+            values[id] = match (value.source, inputs.get(id)) {
+                (Source::Position(it), _) => {
+                    let (is_count, count) =
+                        (it.extent() == Extent::Scalar, sizes.count(it.along()));
+                    Some(Array::from_fn(
+                        DType::I64,
+                        shape,
+                        |at| if is_count { count } else { at } as u64,
+                    )?)
+                }
+                (_, Some(input)) if value.extent == Extent::Full && !value.has_own_shape => {
+                    let layout = Layout::contiguous(input.shape).broadcast_to(shape)?;
+                    Some(Array::from_fn(input.dtype, shape, |at| input.raw(layout.position(at)))?)
+                }
+                (_, input) => input.cloned(),
+            };
         }
         for (slot, result) in variant.results().zip(loaded.results()?) {
             let id = match slot.checked_sub(variant.input_count) {
@@ -76,7 +98,7 @@ impl Trace {
         for (id, tensor) in &tensors {
             values[*id] = Some(Array::download(&tensor.view())?);
         }
-        Ok(Self { pipeline, shape: loaded.shape, values })
+        Ok(Self { pipeline, sizes, values, inputs })
     }
 
     /// The first stage whose stored values differ under `plan`.
@@ -101,7 +123,7 @@ impl Trace {
     /// The rows and columns that `extent` spans.
     fn size(&self, extent: Extent) -> (usize, usize) {
         let length = |along: Extent| {
-            if extent.join(along) == extent { along.shape(&self.shape).iter().product() } else { 1 }
+            if extent.join(along) == extent { self.sizes.count(along) } else { 1 }
         };
         (length(Extent::PerRow), length(Extent::PerColumn))
     }
@@ -109,7 +131,7 @@ impl Trace {
     /// The bits of a stage's arguments at a row and column.
     fn arguments(&self, stage: &Stage, row: usize, column: usize) -> Vec<u64> {
         let (_, columns) = self.size(Extent::Full);
-        let height = self.shape.len().checked_sub(2).map_or(1, |axis| self.shape[axis]);
+        let height = self.sizes.full.iter().rev().nth(1).copied().unwrap_or(1);
         let mut arguments = Vec::with_capacity(stage.reads.len());
         for read in &stage.reads {
             let array = self.array(read.value);
@@ -142,12 +164,22 @@ impl Trace {
 
     fn check_stage(&self, id: StageId) -> Result<()> {
         let (stage, expression) = (&self.graph().stages[id], self.pipeline.definition().stages[id]);
+        let seen: Vec<_> = (0..self.inputs.len())
+            .map(|id| self.array(id))
+            .map(|array| move |at: usize| widen(array.dtype, array.raw(at)))
+            .collect();
+        let tables = seen.iter().enumerate().map(|(id, seen)| {
+            let length = |extent: Extent| extent.shape(&self.array(id).shape).iter().product();
+            HostTable { rows: length(Extent::PerRow), columns: length(Extent::PerColumn), seen }
+        });
+        let tables: Vec<HostTable> = tables.collect();
+        let expression = |arguments: &[u64]| expression(arguments, &tables);
         // A mean or a variance that nothing reads is not stored.
         let stored = || stage.results.iter().map(|&value| self.values[value].as_ref());
         let ((rows, columns), result) =
             (self.size(stage.domain), stored().flatten().next().expect("the stage is live"));
         let arguments = |index: usize| self.arguments(stage, index / columns, index % columns);
-        let wrong = (0..result.len()).into_par_iter().with_min_len(64).find_map_first(|at| {
+        let of_element = |at: usize| {
             let Some(reduction) = stage.reduction else {
                 let (arguments, dtype) = (arguments(at), result.dtype);
                 let is_right = is_explained(dtype, result.raw(at), || expression(&arguments));
@@ -160,10 +192,23 @@ impl Trace {
                 Axis::Column => (at, columns, rows),
             };
             let term = |index: usize| f32::from_raw(expression(&arguments(first + index * step)));
+            if reduction.fold == Fold::ArgMax {
+                return folds::check_argmax(count, term, result.raw(at))
+                    .map(|it| (at, 0, it.to_string()));
+            }
             let found: Vec<_> = stored().map(|array| Some(array?.value(at))).collect();
             folds::check(reduction.fold, count, term, &found)
                 .map(|(which, expected)| (at, which, format!("{expected:?}")))
-        });
+        };
+        let wrong = match stage.product {
+            Some(product) => {
+                let factors: Vec<&Array> =
+                    product.factors().map(|factor| &self.inputs[factor]).collect();
+                products::check(self.sizes.product(id), &factors, result)
+                    .map(|(at, expected)| (at, 0, format!("{expected:?}")))
+            }
+            None => (0..result.len()).into_par_iter().with_min_len(64).find_map_first(of_element),
+        };
         let Some((at, which, expected)) = wrong else { return Ok(()) };
         let (name, result) =
             (&self.graph().values[stage.results[which]].name, self.array(stage.results[which]));

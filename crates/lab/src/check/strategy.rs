@@ -3,10 +3,14 @@
 use kfuse_runtime::Shape;
 use proptest::{collection::vec, prelude::*};
 
-use crate::inputs::{Case, Placement, Strides, Values};
+use crate::{
+    inputs::{Case, Placement, Strides, Values},
+    problem::Form,
+};
 
 /// Cases for `slots` operands, with at most `budget` elements unless the shape is `fixed`.
 pub(super) fn cases(
+    form: Form,
     slots: usize,
     budget: usize,
     fixed: Option<Shape>,
@@ -19,12 +23,18 @@ pub(super) fn cases(
     ];
     // The vector path needs every operand aligned at once, which chance alone would seldom give.
     let placements = prop_oneof![2 => Just(Vec::new()), 3 => vec(placement(), slots)];
-    (shape(budget), values, placements, any::<u64>().no_shrink()).prop_map(
+    let shapes = if form == Form::Plain {
+        shape(budget).boxed()
+    } else {
+        product_shape(form, budget).boxed()
+    };
+    (shapes, values, placements, any::<u64>().no_shrink()).prop_map(
         move |(shape, values, placements, seed)| Case {
             shape: fixed.unwrap_or(shape),
             values,
             placements,
             seed,
+            varies_settings: true,
         },
     )
 }
@@ -50,6 +60,26 @@ fn shape(budget: usize) -> impl Strategy<Value = Shape> {
         lengths.push(columns);
         Shape::new(&lengths).expect("the budget is within the limits")
     })
+}
+
+/// Lengths on both sides of a vector, a warp's share, a step and a tile.
+fn product_shape(form: Form, budget: usize) -> impl Strategy<Value = Shape> {
+    let long = || prop_oneof![1 => 0..=2usize, 3 => 1..=40usize, 4 => (1..=20usize).prop_map(|n| 8 * n), 2 => 60..=140usize];
+    let short = || prop_oneof![1 => 0..=1usize, 8 => 1..=3usize];
+    let rows = match form {
+        Form::Matrices => (vec(short(), 0..=1), vec(long(), 1)).boxed(),
+        _ => (vec(short(), 0..=1), vec(1..=12usize, 2)).boxed(),
+    };
+    (rows, vec(long(), if form == Form::Images { 1 } else { 2 })).prop_map(
+        move |((batch, rows), last)| {
+            let mut lengths = [batch, rows, last].concat();
+            let most = budget * if form == Form::Matrices { 30 } else { 3 };
+            while lengths.iter().product::<usize>() > most {
+                lengths.iter_mut().max().into_iter().for_each(|longest| *longest /= 2);
+            }
+            Shape::new(&lengths).expect("the budget is within the limits")
+        },
+    )
 }
 
 fn placement() -> impl Strategy<Value = Placement> {

@@ -13,6 +13,7 @@ use crate::{
     check::seed_from_environment,
     files::prepare_folder,
     output::table,
+    problem::Form,
     results::Results,
     subject::Variant,
 };
@@ -32,7 +33,7 @@ pub(super) struct Options {
     /// f32, f16, bf16 or mixed [default: all]
     #[arg(long, value_name = "P", value_delimiter = ',')]
     precision: Vec<Precision>,
-    /// N or RxC [default: the operation's own, or 1024 to 102400000 elements]
+    /// N, RxC, or MxKxN for a matrix product [default: the operation's own, or 1024 to 102400000 elements]
     #[arg(long, value_delimiter = ',')]
     shape: Vec<Shape>,
     /// stream, graph or cold [default: all three on a GPU]
@@ -142,11 +143,8 @@ impl Options {
             for precision in subject.precisions() {
                 if self.precision.is_empty() || self.precision.contains(&precision) {
                     let variant = subject.variant(precision)?;
-                    let shapes = if self.shape.is_empty() {
-                        default_shapes(&variant, self.quick)?
-                    } else {
-                        self.shape.clone()
-                    };
+                    let is_named = self.op.iter().any(|op| op == subject.name());
+                    let shapes = shapes_for(&variant, &self.shape, self.quick, is_named)?;
                     cases.extend(shapes.into_iter().map(|shape| (variant.clone(), shape)));
                 }
             }
@@ -160,8 +158,24 @@ impl Options {
     }
 }
 
+/// The `given` shapes that are of the subject's form, which all must be if it was asked for by name.
+pub(super) fn shapes_for(
+    variant: &Variant,
+    given: &[Shape],
+    is_quick: bool,
+    is_named: bool,
+) -> Result<Vec<Shape>> {
+    if is_named {
+        given.iter().try_for_each(|shape| variant.check_form(shape))?;
+    }
+    match given {
+        [] => default_shapes(variant, is_quick),
+        _ => Ok(given.iter().copied().filter(|shape| variant.check_form(shape).is_ok()).collect()),
+    }
+}
+
 /// A pipeline's own shapes, or else the study's sizes, in rows of 1,024 where there are columns.
-pub(super) fn default_shapes(variant: &Variant, is_quick: bool) -> Result<Vec<Shape>> {
+fn default_shapes(variant: &Variant, is_quick: bool) -> Result<Vec<Shape>> {
     let pipeline = variant.subject.pipeline();
     let has_columns = pipeline.is_some_and(|pipeline| pipeline.has_columns())
         || variant.slots.iter().any(|slot| slot.extent == Extent::PerColumn);
@@ -169,6 +183,9 @@ pub(super) fn default_shapes(variant: &Variant, is_quick: bool) -> Result<Vec<Sh
         if has_columns { Shape::new(&[size / 1024, 1024]) } else { Shape::new(&[size]) }
     };
     match pipeline.map_or(&[][..], |pipeline| pipeline.definition().shapes) {
+        own if variant.form() != Form::Plain && (is_quick || own.is_empty()) => {
+            variant.form().examples()[1..].iter().map(|shape| Shape::new(shape)).collect()
+        }
         _ if is_quick => [SIZES[0], SIZES[2]].iter().map(of_size).collect(),
         [] => SIZES.iter().map(of_size).collect(),
         own => own.iter().map(|shape| Shape::new(shape)).collect(),

@@ -5,7 +5,7 @@ use kfuse_plan::Precision;
 use kfuse_runtime::{Backend, Device, ErrorKind, Result, Shape, error, require};
 
 use super::{Cli, device, say};
-use crate::{Check, check::seed_from_environment};
+use crate::{Check, check::seed_from_environment, subject::Variant};
 
 #[derive(Args)]
 pub(super) struct Options {
@@ -15,7 +15,7 @@ pub(super) struct Options {
     /// f32, f16, bf16 or mixed [default: all]
     #[arg(long, value_name = "P")]
     precision: Option<Precision>,
-    /// Give every case this shape, as N or RxC
+    /// Give every case this shape, as N, RxC, or MxKxN for a matrix product
     #[arg(long)]
     shape: Option<Shape>,
     /// Generated cases in each precision
@@ -40,6 +40,11 @@ impl Options {
         subjects.retain(|subject| {
             self.precision.is_none_or(|wanted| subject.precisions().contains(&wanted))
         });
+        if let Some(shape) = self.shape.filter(|_| self.names.is_empty()) {
+            let fits = |variant: Variant| variant.check_form(&shape);
+            subjects
+                .retain(|subject| subject.variant(subject.precisions()[0]).and_then(fits).is_ok());
+        }
         let seed = self.seed.map_or_else(seed_from_environment, Ok)?;
         let device = self.device.open(cli.ptx)?;
         // With no GPU, the emulator is what runs the GPU's kernels.

@@ -5,13 +5,13 @@ use kfuse_plan::{Precision, occupancy::Limits};
 use kfuse_runtime::{Backend, Described, Device, DeviceInfo, Result, Shape, error, tuning};
 
 use super::{Cli, say};
-use crate::{explain::Question, output, ptxas::Ptxas};
+use crate::{Subject, explain::Question, inputs::Case, output, problem::Form, ptxas::Ptxas};
 
 #[derive(Args)]
 pub(super) struct Options {
     /// A pipeline from `list`
     name: String,
-    /// N or RxC [default: the pipeline's own, or 16384x4096]
+    /// N, RxC, or MxKxN for a matrix product [default: the pipeline's own, or 16384x4096]
     #[arg(long)]
     shape: Option<Shape>,
     /// f32, f16, bf16 or mixed [default: the first that it has]
@@ -32,10 +32,15 @@ impl Options {
     pub fn run(self, cli: &Cli) -> Result<()> {
         let pipeline = cli.pipeline(&self.name)?;
         let precision = self.precision.or(pipeline.precisions().next()).unwrap_or(Precision::F32);
-        let shape = self.shape.map_or_else(
-            || Shape::new(pipeline.definition().shapes.first().unwrap_or(&&[16384, 4096][..])),
-            Ok,
-        )?;
+        let variant = Subject::from(pipeline).variant(precision)?;
+        let usual = if variant.form() == Form::Plain {
+            &[16384, 4096]
+        } else {
+            variant.form().examples()[2]
+        };
+        let own = pipeline.definition().shapes.first().copied();
+        let shape = self.shape.map_or_else(|| Shape::new(own.unwrap_or(usual)), Ok)?;
+        let sizes = Case::typical(shape, 1).sizes(&variant)?;
         let device = match (&self.profile, self.device) {
             (Some(_), _) => None,
             (None, Some(index)) => Some(Device::cuda(cli.ptx, index)?),
@@ -51,6 +56,7 @@ impl Options {
                 pipeline,
                 precision,
                 shape,
+                sizes,
                 profile,
                 info,
                 cache,
@@ -63,6 +69,7 @@ impl Options {
             let mut info = DeviceInfo::default();
             (info.multiprocessors, info.target) =
                 (profile.multiprocessors, Some(profile.capability));
+            info.capability = info.target;
             info.shared_bytes = Limits::of(profile.capability).shared_bytes;
             let ptxas = Ptxas::find(cli.ptx, profile.capability);
             let resources = &|launch: &Described| {
@@ -70,8 +77,18 @@ impl Options {
             };
             let (resources_from, cache) =
                 (if ptxas.is_some() { "ptxas" } else { "none" }, Default::default());
-            Question { pipeline, precision, shape, profile, info, cache, resources_from, resources }
-                .answer()?
+            Question {
+                pipeline,
+                precision,
+                shape,
+                sizes,
+                profile,
+                info,
+                cache,
+                resources_from,
+                resources,
+            }
+            .answer()?
         };
         match self.json {
             true => say!(

@@ -12,7 +12,7 @@ mod tune;
 
 use std::{ffi::OsString, io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use kfuse_runtime::{ErrorKind, Pipeline, Ptx, Result, error, require};
 
 use crate::{Pair, Subject, bench::CpuPeer};
@@ -46,7 +46,11 @@ pub struct Cli {
     subjects: Vec<Subject>,
     default_ops: Vec<String>,
     peers: Vec<CpuPeer>,
+    commands: Vec<OwnCommand>,
 }
+
+/// A command's name, its summary, and what runs it.
+type OwnCommand = (&'static str, &'static str, fn(&[OsString]) -> Result<()>);
 
 /// Fuse GPU kernels written in Rust: check that nothing changed, and measure what was gained.
 #[derive(Parser)]
@@ -81,13 +85,25 @@ enum Command {
     Compare(results::CompareOptions),
     /// Draw one report over several result files
     Report(results::ReportOptions),
+    /// Join the result files of one card, such as the parts of a long run
+    Merge(results::MergeOptions),
+}
+
+fn exit_status(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    ExitCode::from(if matches!(error.kind(), ErrorKind::Input | ErrorKind::Unavailable) {
+        2
+    } else {
+        1
+    })
 }
 
 impl Cli {
     /// The command line for the kernels in `ptx`.
     pub fn new(ptx: Ptx) -> Self {
         let subjects = Pipeline::all().into_iter().map(Subject::from).collect();
-        Self { ptx, subjects, default_ops: Vec::new(), peers: Vec::new() }
+        Self { ptx, subjects, default_ops: Vec::new(), peers: Vec::new(), commands: Vec::new() }
     }
 
     /// Adds hand-written pairs.
@@ -110,6 +126,17 @@ impl Cli {
         self
     }
 
+    /// Adds a command of the program's own. `run` gets its name and the arguments after that.
+    pub fn command(
+        mut self,
+        name: &'static str,
+        summary: &'static str,
+        run: fn(&[OsString]) -> Result<()>,
+    ) -> Self {
+        self.commands.push((name, summary, run));
+        self
+    }
+
     /// Runs the command that the program was started with.
     pub fn main(self) -> ExitCode {
         self.main_with(std::env::args_os())
@@ -120,14 +147,23 @@ impl Cli {
         self,
         arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
     ) -> ExitCode {
-        let command = match Arguments::try_parse_from(arguments) {
+        let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        let is_asked =
+            |command: &&OwnCommand| arguments.get(1).is_some_and(|name| name == command.0);
+        if let Some((_, _, run)) = self.commands.iter().find(is_asked) {
+            return exit_status(run(&arguments[1..]));
+        }
+        let own =
+            self.commands.iter().map(|&(name, summary, _)| clap::Command::new(name).about(summary));
+        let matches = Arguments::command().subcommands(own).try_get_matches_from(arguments);
+        let command = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
             Ok(arguments) => arguments.command,
             Err(usage) => {
                 let _ = usage.print();
                 return ExitCode::from(usage.exit_code() as u8);
             }
         };
-        let outcome = match command {
+        exit_status(match command {
             Command::Bench(options) => options.run(&self),
             Command::Run(options) => options.run(&self),
             Command::Explain(options) => options.run(&self),
@@ -138,13 +174,7 @@ impl Cli {
             Command::Report(options) => options.run(),
             Command::List => list::run(&self),
             Command::Check(options) => options.run(&self),
-        };
-        let Err(error) = outcome else { return ExitCode::SUCCESS };
-        eprintln!("error: {error}");
-        ExitCode::from(if matches!(error.kind(), ErrorKind::Input | ErrorKind::Unavailable) {
-            2
-        } else {
-            1
+            Command::Merge(options) => options.run(),
         })
     }
 

@@ -1,4 +1,4 @@
-//! `compare` and `report`, which work on result files.
+//! `compare`, `report` and `merge`, which work on result files.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use super::say;
 use crate::{
     compare::compare,
     files::{prepare_folder, write_atomically},
-    output::{comparison, html, overview::model_summary},
+    output::{self, comparison, html, overview::model_summary},
     results::Results,
 };
 
@@ -44,6 +44,32 @@ impl CompareOptions {
             0 => Ok(()),
             regressions => Err(error!(Mismatch, "regressions: {regressions}")),
         }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct MergeOptions {
+    /// Each is a results.json, or its folder; of two rows for one case, the later is kept
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Where results.json, results.csv and report.html go
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+}
+
+impl MergeOptions {
+    pub fn run(self) -> Result<()> {
+        let mut merged = Results::read(&self.files[0])?;
+        for path in &self.files[1..] {
+            merged
+                .merge(Results::read(path)?)
+                .map_err(|why| error!(Input, "{}: {why}", path.display()))?;
+        }
+        prepare_folder(&self.out)?;
+        output::save(&merged, &self.out)?;
+        say!("{}", output::standings::render(&merged));
+        say!("Wrote results.json, results.csv and report.html in {}", self.out.display());
+        Ok(())
     }
 }
 

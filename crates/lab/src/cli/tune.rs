@@ -7,10 +7,11 @@ use kfuse_runtime::{
     tuning::{self, Cache, Entry},
 };
 
-use super::{Cli, bench::default_shapes, device, say};
+use super::{Cli, bench::shapes_for, device, say};
 use crate::{
     bench::{refuse_too_large, sampling::Rule, shape_name},
     calibrate,
+    inputs::Case,
     output::figure,
     tune,
 };
@@ -54,11 +55,7 @@ impl Options {
                 .filter(|it| self.precision.is_empty() || self.precision.contains(it))
             {
                 let variant = subject.variant(precision)?;
-                for shape in if self.shape.is_empty() {
-                    default_shapes(&variant, self.quick)?
-                } else {
-                    self.shape.clone()
-                } {
+                for shape in shapes_for(&variant, &self.shape, self.quick, self.names.len() == 1)? {
                     let case = format!("{} at {}", variant.label(), shape_name(&shape));
                     let rule = if self.quick { Rule::QUICK } else { Rule::FULL };
                     let (plain, best) = match refuse_too_large(&device, &variant, shape)
@@ -75,7 +72,10 @@ impl Options {
                         Entry::new(
                             pipeline,
                             precision,
-                            tuning::size_class(pipeline, &shape),
+                            tuning::size_class(
+                                pipeline,
+                                &Case::typical(shape, 1).sizes(&variant)?.full,
+                            ),
                             best.plan,
                             best.tuning,
                         ),

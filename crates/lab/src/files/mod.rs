@@ -69,6 +69,15 @@ pub(crate) fn read(source: &str, operand: &str) -> Result<FileArray> {
     })
 }
 
+/// The shape and the elements of an array in a file, as `run` reads an f32 operand called `name`.
+///
+/// `source` is a `.npy`, a `.safetensors`, `FILE.safetensors:TENSOR`, a PNG or a JPEG. A picture is
+/// turned upright, loses its alpha, and is `[height, width]` or `[3, height, width]`, from 0 to 1.
+pub fn read_floats(source: &str, name: &str) -> Result<(Vec<usize>, Vec<f32>)> {
+    let array = read(source, name)?.convert(name, DType::F32)?;
+    Ok((array.shape.to_vec(), (0..array.len()).map(|index| array.value(index) as f32).collect()))
+}
+
 /// Reads `bytes` from `start`, once the file's `length` shows that they are there.
 fn read_part(file: &mut File, start: u64, bytes: u64, length: u64) -> Result<Vec<u8>> {
     let end = start.saturating_add(bytes);
@@ -182,6 +191,7 @@ impl FileArray {
 pub(crate) fn exact_integer(dtype: DType, value: i128) -> Option<u64> {
     match dtype {
         DType::U8 => value.try_into().ok().map(u8::to_raw),
+        DType::I8 => value.try_into().ok().map(i8::to_raw),
         DType::I32 => value.try_into().ok().map(i32::to_raw),
         DType::U32 => value.try_into().ok().map(u32::to_raw),
         _ => value.try_into().ok().map(i64::to_raw),

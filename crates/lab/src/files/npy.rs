@@ -72,6 +72,7 @@ pub(crate) fn encode(array: &Array) -> Result<Vec<u8>> {
     let encoded = match array.dtype {
         DType::F16 => encode_as::<kfuse_device::f16>(array),
         DType::U8 => encode_as::<u8>(array),
+        DType::I8 => encode_as::<i8>(array),
         DType::I32 => encode_as::<i32>(array),
         DType::U32 => encode_as::<u32>(array),
         DType::I64 => encode_as::<i64>(array),

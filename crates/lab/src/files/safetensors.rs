@@ -1,12 +1,12 @@
 //! `.safetensors` files. Only the tensor that is asked for is read.
 
-use std::fs::File;
+use std::{fs::File, path::Path};
 
 use kfuse_plan::DType;
 use kfuse_runtime::{Result, Shape, error, require};
 use safetensors::tensor::{Dtype, Metadata, TensorView};
 
-use super::{FileArray, Stored, read_part};
+use super::{FileArray, Stored, read_part, write_atomically};
 use crate::array::Array;
 
 /// The format's own limit.
@@ -68,6 +68,17 @@ pub(super) fn read(
         is_column_major: false,
         is_picture: false,
     })
+}
+
+/// Writes named arrays, each with its shape, to a `.safetensors` file, atomically.
+pub fn write_floats(path: &Path, arrays: &[(&str, &[usize], &[f32])]) -> Result<()> {
+    let views = arrays.iter().map(|&(name, shape, values)| {
+        Ok((name, TensorView::new(Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))?))
+    });
+    let encoded =
+        views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, None));
+    let unfit = |cause| error!(Input, "cannot encode {}: {cause}", path.display());
+    write_atomically(path, &encoded.map_err(unfit)?)
 }
 
 pub(crate) fn encode(name: &str, array: &Array) -> Result<Vec<u8>> {

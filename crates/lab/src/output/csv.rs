@@ -24,6 +24,7 @@ const COLUMNS: &[Column] = &[
     ("low_us", |row| row.low_us.to_string()),
     ("high_us", |row| row.high_us.to_string()),
     ("copy_share", |row| or_blank(row.copy_share, |share| share.to_string())),
+    ("tflop_per_s", |row| or_blank(row.tflop_per_s, |rate| rate.to_string())),
     ("predicted_us", |row| or_blank(row.predicted_us, |time| time.to_string())),
     ("predicted_speedup", |row| or_blank(row.predicted_speedup, |ratio| ratio.to_string())),
     ("iterations", |row| row.iterations.to_string()),

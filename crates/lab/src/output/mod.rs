@@ -6,6 +6,7 @@ mod csv;
 pub(crate) mod explanation;
 pub(crate) mod html;
 pub(crate) mod overview;
+pub(crate) mod standings;
 pub(crate) mod table;
 
 use std::path::Path;

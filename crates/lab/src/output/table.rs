@@ -33,6 +33,8 @@ pub(crate) fn render(results: &Results) -> String {
     let mut header =
         ["op", "style", "type", "shape", "plan", "unfused µs"].map(String::from).to_vec();
     header.extend([format!("{first} µs"), "speedup".into(), "GB/s".into(), "of copy".into()]);
+    let has_products = measured.iter().any(|row| row.tflop_per_s.is_some());
+    header.extend(has_products.then(|| "TFLOP/s".into()));
     header.extend(others.iter().flat_map(|method| [format!("{method} µs"), "speedup".into()]));
     header.extend(["error".into(), "notes".into()]);
 
@@ -56,6 +58,7 @@ pub(crate) fn render(results: &Results) -> String {
                 figure(row.gb_per_s),
                 or_blank(row.copy_share, percent),
             ]);
+            line.extend(has_products.then(|| or_blank(row.tflop_per_s, figure)));
             for &method in others {
                 let other = same_plan().find(|other| other.method == method);
                 line.push(or_blank(other.map(|other| other.median_us), figure));

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use kfuse_plan::{DType, Graph, GraphBuilder, Passing, Read, Reduction, StageSpec, ValueId};
+use kfuse_plan::{
+    DType, Fold, Graph, GraphBuilder, Passing, Position, Read, Reduction, StageSpec, ValueId,
+};
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::{
@@ -11,7 +13,7 @@ use syn::{
 
 use super::{
     expression::{self, Reader},
-    optional,
+    optional, product,
     signature::{self, Marker, Signature},
     variant,
 };
@@ -20,6 +22,7 @@ use super::{
 pub(super) struct StageSource {
     pub expression: Expr,
     pub arguments: Vec<Argument>,
+    pub tables: Vec<(Ident, ValueId)>,
 }
 
 pub(super) struct Argument {
@@ -180,6 +183,13 @@ impl Body {
         Ok(())
     }
 
+    /// The value that stands for `position`.
+    pub fn position(&mut self, position: Position) -> ValueId {
+        let named = variant(position);
+        self.building.extend(quote!(builder.position(#named);));
+        self.builder.position(position)
+    }
+
     /// The binding that `expression` consists of, if it is one name.
     pub fn named(&self, expression: &Expr) -> Option<(String, Binding)> {
         let name = expression::plain_name(expression)?.unraw().to_string();
@@ -200,7 +210,26 @@ impl Body {
             expression::reduction(expression)?.filter(|_| destination.overwrites.is_none());
         let (reduction, expression) = reduced.map_or((None, expression), |(r, e)| (Some(r), e));
         let owner = destination.names.first().map_or("_", String::as_str);
-        let source = Reader::read(self, expression, owner, hidden)?;
+        let call = product::operator(expression)
+            .filter(|_| reduction.is_none() && destination.overwrites.is_none());
+        let product = call.map(|call| product::parse(self, call, hidden)).transpose()?;
+        // The skeleton computes a product, so its stage has no expression of its own.
+        let nothing = syn::parse_quote!(0.0);
+        let mut source = Reader::read(
+            self,
+            if product.is_some() { &nothing } else { expression },
+            owner,
+            hidden,
+        )?;
+        if reduction.is_some_and(|reduction| reduction.fold == Fold::ArgMax) {
+            let read = Read { value: self.position(Position::Column), window: None };
+            source.arguments.push(Argument {
+                name: quote::format_ident!("__column"),
+                read,
+                is_reference: false,
+            });
+        }
+        let tables: Vec<ValueId> = source.tables.iter().map(|&(_, value)| value).collect();
         let names: Vec<&str> = destination.names.iter().map(String::as_str).collect();
         let cuts: Vec<&str> = destination.cuts.iter().map(String::as_str).collect();
         let reads: Vec<Read> = source.arguments.iter().map(|argument| argument.read).collect();
@@ -208,6 +237,8 @@ impl Body {
         let spec = StageSpec {
             names: &names,
             reads: &reads,
+            tables: &tables,
+            product,
             reduction,
             dtype,
             overwrites,
@@ -262,7 +293,8 @@ fn without_assignment(op: BinOp) -> Option<BinOp> {
 
 fn spec_tokens(spec: StageSpec) -> TokenStream {
     let plan = quote!(::kfuse::__private::plan);
-    let StageSpec { names, cuts, operations, .. } = spec;
+    let StageSpec { names, tables, cuts, operations, .. } = spec;
+    let product = optional(spec.product.map(product::tokens));
     let reads = spec.reads.iter().map(|&Read { value, window }| {
         let window = optional(window.map(|window| {
             let (radius, edge) = (window.radius, variant(window.edge));
@@ -279,6 +311,8 @@ fn spec_tokens(spec: StageSpec) -> TokenStream {
     quote!(#plan::StageSpec {
         names: &[#(#names),*],
         reads: &[#(#reads),*],
+        tables: &[#(#tables),*],
+        product: #product,
         reduction: #reduction,
         dtype: #dtype,
         overwrites: #overwrites,

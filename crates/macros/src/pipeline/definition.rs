@@ -10,11 +10,7 @@ use crate::target::on_host;
 /// Items that hold the author's expressions, and so stand in the author's module.
 pub(super) fn beside(pipeline: &Pipeline) -> TokenStream {
     let (host, parameters) = (on_host(), &pipeline.signature.parameters);
-    let domains = parameters.iter().map(|parameter| {
-        optional(
-            parameter.domain.as_ref().map(|(low, high)| quote!(((#low) as f64, (#high) as f64))),
-        )
-    });
+    let examples = parameters.iter().map(|parameter| &parameter.example);
     let reference = pipeline.options.reference.as_ref().map(|reference| {
         let name = pipeline.hidden("reference");
         let types = parameters.iter().map(|_| quote!(&::kfuse::Exact));
@@ -29,11 +25,11 @@ pub(super) fn beside(pipeline: &Pipeline) -> TokenStream {
             }
         }
     });
-    let name = pipeline.hidden("domains");
+    let name = pipeline.hidden("examples");
     quote! {
         #host
         #[allow(non_upper_case_globals, unused_parens, clippy::unnecessary_cast)]
-        const #name: &[Option<(f64, f64)>] = &[#(#domains),*];
+        const #name: &[::kfuse::__private::Example] = &[#(#examples),*];
         #reference
     }
 }
@@ -43,7 +39,7 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
     let (host, building, stem) = (on_host(), &pipeline.building, &pipeline.stem);
     let name = pipeline.function.sig.ident.unraw().to_string();
     let (summary, stages) = (summary(&pipeline.function.attrs), stages::table(pipeline));
-    let (domains, reference) = (pipeline.hidden("domains"), pipeline.hidden("reference"));
+    let (examples, reference) = (pipeline.hidden("examples"), pipeline.hidden("reference"));
     let reference =
         optional(pipeline.options.reference.as_ref().map(|_| quote!(super::#reference)));
     let shapes = pipeline.options.shapes.iter().map(|shape| quote!(&[#(#shape),*]));
@@ -58,7 +54,7 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
                 build: |builder| { #building Ok(()) },
                 code: CODE,
                 stages: #stages,
-                domains: super::#domains,
+                examples: super::#examples,
                 reference: #reference,
                 shapes: &[#(#shapes),*],
             })

@@ -1,6 +1,7 @@
-//! Finds what a stage's expression reads, by Rust's rules of scope, and lifts out its reductions.
+//! Finds what a stage's expression reads, by Rust's rules of scope, and lifts out its reductions
+//! and products.
 
-use kfuse_plan::{Axis, Edge, Fold, Read, Reduction, Window};
+use kfuse_plan::{Axis, Edge, Fold, Position, Read, Reduction, ValueId, Window};
 use proc_macro2::{TokenStream, TokenTree};
 use quote::format_ident;
 use syn::{
@@ -12,7 +13,10 @@ use syn::{
     visit_mut::{self, VisitMut},
 };
 
-use super::body::{Argument, Body, Destination, StageSource};
+use super::{
+    body::{Argument, Body, Destination, StageSource},
+    product,
+};
 
 pub(super) fn plain_name(expression: &Expr) -> Option<&Ident> {
     match expression {
@@ -42,6 +46,7 @@ pub(super) fn reduction(expression: &Expr) -> Result<Option<(Reduction, &Expr)>>
         "max" => Fold::Max,
         "min" => Fold::Min,
         "mean_variance" => Fold::MeanVariance,
+        "argmax" if axis == Axis::Row => Fold::ArgMax,
         _ => return Ok(None),
     };
     match call.args.len() {
@@ -60,6 +65,7 @@ pub(super) struct Reader<'a> {
     locals: Vec<String>,
     closure_depth: usize,
     arguments: Vec<Argument>,
+    tables: Vec<(Ident, ValueId)>,
     error: Option<Error>,
 }
 
@@ -70,12 +76,21 @@ impl Reader<'_> {
         owner: &str,
         hidden: &[String],
     ) -> Result<StageSource> {
-        let (locals, arguments) = Default::default();
-        let mut reader =
-            Reader { body, owner, hidden, locals, closure_depth: 0, arguments, error: None };
+        let (locals, arguments, tables) = Default::default();
+        let mut reader = Reader {
+            body,
+            owner,
+            hidden,
+            locals,
+            closure_depth: 0,
+            arguments,
+            tables,
+            error: None,
+        };
         let mut expression = source.clone();
         reader.visit_expr_mut(&mut expression);
-        reader.error.map_or(Ok(StageSource { expression, arguments: reader.arguments }), Err)
+        let Reader { arguments, tables, error, .. } = reader;
+        error.map_or(Ok(StageSource { expression, arguments, tables }), Err)
     }
 
     fn use_name(&mut self, name: &Ident) -> Result<()> {
@@ -110,6 +125,25 @@ impl Reader<'_> {
         parse_quote!(#name)
     }
 
+    /// The operand or stage that `expression` names, unless the expression around it hides that.
+    fn visible(&self, expression: &Expr) -> Option<ValueId> {
+        let (name, binding) = self.body.named(expression)?;
+        (!self.locals.contains(&name) && !self.hidden.contains(&name)).then_some(binding.value)
+    }
+
+    fn position(&self, call: &ExprCall) -> Option<Position> {
+        let name = plain_name(&call.func).filter(|_| call.args.is_empty())?.to_string();
+        Position::ALL.into_iter().find(|it| it.name() == name && !self.locals.contains(&name))
+    }
+
+    fn look_up(&mut self, table: ValueId, index: &Expr) -> Expr {
+        let name = format_ident!("__table_{table}");
+        if self.tables.iter().all(|&(_, known)| known != table) {
+            self.tables.push((name.clone(), table));
+        }
+        syn::parse_quote_spanned!(index.span()=> ::kfuse::__private::skeleton::Lookup::at(#name, #index))
+    }
+
     fn window(&self, call: &ExprCall) -> Result<Read> {
         let usage = "write `window(name, radius, Clamp)` or `window(name, radius, Zero)`, with an operand or stage and a literal radius";
         let misuse = |tokens: &dyn Spanned| Error::new(tokens.span(), usage);
@@ -140,7 +174,8 @@ impl Reader<'_> {
         if let Some(name) = plain_name(expression) {
             return self.use_name(name);
         }
-        if let (Some(_), Expr::Call(call)) = (reduction(expression)?, &*expression) {
+        let is_stage = reduction(expression)?.is_some() || product::operator(expression).is_some();
+        if let (true, Expr::Call(call)) = (is_stage, &*expression) {
             let function = plain_name(&call.func).map(Ident::to_string).unwrap_or_default();
             let names = vec![format!("{}.{function}", self.owner)];
             let hidden = [self.hidden, &self.locals].concat();
@@ -154,6 +189,14 @@ impl Reader<'_> {
             Expr::Call(call) if plain_name(&call.func).is_some_and(|name| name == "window") => {
                 let read = self.window(call)?;
                 *expression = self.substitute(read, expression);
+            }
+            Expr::Call(call) if let Some(position) = self.position(call) => {
+                let read = Read { value: self.body.position(position), window: None };
+                *expression = self.substitute(read, expression);
+            }
+            Expr::Index(indexed) if let Some(table) = self.visible(&indexed.expr) => {
+                self.visit_expr_mut(&mut indexed.index);
+                *expression = self.look_up(table, &indexed.index);
             }
             // A stage is never callable, so `exp(x)` is the function even after `let exp = …`.
             Expr::Call(call) if plain_name(&call.func).is_some() => {

@@ -7,6 +7,8 @@ use super::expression::plain_name;
 /// What a function or loop that the macro cannot see into counts as.
 const UNKNOWN_CALL: u32 = 12;
 const UNKNOWN_TURNS: u32 = 4;
+/// A look-up, which is by now a call with a path.
+const LOOK_UP: u32 = 10;
 
 pub(super) fn estimate(expression: &Expr) -> u32 {
     let mut counter = Counter { total: 0, turns: 1 };
@@ -27,6 +29,9 @@ impl Visit<'_> for Counter {
                 (9, 1)
             }
             Expr::Binary(_) | Expr::If(_) | Expr::Cast(_) => (1, 1),
+            Expr::Call(call) if plain_name(&call.func).is_none() && call.args.len() == 2 => {
+                (LOOK_UP, 1)
+            }
             Expr::Call(call) => {
                 (plain_name(&call.func).map_or(1, |name| of_function(&name.to_string())), 1)
             }

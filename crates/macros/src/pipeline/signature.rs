@@ -1,8 +1,8 @@
 //! A pipeline's parameters and results. Their types are markers, read by name.
 
 use kfuse_plan::{DType, Extent, Passing};
-use proc_macro2::Span;
-use syn::{Error, Expr, Ident, Result, ReturnType, Type, spanned::Spanned};
+use proc_macro2::{Span, TokenStream};
+use syn::{Error, Ident, Result, ReturnType, Type, spanned::Spanned};
 
 use crate::target::{outer_type, parameter_name};
 
@@ -15,8 +15,8 @@ pub(super) struct Parameter {
     pub name: Ident,
     pub marker: Marker,
     pub passing: Passing,
-    /// The ends of `#[domain(low..=high)]`.
-    pub domain: Option<(Expr, Expr)>,
+    /// What its attributes say, as an expression.
+    pub example: TokenStream,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl Signature {
 pub(super) fn dtype(ty: &Type) -> Result<DType> {
     let name = outer_type(ty).filter(|(_, inner)| inner.is_none()).map(|(name, _)| name);
     let found = DType::ALL.iter().find(|dtype| name.is_some_and(|name| name == dtype.name()));
-    let remedy = "name an element type: f32, f16, bf16, u8, i32, u32 or i64";
+    let remedy = "name an element type: f32, f16, bf16, u8, i8, i32, u32 or i64";
     found.copied().ok_or_else(|| Error::new_spanned(ty, remedy))
 }
 
@@ -83,19 +83,10 @@ fn parameter(argument: &syn::FnArg) -> Result<Parameter> {
         ),
         (ty, Err(_)) => (marker(ty)?, Passing::Read),
     };
-    let mut domain = None;
-    for attribute in &typed.attrs {
-        let remedy = "a parameter takes only `#[domain(low..=high)]`";
-        let range = attribute.path().is_ident("domain").then(|| attribute.parse_args().ok());
-        match range.flatten() {
-            Some(syn::ExprRange {
-                start: Some(low),
-                limits: syn::RangeLimits::Closed(_),
-                end: Some(high),
-                ..
-            }) => domain = Some((*low, *high)),
-            _ => return Err(Error::new_spanned(attribute, remedy)),
-        }
-    }
-    Ok(Parameter { name: name.clone(), marker, passing, domain })
+    Ok(Parameter {
+        name: name.clone(),
+        marker,
+        passing,
+        example: super::example::parse(&typed.attrs)?,
+    })
 }

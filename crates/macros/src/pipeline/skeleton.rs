@@ -4,7 +4,8 @@
 //! rounding, which a store does itself; and `array_7` is its place in memory.
 
 use kfuse_plan::{
-    Edge, Extent, Graph, Kernel, Passing, Read, Source, StageId, Storage, Traversal, ValueId,
+    Core, Edge, Extent, Fold, Graph, Kernel, Operator, Passing, Read, Source, StageId, Storage,
+    Traversal, ValueId,
 };
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
@@ -12,7 +13,7 @@ use syn::Ident;
 
 use super::{Pipeline, element_type, stages::side};
 
-pub(super) fn body(pipeline: &Pipeline, kernel: &Kernel) -> TokenStream {
+pub(super) fn body(pipeline: &Pipeline, kernel: &Kernel, core: Core) -> TokenStream {
     let graph = &pipeline.program.graph;
     let mut emitter = Emitter { pipeline, graph, kernel, known: Vec::new() };
     let operands = emitter.operands();
@@ -20,10 +21,12 @@ pub(super) fn body(pipeline: &Pipeline, kernel: &Kernel) -> TokenStream {
     let call = match kernel.traversal {
         Traversal::Elements(_) => emitter.streamed(quote!(elements), quote!()),
         Traversal::Columns => emitter.streamed(quote!(columns), quote!(column,)),
-        Traversal::Rows => emitter.rows(),
+        Traversal::Rows => emitter.rows(core == Core::Held),
         Traversal::Tiles => emitter.tiles(),
+        Traversal::Product(stage) => emitter.product(stage, core),
     };
-    quote!(backend::begin(); #operands #scalars #call)
+    let tables = kernel.tables.iter().map(|&table| named("table", table));
+    quote!(backend::begin(); #operands #scalars #call #(#tables.report();)*)
 }
 
 struct Emitter<'a> {
@@ -70,6 +73,10 @@ impl Emitter<'_> {
     }
 
     fn stored_type(&self, value: ValueId) -> TokenStream {
+        if matches!(self.graph.values[value].source, Source::Position(it) if it.extent() != Extent::Scalar)
+        {
+            return quote!(skeleton::Position);
+        }
         match self.graph.values[value].storage {
             Storage::Io => quote!(Io),
             Storage::Intermediate => quote!(Intermediate),
@@ -92,7 +99,11 @@ impl Emitter<'_> {
         let mut code = TokenStream::new();
         for (index, id) in self.kernel.operands().enumerate() {
             let (ty, array, value) = (self.stored_type(id), named("array", id), named("value", id));
-            if self.graph.values[id].source == Source::Input(Passing::ByValue) {
+            let is_number = match self.graph.values[id].source {
+                Source::Position(position) => position.extent() == Extent::Scalar,
+                source => source == Source::Input(Passing::ByValue),
+            };
+            if is_number {
                 code.extend(quote!(let #value = arguments.number::<#ty>(#index);));
                 self.known.push(id);
                 continue;
@@ -104,6 +115,12 @@ impl Emitter<'_> {
                 code.extend(quote!(let #value = backend::read_at(#array, 0);));
                 self.known.push(id);
             }
+        }
+        for (index, &id) in self.kernel.tables.iter().enumerate() {
+            let (ty, table) = (self.stored_type(id), named("table", id));
+            code.extend(
+                quote!(let #table = &backend::Table::<#ty>::new(&arguments.tables[#index]);),
+            );
         }
         code
     }
@@ -126,9 +143,18 @@ impl Emitter<'_> {
     }
 
     fn call(&self, stage: StageId) -> TokenStream {
-        let function = self.pipeline.hidden(stage);
-        let arguments = self.graph.stages[stage].reads.iter().map(argument);
-        quote!(super::super::#function(#(#arguments),*))
+        let (function, stage) = (self.pipeline.hidden(stage), &self.graph.stages[stage]);
+        let tables = stage.tables.iter().map(|&table| named("table", table));
+        let arguments = stage.reads.iter().map(argument).chain(tables);
+        let call = quote!(super::super::#function(#(#arguments),*));
+        match stage.reduction.map(|reduction| reduction.fold) {
+            _ if stage.product.is_some() => quote!(product),
+            Some(Fold::ArgMax) => {
+                let column = stage.reads.last().map(argument);
+                quote!((#call, #column))
+            }
+            _ => call,
+        }
     }
 
     fn compute(&self, stages: &[StageId]) -> TokenStream {
@@ -221,12 +247,45 @@ impl Emitter<'_> {
         }
     }
 
-    fn rows(&mut self) -> TokenStream {
+    fn product(&self, stage: StageId, core: Core) -> TokenStream {
+        let product = self.graph.stages[stage].product.expect("the traversal names a product");
+        let (ty, is_conv) = (self.stored_type(product.input), product.operator == Operator::Conv);
+        let pooling = match product.operator {
+            Operator::Depthwise => quote!(WEIGHTED),
+            Operator::MaxPool => quote!(MAX),
+            _ => quote!(MEAN),
+        };
+        let skeleton = match core {
+            Core::Small => quote!(tiled::<#ty, 64, 4, #is_conv, L, _, _>),
+            Core::Large => quote!(tiled::<#ty, 128, 8, #is_conv, L, _, _>),
+            Core::Hopper => quote!(hopper::<#ty, L, _, _>),
+            Core::General | Core::Held => unreachable!("these are no cores of a product"),
+            Core::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
+        };
+        let stores = self.stores(true);
+        let pass = self.pass(&stores, &[], &[]);
+        let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
+        let (values, evaluate) =
+            (names("value", &pass.sources), self.evaluate(&pass, &stores, &[]));
+        quote! {
+            backend::#skeleton(
+                &arguments.space,
+                &arguments.schedule,
+                (#inputs, #outputs),
+                #[inline(always)] move |product: f32, #values| #evaluate,
+            );
+        }
+    }
+
+    fn rows(&mut self, is_held: bool) -> TokenStream {
         let mut code = TokenStream::new();
         let mut staged = Vec::new();
         for (index, id) in self.kernel.operands().enumerate() {
             let (array, line, value) = (named("array", id), named("line", id), named("value", id));
             match (self.extent(id), index < self.kernel.loads.len()) {
+                (Extent::Full | Extent::PerColumn, true) if is_held => {
+                    code.extend(quote!(let #line = row.hold(#array);))
+                }
                 (Extent::Full, true) => staged.push(id),
                 (Extent::Full | Extent::PerColumn, _) => {
                     code.extend(quote!(let #line = row.line(#array);))
@@ -238,6 +297,7 @@ impl Emitter<'_> {
                 _ => {}
             }
         }
+        code.extend(is_held.then(|| quote!(row.await_team();)));
         let row_wide = [Extent::Scalar, Extent::PerRow];
         for round in self.kernel.rounds(self.graph) {
             code.extend(self.hoist(&row_wide));
@@ -262,6 +322,10 @@ impl Emitter<'_> {
             code.extend(
                 quote!(row.map((#lines, #outputs), #[inline(always)] move |#values| #evaluate);),
             );
+        }
+        if is_held {
+            let body = quote!(#[inline(always)] move |row| { #code });
+            return quote!(backend::held_rows::<L>(&arguments.space, &arguments.schedule, #body););
         }
         let (arrays, lines) = (names("array", &staged), names("line", &staged));
         quote! {

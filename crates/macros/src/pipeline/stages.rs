@@ -24,9 +24,15 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
                 None => quote!(#name: #seen),
             }
         });
+        let tables = source.tables.iter().map(|(name, value)| {
+            let seen = pipeline.seen_type(*value);
+            quote!(#name: impl ::kfuse::__private::skeleton::Lookup<#seen>)
+        });
+        let parameters = parameters.chain(tables);
         let references = source.arguments.iter().filter(|argument| argument.is_reference);
         let references = references.map(|Argument { name, .. }| quote!(let #name = &#name;));
-        let (name, result) = (pipeline.hidden(id), pipeline.seen_type(stage.results[0]));
+        let result = stage.reduction.map_or(pipeline.seen_type(stage.results[0]), |_| quote!(f32));
+        let name = pipeline.hidden(id);
         let expression = &source.expression;
         quote! {
             #[inline(always)]
@@ -42,7 +48,8 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
     functions.collect()
 }
 
-/// The functions with one signature: the bits of each argument in turn, windows row by row.
+/// The functions with one signature: the bits of each argument in turn, windows row by row;
+/// and every input as a table.
 pub(super) fn table(pipeline: &Pipeline) -> TokenStream {
     let entries = pipeline.program.graph.stages.iter().enumerate().map(|(id, stage)| {
         let mut next = 0;
@@ -55,7 +62,8 @@ pub(super) fn table(pipeline: &Pipeline) -> TokenStream {
             }
         });
         let name = pipeline.hidden(id);
-        quote!(|raw| ::kfuse::Element::to_raw(super::#name(#(#arguments),*)))
+        let arguments = arguments.chain(stage.tables.iter().map(|table| quote!(tables[#table])));
+        quote!(|raw, tables| ::kfuse::Element::to_raw(super::#name(#(#arguments),*)))
     });
     quote!(&[#(#entries),*])
 }

@@ -1,4 +1,4 @@
-//! A card's primary context, and the one stream that a device queues its work on.
+//! A card's primary context or a borrowed one, and the one stream that a device queues its work on.
 
 use std::ptr::null_mut;
 
@@ -11,7 +11,8 @@ use crate::Result;
 pub(super) const NON_BLOCKING: u32 = 1;
 
 pub(super) struct Context {
-    card: sys::CUdevice,
+    pub card: sys::CUdevice,
+    pub is_borrowed: bool,
     handle: sys::CUcontext,
     pub stream: sys::CUstream,
 }
@@ -27,11 +28,35 @@ impl Context {
         // SAFETY: the pointers are to locals.
         unsafe {
             driver!(cuDevicePrimaryCtxRetain(&mut handle, card))?;
-            let mut context = Self { card, handle, stream: null_mut() };
+            let mut context = Self { card, handle, stream: null_mut(), is_borrowed: false };
             context.enter()?;
             driver!(cuStreamCreate(&mut context.stream, NON_BLOCKING))?;
             Ok(context)
         }
+    }
+
+    /// # Safety
+    /// The handles outlive this.
+    pub unsafe fn borrowed(handle: sys::CUcontext, stream: sys::CUstream) -> Result<Self> {
+        let mut context = Self { card: 0, handle, stream, is_borrowed: true };
+        context.enter()?;
+        // SAFETY: the pointer is to a field.
+        unsafe { driver!(cuCtxGetDevice(&mut context.card)) }?;
+        Ok(context)
+    }
+
+    /// Fails if the stream's owner is capturing it, which `what` would break.
+    pub fn refuse_in_capture(&self, what: &str) -> Result<()> {
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        if self.is_borrowed {
+            // SAFETY: the pointer is to a local.
+            unsafe { driver!(cuStreamIsCapturing(self.stream, &mut status)) }?;
+        }
+        crate::require!(
+            status == sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
+            "{what} would break the capture of this stream: `prepare` each call before it, and only `run_into` within it"
+        );
+        Ok(())
     }
 
     /// Makes this the calling thread's context, as the CUDA runtime does.
@@ -57,6 +82,9 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        if self.is_borrowed {
+            return;
+        }
         self.drain();
         // SAFETY: nothing else holds the stream, and the retain in `new` is released once.
         unsafe {

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::status::driver;
 use crate::{
     Error, Ptx, Result,
-    command::{Launch, Resources},
+    command::{Code, Launch, Origin, Resources},
     error,
 };
 
@@ -57,7 +57,7 @@ impl Kernels {
             let loaded = match self.functions.get(&(key, register_cap)) {
                 Some(&loaded) => loaded,
                 None => {
-                    let loaded = self.compile(launch.code.entry, register_cap)?;
+                    let loaded = self.compile(launch.code, register_cap)?;
                     *self.functions.entry((key, register_cap)).or_insert(loaded)
                 }
             };
@@ -96,12 +96,17 @@ impl Kernels {
     }
 
     #[cold]
-    fn compile(&mut self, entry: &str, register_cap: Option<u32>) -> Result<Loaded> {
-        if self.sources.is_none() {
-            self.sources = Some(self.ptx.modules(self.target)?.into_iter().collect());
-        }
-        let source =
-            self.sources.as_ref().and_then(|sources| CString::new(&**sources.get(entry)?).ok());
+    fn compile(&mut self, code: &Code, register_cap: Option<u32>) -> Result<Loaded> {
+        let entry = code.entry;
+        let source = match (code.origin, &mut self.sources) {
+            (Origin::Foreign(module), _) => Some(module),
+            (_, Some(sources)) => sources.get(entry).map(String::as_str),
+            (_, none) => none
+                .insert(self.ptx.modules(self.target)?.into_iter().collect())
+                .get(entry)
+                .map(String::as_str),
+        };
+        let source = source.and_then(|source| CString::new(source).ok());
         let (Some(source), Ok(name)) = (source, CString::new(entry)) else {
             return Err(error!(
                 Fault,

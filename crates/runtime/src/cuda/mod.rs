@@ -5,6 +5,8 @@
 
 mod context;
 mod kernels;
+mod launch;
+mod mapped;
 mod pool;
 mod status;
 mod stopwatch;
@@ -13,6 +15,7 @@ mod stream;
 use std::sync::Arc;
 
 use cust::device::DeviceAttribute;
+pub(crate) use mapped::MappedWord;
 pub(crate) use pool::Pool;
 pub(crate) use stopwatch::Stopwatch;
 pub(crate) use stream::{CompiledGraph, Stream};
@@ -30,28 +33,64 @@ pub(crate) fn has_card() -> bool {
     code != status::NO_DEVICE && code != status::STUB_LIBRARY
 }
 
-pub(crate) fn open(ptx: Ptx, index: usize) -> Result<(DeviceInfo, Pool, Stream)> {
+/// What a device on a GPU is made of.
+pub(crate) struct Opened {
+    pub info: DeviceInfo,
+    pub pool: Pool,
+    pub stream: Stream,
+    pub alarm: MappedWord,
+    pub is_borrowed: bool,
+}
+
+/// Starts the driver, and gives its version.
+fn start() -> Result<i32> {
     let mut version = 0;
     // SAFETY: the pointer is to a local.
     unsafe {
         driver!(cuInit(0)).map_err(|cause| error!(Unavailable, "{cause}"))?;
         driver!(cuDriverGetVersion(&mut version))?;
     }
-    check_driver(version)?;
-    let failed = |cause| error!(Unavailable, "the driver cannot describe GPU {index}: {cause}");
+    check_driver(version).map(|()| version)
+}
+
+fn failed(cause: cust::error::CudaError) -> crate::Error {
+    error!(Unavailable, "the driver cannot describe the GPU: {cause}")
+}
+
+/// # Safety
+/// As for `Device::from_raw`.
+pub(crate) unsafe fn borrow(
+    ptx: Ptx,
+    context: cust::sys::CUcontext,
+    stream: cust::sys::CUstream,
+) -> Result<Opened> {
+    let version = start()?;
+    // SAFETY: the caller's.
+    describe(ptx, version, unsafe { Context::borrowed(context, stream) }?)
+}
+
+pub(crate) fn open(ptx: Ptx, index: usize) -> Result<Opened> {
+    let version = start()?;
     let count = cust::device::Device::num_devices().map_err(failed)?;
     crate::require!(
         index < count as usize,
         "there is no GPU {index}: this machine has {count}, numbered from 0"
     );
     let card = cust::device::Device::get_device(index as u32).map_err(failed)?;
+    describe(ptx, version, Context::new(card.as_raw())?)
+}
+
+fn describe(ptx: Ptx, version: i32, context: Context) -> Result<Opened> {
+    let context = Arc::new(context);
+    // A card's handle is its number.
+    let card = cust::device::Device::get_device(context.card as u32).map_err(failed)?;
     let attribute = |which| card.get_attribute(which).map(|value| value as usize).map_err(failed);
 
     let name = card.name().map_err(failed)?;
     let capability = 10 * attribute(DeviceAttribute::ComputeCapabilityMajor)?
         + attribute(DeviceAttribute::ComputeCapabilityMinor)?;
     let target = choose_target(&name, capability as u32, ptx.targets())?;
-    let context = Arc::new(Context::new(card.as_raw())?);
+
     let clock = attribute(DeviceAttribute::MemoryClockRate)? as f64 * 1e3;
     let info = DeviceInfo {
         name,
@@ -77,8 +116,8 @@ pub(crate) fn open(ptx: Ptx, index: usize) -> Result<(DeviceInfo, Pool, Stream)>
     };
     let stream =
         Stream::new(context.clone(), kernels::Kernels::new(ptx, target, info.shared_bytes))?;
-    let pool = Pool::new(context, info.memory_bytes);
-    Ok((info, pool, stream))
+    let (alarm, is_borrowed) = (MappedWord::new(context.clone())?, context.is_borrowed);
+    Ok(Opened { pool: Pool::new(context, info.memory_bytes), info, stream, alarm, is_borrowed })
 }
 
 fn check_driver(version: i32) -> Result<()> {

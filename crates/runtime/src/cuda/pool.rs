@@ -50,6 +50,7 @@ impl Pool {
         }
         drop(spare);
         self.context.enter()?;
+        self.context.refuse_in_capture("allocating memory")?;
         for _ in 0..2 {
             let mut address = 0;
             // SAFETY: the pointer is to a local.

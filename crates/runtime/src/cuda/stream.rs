@@ -1,8 +1,7 @@
 //! Queues commands on a GPU, and compiles sequences of them into CUDA graphs.
 
 use std::{
-    ffi::c_void,
-    ptr::{null_mut, without_provenance_mut},
+    ptr::null_mut,
     sync::{Arc, OnceLock},
 };
 
@@ -11,6 +10,7 @@ use cust::sys;
 use super::{
     context::{Context, NON_BLOCKING},
     kernels::Kernels,
+    launch::Launcher,
     status::{self, driver, raw},
 };
 use crate::{
@@ -18,31 +18,6 @@ use crate::{
     command::{Command, Launch, Resources},
     error,
 };
-
-/// `CUlaunchAttribute`, which is newer than `cust`.
-#[repr(C)]
-struct Attribute {
-    id: u64,
-    value: [u32; 16],
-}
-
-const CLUSTER_DIMENSION: u64 = 4;
-const PROGRAMMATIC_STREAM_SERIALIZATION: u64 = 6;
-
-/// `CUlaunchConfig`.
-#[repr(C)]
-struct Config {
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_bytes: u32,
-    stream: sys::CUstream,
-    attributes: *const Attribute,
-    attribute_count: u32,
-}
-
-/// The driver's `cuLaunchKernelEx`. It is looked up, so that an old driver gets as far as its error.
-type LaunchKernel =
-    unsafe extern "C" fn(*const Config, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
 
 /// The first kernel fault in this process. The driver fails everything after it.
 static FIRST_FAULT: OnceLock<Error> = OnceLock::new();
@@ -59,7 +34,7 @@ pub(super) fn known_fault(code: u32) -> Error {
 pub(crate) struct Stream {
     pub(super) context: Arc<Context>,
     kernels: Kernels,
-    launch_kernel: LaunchKernel,
+    launcher: Launcher,
     /// What has been queued since the last wait; a fault is in one of these.
     suspects: Vec<&'static str>,
 }
@@ -79,16 +54,12 @@ unsafe impl Sync for CompiledGraph {}
 
 impl Stream {
     pub(super) fn new(context: Arc<Context>, kernels: Kernels) -> Result<Self> {
-        let mut address = null_mut();
-        // SAFETY: the name ends in NUL, and in CUDA 12.0 the function has this signature.
-        let launch_kernel = unsafe {
-            driver!(cuGetProcAddress(c"cuLaunchKernelEx".as_ptr(), &mut address, 12_000, 0))?;
-            std::mem::transmute::<*mut c_void, Option<LaunchKernel>>(address)
-        };
-        let launch_kernel = launch_kernel.ok_or_else(|| {
-            error!(Unavailable, "the driver cannot launch clusters: install driver 530 or newer")
-        })?;
-        Ok(Self { context, kernels, launch_kernel, suspects: Vec::new() })
+        Ok(Self {
+            context,
+            launcher: Launcher::new(kernels.target)?,
+            kernels,
+            suspects: Vec::new(),
+        })
     }
 
     pub fn load(&mut self, launch: &Launch) -> Result<()> {
@@ -135,37 +106,8 @@ impl Stream {
             .kernels
             .function(launch)
             .map_err(|error| self.synchronize().err().unwrap_or(error))?;
-        let geometry = launch.geometry;
-        let attribute = |id: u64, first: [u32; 3]| Attribute {
-            id,
-            value: std::array::from_fn(|index| *first.get(index).unwrap_or(&0)),
-        };
-        let attributes = [
-            attribute(PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]),
-            attribute(CLUSTER_DIMENSION, [geometry.cluster, 1, 1]),
-        ];
-        // Only a pipeline's kernel waits for its predecessor itself, and so may start early.
-        let starts_early = self.kernels.target >= 90 && launch.code.cpu.is_some();
-        let config = Config {
-            grid: [geometry.blocks, 1, 1],
-            block: [geometry.threads, 1, 1],
-            shared_bytes: geometry.shared_bytes,
-            stream,
-            attributes: attributes.as_ptr(),
-            attribute_count: u32::from(starts_early) + u32::from(geometry.cluster > 1),
-        };
-        // The markers say: here is a buffer of parameters; here is its size; that is all.
-        let mut size = size_of_val(&*launch.parameters);
-        let mut extra = [
-            without_provenance_mut(1),
-            launch.parameters.as_ptr() as _,
-            without_provenance_mut(2),
-            (&raw mut size).cast(),
-            null_mut(),
-        ];
-        let extra = if launch.parameters.is_empty() { null_mut() } else { extra.as_mut_ptr() };
-        // SAFETY: the caller's; the driver copies the parameters before it returns.
-        let code = unsafe { (self.launch_kernel)(&config, function, null_mut(), extra) };
+        // SAFETY: the caller's.
+        let code = unsafe { self.launcher.launch(launch, function, stream) }?;
         if code == 0 && stream == self.context.stream {
             self.suspect(launch.label);
         }
@@ -198,7 +140,8 @@ impl Stream {
 
     pub fn synchronize(&mut self) -> Result<()> {
         self.context.enter()?;
-        // SAFETY: the context owns the stream.
+        self.context.refuse_in_capture("a wait")?;
+        // SAFETY: the stream lives as long as the context.
         self.check("a wait", unsafe { raw!(cuStreamSynchronize(self.context.stream)) })?;
         self.suspects.clear();
         Ok(())
@@ -208,6 +151,7 @@ impl Stream {
     /// `address` holds as many bytes.
     pub unsafe fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.context.enter()?;
+        self.context.refuse_in_capture("an upload")?;
         // SAFETY: the caller's. The wait ends the borrow of `bytes`, which might be pinned memory.
         let code = unsafe {
             raw!(cuMemcpyHtoDAsync_v2(
@@ -224,6 +168,7 @@ impl Stream {
     /// As for [`Self::upload`].
     pub unsafe fn download(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.context.enter()?;
+        self.context.refuse_in_capture("a download")?;
         // SAFETY: as in `upload`.
         let code = unsafe {
             raw!(cuMemcpyDtoHAsync_v2(

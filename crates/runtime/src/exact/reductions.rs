@@ -62,7 +62,7 @@ impl Exact {
         }
     }
 
-    fn rows_and_columns(&self) -> (&[usize], usize) {
+    pub(super) fn rows_and_columns(&self) -> (&[usize], usize) {
         self.shape.split_last().map_or((&[], 1), |(&columns, rows)| (rows, columns))
     }
 

@@ -1,33 +1,10 @@
-//! Checks a call's operands, and finds the shape that they share.
+//! Checks a call's operands.
 
 use std::sync::Arc;
 
-use kfuse_plan::{Extent, Graph, Passing, Precision, Value};
+use kfuse_plan::{Extent, Passing, Precision, Value};
 
 use crate::{Argument, Device, Result, Shape, error, require};
-
-/// The pipeline's full shape: that of its `Tensor` operands, broadcast together.
-pub(super) fn full_shape(name: &str, graph: &Graph, arguments: &[Argument]) -> Result<Shape> {
-    let of_extent = |extent: Extent| {
-        let inputs =
-            graph.inputs().zip(arguments).filter(move |((input, _), _)| input.extent == extent);
-        inputs.filter_map(|((input, _), argument)| Some((&input.name, argument.view()?.shape())))
-    };
-    let mut tensors = of_extent(Extent::Full);
-    let Some((_, &first)) = tensors.next() else {
-        let rows = of_extent(Extent::PerRow).next().map_or(&[][..], |(_, shape)| shape);
-        let columns = of_extent(Extent::PerColumn).next().map_or(1, |(_, shape)| shape.elements());
-        return Shape::new(&[rows, &[columns]].concat());
-    };
-    tensors.try_fold(first, |full, (operand, shape)| match full.broadcast(shape) {
-        Some(wider) if wider == full => Ok(full),
-        Some(wider) => Shape::new(&wider),
-        None => Err(error!(
-            Input,
-            "`{name}`: `{operand}` has shape {shape}, which does not broadcast with the {full} of the operands before it"
-        )),
-    })
-}
 
 /// One call's checks.
 pub(super) struct Checker<'a> {

@@ -120,9 +120,13 @@ impl<'a, P: Float, O: Outputs> Call<'a, P, O> {
 
     /// Queues the work, writing into `targets`. After [`Self::prepare`] this allocates nothing.
     #[inline]
-    pub fn run_into(mut self, device: &Device, targets: impl Into<O::Targets<'a>>) -> Result<()> {
-        O::lend(targets.into(), &mut self.arguments);
-        self.request.run_into(device, &self.arguments, &[])
+    pub fn run_into<'b>(self, device: &Device, targets: impl Into<O::Targets<'b>>) -> Result<()>
+    where
+        'a: 'b,
+    {
+        let mut arguments = Arguments::<'b>::from_slice(&self.arguments);
+        O::lend(targets.into(), &mut arguments);
+        self.request.run_into(device, &arguments, &[])
     }
 
     /// Loads the kernels and sets scratch aside, and runs nothing. Returns outputs full of zeros,

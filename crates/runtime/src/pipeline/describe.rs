@@ -1,12 +1,13 @@
 //! What a call would launch, worked out with no tensors.
 
 use kfuse_device::emulator::Geometry;
-use kfuse_plan::{Passing, Source};
+use kfuse_plan::{Passing, Sizes, Source, Traversal};
 
 use super::{
     Request,
-    execute::place,
+    product::Factors,
     space::{Operands, Place},
+    whole::{self, Lines},
 };
 use crate::{
     Code, Device, DeviceInfo, Layout, Result, Shape,
@@ -25,21 +26,18 @@ pub struct Described {
 }
 
 impl Request {
-    /// The launches for the shape `full` on a device like `info`. The plan is not `Auto`.
-    pub fn describe(&self, info: &DeviceInfo, full: &Shape) -> Result<Vec<Described>> {
+    /// The launches for these `sizes` on a device like `info`. The plan is not `Auto`.
+    pub fn describe(&self, info: &DeviceInfo, sizes: &Sizes) -> Result<Vec<Described>> {
         let (program, facts) = (self.pipeline.program(), self.pipeline.facts(self.precision)?);
-        let places = program.graph.values.iter().map(|value| {
-            let layout = Layout::contiguous(Shape::new(value.extent.shape(full))?);
-            Ok(match value.source {
-                Source::Input(Passing::ByValue) => Place::default(),
-                _ => place(
-                    0,
-                    &layout,
-                    value.storage.dtype(self.precision).size(),
-                    value.extent,
-                    full,
-                ),
-            })
+        let (graph, full) = (&program.graph, &*sizes.full);
+        let size = |id: usize| graph.values[id].storage.dtype(self.precision).size();
+        let places = graph.values.iter().enumerate().map(|(id, value)| match value.source {
+            Source::Position(position) => Place::position(position, full),
+            Source::Input(Passing::ByValue) => Ok(Place::default()),
+            _ => {
+                let layout = Layout::contiguous(Shape::new(sizes.shape(graph, id))?);
+                Ok(Place::new(0, &layout, size(id), value.extent, full))
+            }
         });
         let places: Vec<Place> = places.collect::<Result<_>>()?;
         let steps = self.grouping()?.steps.iter().map(|step| {
@@ -47,12 +45,17 @@ impl Request {
             let places: Vec<&Place> = kernel.operands().map(|value| &places[value]).collect();
             let mut operands =
                 Operands::new(full, facts.traversal.domain(), facts.keeps_columns, &places)?;
-            let geometry = facts.schedule(&mut operands, full, info, self.tuning)?.geometry;
-            Ok(Described {
-                code: facts.code,
-                geometry,
-                bytes: places.iter().map(|place| place.distinct * place.size).sum(),
-            })
+            let mut factors = None;
+            if let Traversal::Product(stage) = kernel.traversal {
+                let mut lines = whole::of_stage(graph, stage)
+                    .map(|(id, need)| Lines::packed(0, sizes.shape(graph, id), size(id), need));
+                let lines = std::array::from_fn(|_| lines.next().unwrap_or_default());
+                factors = Some(Factors { dimensions: *sizes.product(stage), lines });
+            }
+            let schedule =
+                facts.schedule(&mut operands, full, factors.as_ref(), info, self.tuning)?;
+            let bytes = kernel.bytes(graph, self.precision, sizes);
+            Ok(Described { code: schedule.code, geometry: schedule.geometry, bytes })
         });
         steps.collect()
     }

@@ -3,22 +3,32 @@
 mod binding;
 mod call;
 mod describe;
+mod example;
 mod execute;
+mod launches;
+mod product;
 mod schedule;
+mod shapes;
 mod space;
+mod whole;
 
 use std::{fmt, sync::OnceLock};
 
 pub use call::{Arguments, Call, Fresh, Outputs, Plan};
 pub use describe::Described;
+pub use example::{Example, HostTable, Length, window_from_raw};
 pub use execute::Request;
-use kfuse_device::{Element, Window};
-use kfuse_plan::{Extent, GraphBuilder, GraphError, Precision, Program, Traversal};
+use kfuse_plan::{Extent, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
 
-use self::schedule::KernelFacts;
+use self::{schedule::KernelFacts, whole::Need};
 use crate::{Code, Exact, Result, error};
 
-const PROBE: &str = "kfuse_probe_";
+const BUILT_IN: &str = "kfuse_own_";
+
+/// A stage's expression as scalar host code, from its arguments' bits and the inputs to its result's bits.
+type Expression = fn(&[u64], &[HostTable]) -> u64;
+/// A kernel's code: one entry, or one for each core of a product.
+type Cores = &'static [&'static Code];
 
 /// A function from the inputs to the expected results.
 type Reference = fn(&[Exact]) -> Vec<Exact>;
@@ -34,11 +44,11 @@ pub struct Definition {
     /// Rebuilds its graph.
     pub build: fn(&mut GraphBuilder) -> Result<(), GraphError>,
     /// For each precision, the code of each kernel in the planner's order.
-    pub code: &'static [(Precision, &'static [&'static Code])],
-    /// Each stage's expression as scalar host code, from its arguments' bits to its result's.
-    pub stages: &'static [fn(&[u64]) -> u64],
-    /// The range that the author declared for each input.
-    pub domains: &'static [Option<(f64, f64)>],
+    pub code: &'static [(Precision, &'static [Cores])],
+    /// Each stage's expression.
+    pub stages: &'static [Expression],
+    /// What the author declared about each input.
+    pub examples: &'static [Example],
     /// The author's f64 function.
     pub reference: Option<Reference>,
     /// The shapes that `bench` uses by default.
@@ -54,6 +64,7 @@ pub struct Pipeline {
 struct Planned {
     program: Program,
     has_columns: bool,
+    wholes: Vec<(ValueId, Need)>,
     /// Laid out as [`Definition::code`].
     facts: Vec<Vec<KernelFacts>>,
 }
@@ -74,16 +85,16 @@ impl Pipeline {
     /// Every pipeline in the program, by name. A crate counts once it is named: `use kernels as _;`.
     pub fn all() -> Vec<&'static Self> {
         let mut all: Vec<_> = inventory::iter::<Registration>().map(|entry| entry.0).collect();
-        all.retain(|pipeline| !pipeline.name().starts_with(PROBE));
+        all.retain(|pipeline| !pipeline.name().starts_with(BUILT_IN));
         all.sort_by_key(|pipeline| pipeline.name());
         all
     }
 
-    /// One of the pipelines that calibration times.
+    /// One of kfuse's own pipelines, which every program has.
     #[doc(hidden)]
-    pub fn probe(name: &str) -> Option<&'static Self> {
+    pub fn built_in(name: &str) -> Option<&'static Self> {
         let mut all = inventory::iter::<Registration>().map(|entry| entry.0);
-        all.find(|pipeline| pipeline.name().strip_prefix(PROBE) == Some(name))
+        all.find(|pipeline| pipeline.name().strip_prefix(BUILT_IN) == Some(name))
     }
 
     /// Whether it treats the last axis apart from the others.
@@ -133,9 +144,15 @@ impl Pipeline {
                 .values
                 .iter()
                 .any(|value| matches!(value.extent, Extent::PerRow | Extent::PerColumn))
-                || program.kernels.iter().any(|kernel| kernel.traversal == Traversal::Tiles);
-            Planned { facts: facts.collect(), has_columns, program }
+                || program.kernels.iter().any(|kernel| {
+                    matches!(kernel.traversal, Traversal::Tiles | Traversal::Product(_))
+                });
+            Planned { wholes: whole::needs(&program), facts: facts.collect(), has_columns, program }
         })
+    }
+
+    fn wholes(&self) -> &[(ValueId, Need)] {
+        &self.planned().wholes
     }
 
     fn facts(&self, precision: Precision) -> Result<&[KernelFacts]> {
@@ -155,10 +172,4 @@ impl fmt::Debug for Pipeline {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "Pipeline({})", self.name())
     }
-}
-
-/// A window from the bits of its cells, row by row.
-pub fn window_from_raw<T: Element, const SIDE: usize>(raw: &[u64]) -> Window<T, SIDE> {
-    let cell = |row: usize, column: usize| T::from_raw(raw[row * SIDE + column]);
-    Window::new(std::array::from_fn(|row| std::array::from_fn(|column| cell(row, column))))
 }

@@ -4,25 +4,29 @@
 use kfuse_device::{
     emulator::Geometry,
     skeleton::{
-        ColumnsSchedule, Divisor, ElementsSchedule, Partials, RowsSchedule, TilesSchedule,
+        ColumnsSchedule, Divisor, ElementsSchedule, Partials, ProductSchedule, RowsSchedule,
+        TilesSchedule,
         gpu::{MAILBOX_BYTES, combining_bytes},
         tile,
     },
 };
 use kfuse_plan::{
-    Extent, Graph, Kernel, Precision, Traversal,
+    Core, Extent, Graph, Kernel, Precision, Traversal,
     order::{self, Machine},
 };
 
-use super::space::Operands;
-use crate::{Code, DeviceInfo, Result, kernel::MAX_BLOCKS, require, tuning::Tuning};
+use super::{Cores, product::Factors, space::Operands};
+use crate::{
+    Code, DeviceInfo, Result, command::TensorMap, kernel::MAX_BLOCKS, require, tuning::Tuning,
+};
 
 /// The widest row that can be reduced.
 const MAX_WIDTH: usize = 1 << 30;
 
 /// What a launch needs to know about a kernel, worked out once.
 pub(super) struct KernelFacts {
-    pub code: &'static Code,
+    code: Cores,
+    cores: &'static [Core],
     pub traversal: Traversal,
     pub keeps_columns: bool,
     lanes: usize,
@@ -36,14 +40,18 @@ pub(super) struct KernelFacts {
     margin: u32,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a call must not allocate")]
 pub(super) enum Work {
     Elements(ElementsSchedule),
     Rows(RowsSchedule),
     Columns(ColumnsSchedule),
     Tiles(TilesSchedule),
+    Product(ProductSchedule),
 }
 
 pub(super) struct Schedule {
+    pub code: &'static Code,
+    pub tensor_maps: Option<[TensorMap; 2]>,
     pub work: Work,
     pub geometry: Geometry,
     /// The bytes of partial results, and the number of counters, that blocks share.
@@ -51,7 +59,7 @@ pub(super) struct Schedule {
 }
 
 impl KernelFacts {
-    pub fn new(graph: &Graph, kernel: &Kernel, precision: Precision, code: &'static Code) -> Self {
+    pub fn new(graph: &Graph, kernel: &Kernel, precision: Precision, code: Cores) -> Self {
         let operands = |wanted: &dyn Fn(usize, Extent) -> bool| {
             let values = kernel.operands().map(|value| &graph.values[value]).enumerate();
             let values = values.filter(|&(index, value)| wanted(index, value.extent));
@@ -63,6 +71,7 @@ impl KernelFacts {
         let is_per_row = |extent| extent == Extent::PerRow && traversal.domain() == Extent::Full;
         Self {
             code,
+            cores: kernel.cores(graph, precision),
             traversal,
             keeps_columns: !matches!(traversal, Traversal::Elements(_))
                 || !operands(&|_, extent| is_per_row(extent)).is_empty(),
@@ -83,21 +92,26 @@ impl KernelFacts {
         &self,
         operands: &mut Operands,
         full: &[usize],
+        factors: Option<&Factors>,
         info: &DeviceInfo,
         tuning: Tuning,
     ) -> Result<Schedule> {
-        let machine = Machine {
-            multiprocessors: info.multiprocessors,
-            has_clusters: info.target >= Some(90),
-        };
+        let machine = info.machine();
         let threads = tuning.threads.map(|threads| threads as usize);
         let shape = match self.traversal {
             Traversal::Elements(_) => self.elements(operands, machine, threads),
             Traversal::Rows => self.rows(operands, machine, info.shared_bytes, threads)?,
             Traversal::Columns => self.columns(operands, machine),
             Traversal::Tiles => self.tiles(operands, full, machine),
+            Traversal::Product(_) => {
+                let is_whole = (operands.space.columns as usize).is_multiple_of(self.lanes);
+                factors
+                    .expect("a product has factors")
+                    .draft(info, is_whole && self.is_aligned(operands, 1))
+            }
         };
-        let Draft { work, blocks, threads, cluster, shared_bytes, partials } = shape;
+        let Draft { work, blocks, threads, cluster, shared_bytes, partials, core, tensor_maps } =
+            shape;
         require!(
             blocks <= MAX_BLOCKS,
             "shape {full:?} needs more than {MAX_BLOCKS} blocks: run it in slices"
@@ -109,15 +123,19 @@ impl KernelFacts {
         );
         let [blocks, threads, cluster, shared_bytes] =
             [blocks, threads, cluster, shared_bytes].map(|n| n as u32);
+        // The CPU's one loop goes with the first core.
+        let core = self.cores.iter().position(|&it| it == core).filter(|_| info.target.is_some());
         Ok(Schedule {
+            code: self.code[core.unwrap_or(0)],
+            tensor_maps,
             work,
             geometry: Geometry { blocks, threads, cluster, shared_bytes },
             partials,
         })
     }
 
-    fn is_aligned(&self, operands: &Operands) -> bool {
-        operands.space.row_axes <= 1
+    fn is_aligned(&self, operands: &Operands, most_row_axes: u64) -> bool {
+        operands.space.row_axes <= most_row_axes
             && self
                 .vectors
                 .iter()
@@ -140,11 +158,18 @@ impl KernelFacts {
             let span = threads * turns;
             order::Whole { threads, span, blocks: chunks.div_ceil(span) }
         };
-        let is_aligned = self.is_aligned(operands) && (rows == 1 || columns % self.lanes == 0);
-        let aligned_chunks = if is_aligned { (rows * columns / self.lanes) as u64 } else { 0 };
-        let partials = Partials::default();
-        let work =
-            Work::Elements(ElementsSchedule { span: layout.span as u64, aligned_chunks, partials });
+        let chunks = rows * columns / self.lanes;
+        let is_aligned = self.is_aligned(operands, 2)
+            && (rows == 1 || columns % self.lanes == 0)
+            && operands.is_narrow()
+            && chunks < 1 << 31;
+        let work = Work::Elements(ElementsSchedule {
+            span: layout.span as u64,
+            aligned_chunks: if is_aligned { chunks as u64 } else { 0 },
+            by_chunks: Divisor::new(columns / self.lanes),
+            by_inner: Divisor::new(operands.inner_length()),
+            partials: Partials::default(),
+        });
         self.combining(work, layout.blocks, layout.threads, 0)
     }
 
@@ -181,7 +206,7 @@ impl KernelFacts {
         let shared_bytes =
             if is_plain { 0 } else { combining_bytes(self.state_words) + plane_bytes };
         let partials = (if blocks > 1 { blocks * 4 * self.state_words } else { 0 }, 1);
-        Draft { work, blocks, threads, cluster: 1, shared_bytes, partials }
+        Draft { partials, ..Draft::new(work, blocks, threads, shared_bytes) }
     }
 
     fn rows(
@@ -198,8 +223,19 @@ impl KernelFacts {
         );
         let layout = order::row(width, self.lanes, machine.has_clusters);
         let part = width.min(layout.span * self.lanes);
+        // With half its turns idle or more, a thread is better off in a loop.
+        let turns = layout.span.div_ceil(layout.threads);
+        let is_held = self.cores.contains(&Core::Held)
+            && (order::HELD_CHUNKS / 2 + 1..=order::HELD_CHUNKS).contains(&turns)
+            && width.is_multiple_of(self.lanes)
+            && self.is_aligned(operands, 1)
+            && operands.is_narrow();
         let (threads, rows_per_block) = if layout.threads > 32 {
             (layout.threads, 1)
+        } else if is_held {
+            let share = (rows * layout.threads).div_ceil(machine.multiprocessors);
+            let threads = tuned.unwrap_or(share.next_power_of_two().clamp(32, 128));
+            (threads, threads / layout.threads)
         } else {
             let threads = tuned.unwrap_or(128);
             let at_once = threads / layout.threads;
@@ -211,7 +247,7 @@ impl KernelFacts {
         };
         let slots = layout.parts * layout.threads.div_ceil(32) * 4 * self.state_words;
         let mut shared_bytes = MAILBOX_BYTES + slots.next_multiple_of(16);
-        for &(index, size) in &self.stageable {
+        for &(index, size) in self.stageable.iter().filter(|_| !is_held) {
             // The copy keeps the row's alignment, which can cost one more vector.
             let bytes = (rows_per_block * part * size).next_multiple_of(16) + 16;
             if operands.list[index].column_stride == size as u64
@@ -229,7 +265,8 @@ impl KernelFacts {
             rows_per_block: rows_per_block as u64,
         });
         let blocks = rows.div_ceil(rows_per_block) * layout.parts;
-        Ok(Draft { work, blocks, threads, cluster: layout.parts, shared_bytes, partials: (0, 0) })
+        let core = if is_held { Core::Held } else { Core::General };
+        Ok(Draft { cluster: layout.parts, core, ..Draft::new(work, blocks, threads, shared_bytes) })
     }
 
     fn columns(&self, operands: &Operands, machine: Machine) -> Draft {
@@ -240,7 +277,7 @@ impl KernelFacts {
             strips: Divisor::new(layout.strips),
             span: layout.span as u64,
             parts: layout.parts as u64,
-            is_aligned: self.is_aligned(operands).into(),
+            is_aligned: self.is_aligned(operands, 1).into(),
             partials: Partials::default(),
         });
         let (width, state_bytes) = (layout.across * self.lanes, 4 * self.state_words);
@@ -248,18 +285,35 @@ impl KernelFacts {
         let shared_bytes = 4 + (layout.threads / 32 * width).max(layout.threads) * state_bytes;
         let partials =
             (if layout.parts > 1 { blocks * width * state_bytes } else { 0 }, layout.strips);
-        Draft { work, blocks, threads: layout.threads, cluster: 1, shared_bytes, partials }
+        Draft { partials, ..Draft::new(work, blocks, layout.threads, shared_bytes) }
     }
 }
 
 /// A launch that is not yet checked against the device's limits.
-struct Draft {
-    work: Work,
-    blocks: usize,
-    threads: usize,
-    cluster: usize,
-    shared_bytes: usize,
-    partials: (usize, usize),
+pub(super) struct Draft {
+    pub work: Work,
+    pub blocks: usize,
+    pub threads: usize,
+    pub cluster: usize,
+    pub shared_bytes: usize,
+    pub partials: (usize, usize),
+    pub core: Core,
+    pub tensor_maps: Option<[TensorMap; 2]>,
+}
+
+impl Draft {
+    fn new(work: Work, blocks: usize, threads: usize, shared_bytes: usize) -> Self {
+        Self {
+            work,
+            blocks,
+            threads,
+            cluster: 1,
+            shared_bytes,
+            partials: (0, 0),
+            core: Core::General,
+            tensor_maps: None,
+        }
+    }
 }
 
 impl Work {
@@ -270,6 +324,9 @@ impl Work {
                 append(bytemuck::bytes_of(&ElementsSchedule { partials, ..work }))
             }
             Self::Rows(work) => append(bytemuck::bytes_of(&work)),
+            Self::Product(work) => {
+                append(bytemuck::bytes_of(&ProductSchedule { partials, ..work }))
+            }
             Self::Columns(work) => {
                 append(bytemuck::bytes_of(&ColumnsSchedule { partials, ..work }))
             }

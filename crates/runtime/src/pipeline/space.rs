@@ -1,10 +1,10 @@
 //! Describes a kernel's operands over as few axes as their strides allow.
 
 use kfuse_device::skeleton::{Divisor, MAX_ROW_AXES, Operand, Space};
-use kfuse_plan::Extent;
+use kfuse_plan::{Extent, Position};
 use smallvec::SmallVec;
 
-use crate::{MAX_ELEMENTS, MAX_RANK, Result, require};
+use crate::{Layout, MAX_ELEMENTS, MAX_RANK, Result, Shape, require};
 
 /// Where a value lies, along the axes of the pipeline's full shape.
 #[derive(Clone, Copy, Default)]
@@ -19,6 +19,32 @@ pub(super) struct Place {
     pub distinct: usize,
     /// The elements from its first to its last.
     pub span: usize,
+}
+
+impl Place {
+    /// The place of a value of `extent` that lies at `address` with `layout`.
+    pub fn new(address: u64, layout: &Layout, size: usize, extent: Extent, full: &[usize]) -> Self {
+        let first_axis = match extent {
+            Extent::Full | Extent::PerColumn => full.len().saturating_sub(layout.shape.len()),
+            Extent::PerRow | Extent::Scalar => 0,
+        };
+        let strides = layout.strides_from(first_axis);
+        Self { address, strides, size, distinct: layout.distinct(), span: layout.span() }
+    }
+
+    /// A number passed by value.
+    pub fn number(bits: u64) -> Self {
+        Self { address: bits, ..Self::default() }
+    }
+
+    /// A count as a number; a row or a column as the imaginary array that the skeletons read.
+    pub fn position(position: Position, full: &[usize]) -> Result<Self> {
+        let layout = Layout::contiguous(Shape::new(position.along().shape(full))?);
+        Ok(match position.extent() {
+            Extent::Scalar => Self::number(layout.shape.elements() as u64),
+            extent => Self { distinct: 0, span: 0, ..Self::new(0, &layout, 8, extent, full) },
+        })
+    }
 }
 
 pub(super) struct Operands {
@@ -96,7 +122,19 @@ impl Operands {
     pub fn is_aligned(&self, index: usize, size: usize, lanes: usize) -> bool {
         let (operand, vector) = (&self.list[index], (size * lanes).min(16) as u64);
         operand.column_stride == size as u64
-            && (operand.address | operand.row_strides[0]) & (vector - 1) == 0
+            && (operand.address | operand.row_strides[0] | operand.row_strides[1]) & (vector - 1)
+                == 0
+    }
+
+    /// Whether 32 bits hold each row's number, and each stride along the first two row axes.
+    pub fn is_narrow(&self) -> bool {
+        let strides = self.list.iter().map(|it| it.row_strides[0] | it.row_strides[1]);
+        self.space.rows < 1 << 31 && strides.fold(0, |all, bits| all | bits) >> 32 == 0
+    }
+
+    /// The length of the innermost row axis.
+    pub fn inner_length(&self) -> usize {
+        self.row_lengths[0]
     }
 
     /// Whether each row of operand `index` starts where the one before ends.

@@ -37,10 +37,19 @@ pub enum Argument<'a> {
 impl AnyTensor {
     /// A tensor with arbitrary contents.
     pub fn unfilled(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
-        let layout = Layout::contiguous(Shape::new(shape)?);
-        let buffer = Buffer::new(&device.shared.heap, layout.shape.elements() * dtype.size())?;
+        let shape = Shape::new(shape)?;
+        Ok(Self::over(
+            device,
+            Buffer::new(&device.shared.heap, shape.elements() * dtype.size())?,
+            dtype,
+            shape,
+        ))
+    }
+
+    /// `buffer` holds exactly these elements.
+    pub(crate) fn over(device: &Device, buffer: Arc<Buffer>, dtype: DType, shape: Shape) -> Self {
         let device = Device { shared: device.shared.clone(), recording: None };
-        Ok(Self { device, buffer, dtype, layout })
+        Self { device, buffer, dtype, layout: Layout::contiguous(shape) }
     }
 
     /// A tensor whose every byte is `byte`, at once even during a capture.

@@ -161,6 +161,18 @@ impl Layout {
                 .all(|((length, stride), dense)| length == 1 || stride == dense)
     }
 
+    /// The stride from each run of the last axis to the next, if those are dense and evenly spaced.
+    pub(crate) fn line_stride(&self) -> Option<usize> {
+        let mut axes = self.axes().rev();
+        let is_dense = axes.next().is_none_or(|(length, stride)| length == 1 || stride == 1);
+        let mut axes = axes.filter(|&(length, _)| length > 1).peekable();
+        let first = axes.peek().map_or(0, |&(_, stride)| stride);
+        let even = axes.try_fold(first, |expected, (length, stride)| {
+            (stride == expected).then(|| stride * length)
+        });
+        even.filter(|_| is_dense).map(|_| first)
+    }
+
     /// The elements from the first to the last, gaps included.
     pub(crate) fn span(&self) -> usize {
         match self.shape.elements() {

@@ -8,7 +8,7 @@ mod store;
 use std::{env, sync::LazyLock};
 
 pub use cache::{Cache, Entry};
-use kfuse_plan::{Precision, Profile, cost};
+use kfuse_plan::{Precision, Profile, Sizes, cost};
 pub use profiles::{profile_named, profile_of, save_profile};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -35,9 +35,9 @@ impl Tuning {
 pub type SizeClass = (u32, u32);
 
 /// The size class of a call. Columns count only where the pipeline tells them apart.
-pub fn size_class(pipeline: &Pipeline, full: &Shape) -> SizeClass {
+pub fn size_class(pipeline: &Pipeline, full: &[usize]) -> SizeClass {
     let columns = full.last().filter(|_| pipeline.has_columns()).copied().unwrap_or(1);
-    (full.elements().max(1).ilog2(), columns.max(1).ilog2())
+    (full.iter().product::<usize>().max(1).ilog2(), columns.max(1).ilog2())
 }
 
 fn is_set(variable: &str) -> bool {
@@ -66,13 +66,14 @@ impl Chooser {
         pipeline: &'static Pipeline,
         precision: Precision,
         full: &Shape,
+        sizes: impl FnOnce() -> Sizes,
     ) -> (Plan, Tuning) {
         let class = size_class(pipeline, full);
         *self.made.entry((std::ptr::from_ref(pipeline) as usize, precision, class)).or_insert_with(
             || {
                 let (cache, profile) =
                     self.known.get_or_insert_with(|| (Cache::load(device), profile_of(device)));
-                let (plan, tuning, why) = decide(cache, profile, pipeline, precision, full);
+                let (plan, tuning, why) = decide(cache, profile, pipeline, precision, &sizes());
                 if is_set("KFUSE_LOG") {
                     eprintln!(
                         "kfuse: `{}` in {precision} at {full}: the plan `{plan}`, {why}",
@@ -91,15 +92,15 @@ pub fn decide(
     profile: &Profile,
     pipeline: &'static Pipeline,
     precision: Precision,
-    full: &Shape,
+    sizes: &Sizes,
 ) -> (Plan, Tuning, &'static str) {
     if is_rolled_back() {
         return (Plan::Unfused, Tuning::default(), "because KFUSE_UNFUSED is set");
     }
-    match cache.winner(pipeline, precision, size_class(pipeline, full)) {
+    match cache.winner(pipeline, precision, size_class(pipeline, &sizes.full)) {
         Some((plan, tuning)) => (plan, tuning, "which `tune` found fastest"),
         None => {
-            let best = cost::best_plan(pipeline.program(), precision, full, profile);
+            let best = cost::best_plan(pipeline.program(), precision, sizes, profile);
             (
                 Plan::named(&best.name),
                 Tuning::default(),

@@ -8,6 +8,14 @@ use kfuse_plan::DType;
 use super::vectorized;
 use crate::Element;
 
+/// The value at `address`.
+#[inline(always)]
+pub(super) unsafe fn read<T: Element>(address: u64) -> T::Value {
+    // SAFETY: the caller's.
+    if T::IS_POSITION { T::from_raw(address / 8) } else { unsafe { *(address as *const T) } }
+        .widen()
+}
+
 /// Widens `count` elements, `stride` bytes apart, into `buffer`.
 #[inline(never)]
 pub(super) unsafe fn gather<T: Element>(
@@ -18,9 +26,9 @@ pub(super) unsafe fn gather<T: Element>(
 ) {
     // SAFETY: the caller's: both sides hold `count` elements, and they do not overlap.
     unsafe {
-        if stride != size_of::<T>() as u64 {
+        if T::IS_POSITION || stride != size_of::<T>() as u64 {
             for index in 0..count {
-                *buffer.add(index) = (*((address + index as u64 * stride) as *const T)).widen();
+                *buffer.add(index) = read::<T>(address + index as u64 * stride);
             }
         } else if T::DTYPE == DType::F16 {
             buffer.write_bytes(0, count);

@@ -8,14 +8,18 @@ mod columns;
 mod convert;
 mod elements;
 mod fold;
+mod product;
 mod rows;
 mod run;
+mod table;
 mod tiles;
 
 pub use columns::columns;
 pub use elements::elements;
+pub use product::{multiply_f64, taps, tiled};
 pub use rows::{Row, rows};
 pub use run::Runs;
+pub use table::Table;
 pub use tiles::{Tile, tiles};
 
 use rayon::prelude::*;
@@ -34,7 +38,7 @@ pub fn begin() {}
 /// The value in column `column` of a per-column array, which is 0 for a scalar.
 pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {
     // SAFETY: the skeletons' contract.
-    unsafe { *(array.line(&RowIndex::flat(0)).at(column) as *const T) }.widen()
+    unsafe { convert::read::<T>(array.line(&RowIndex::flat(0)).at(column)) }
 }
 
 /// Stores a reduced value in column `column` of its array, which is 0 for a scalar.

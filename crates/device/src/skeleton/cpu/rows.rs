@@ -45,7 +45,7 @@ impl<const L: usize> Row<L> {
     /// This row's value of a per-row `array`.
     pub unsafe fn read<T: Element>(&self, array: Array<T, true>) -> T::Value {
         // SAFETY: the skeletons' contract.
-        unsafe { *(self.line(array).address as *const T) }.widen()
+        unsafe { super::convert::read::<T>(self.line(array).address) }
     }
 
     /// Stores this row's value of a per-row `array`.

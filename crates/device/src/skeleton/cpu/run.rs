@@ -106,7 +106,7 @@ pub(super) fn runs(start: u64, end: u64) -> impl Iterator<Item = (u64, usize)> {
 
 impl<T: Element, const P: bool> Line<T, P> {
     fn holds_values(&self) -> bool {
-        self.is_dense() && size_of::<T>() == size_of::<T::Value>()
+        !T::IS_POSITION && self.is_dense() && size_of::<T>() == size_of::<T::Value>()
     }
 }
 

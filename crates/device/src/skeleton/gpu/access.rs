@@ -79,7 +79,7 @@ const fn region(anywhere: bool) -> Region {
 
 impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
     #[inline(always)]
-    fn dense_at(&self, column: u64) -> u64 {
+    pub(super) fn dense_at(&self, column: u64) -> u64 {
         self.address.wrapping_add(column * size_of::<T>() as u64)
     }
 

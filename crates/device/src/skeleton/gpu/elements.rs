@@ -40,24 +40,25 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
-    let (count, lanes) = (space.rows * space.columns, L as u64);
-    let step = u64::from(sync::block_size()) * lanes;
-    let start = u64::from(sync::block_index()) * schedule.span * lanes;
-    let end = count.min(start + schedule.span * lanes);
-    let aligned_end = end.min(schedule.aligned_chunks * lanes);
-    let mut index = start + u64::from(sync::thread_index()) * lanes;
+    let (threads, span) = (sync::block_size(), schedule.span as u32);
+    let start = u64::from(sync::block_index()) * u64::from(span);
     let mut state = R::EMPTY;
     let mut push = |_, term| state = R::push(state, term);
 
     // SAFETY: the skeletons' contract. Every index is below `count`, and one thread has each.
     unsafe {
-        while index < aligned_end {
+        let aligned = schedule.aligned_chunks as u32;
+        let first_chunk = start.min(aligned.into()) as u32;
+        let (mut chunk, aligned_end) =
+            (first_chunk + sync::thread_index(), aligned.min(first_chunk + span));
+        while chunk < aligned_end {
             // A turn past the end loads the first chunk again, so that no branch splits the loads.
-            let is_wanted = |turn: usize| index + turn as u64 * step < aligned_end;
+            let is_wanted = |turn: usize| chunk + turn as u32 * threads < aligned_end;
             let locate = |turn: usize| {
-                let skip = if is_wanted(turn) { turn as u64 * step } else { 0 };
-                let (row, column) = space.by_columns.divide(index + skip);
-                (RowIndex::flat(row), column)
+                let skip = if is_wanted(turn) { turn as u32 * threads } else { 0 };
+                let (row, across) = schedule.by_chunks.divide_small(chunk + skip);
+                let (outer, inner) = schedule.by_inner.divide_small(row);
+                (RowIndex::Narrow(inner, outer), u64::from(across) * L as u64)
             };
             // Whatever precedes the wait overlaps the previous kernel, which matters in small ones.
             let (row, column) = locate(0);
@@ -72,7 +73,7 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
                     chunks[turn] = inputs.lines(&row).read_aligned::<L, false>(column);
                 });
             }
-            let mut next = index;
+            let mut next = chunk;
             unroll!(turn in U => if turn == 0 || is_wanted(turn) {
                 let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[turn], &stages, &mut push);
                 let (row, column) = locate(turn);
@@ -80,18 +81,21 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
                     0 => first.1.write_aligned(0, &results),
                     _ => outputs.lines(&row).write_aligned(column, &results),
                 }
-                next += step;
+                next += threads;
             });
-            index = next;
+            chunk = next;
             // With no reduction, a block's span is one round.
             if R::State::COUNT == 0 {
-                if index >= end {
+                if chunk >= first_chunk + span {
                     return;
                 }
                 break;
             }
         }
         sync::await_previous_kernel();
+        let (count, lanes) = (space.rows * space.columns, L as u64);
+        let end = count.min((start + u64::from(span)) * lanes);
+        let mut index = (start + u64::from(chunk - first_chunk)) * lanes;
         while index < end {
             let (row, column) = space.by_columns.divide(index);
             if column + lanes <= space.columns {
@@ -108,7 +112,7 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
                     push(0, term);
                 }
             }
-            index += step;
+            index += u64::from(threads) * lanes;
         }
         if let Some(total) = combine::across_grid::<R>(state, &schedule.partials) {
             finish(R::finish(total, count));

@@ -4,15 +4,24 @@ mod access;
 mod columns;
 mod combine;
 mod elements;
+mod held;
+mod product;
 mod rows;
 mod staging;
+mod table;
+mod team;
 mod tiles;
 
 pub use access::{Access, read_at, write_at};
 pub use columns::columns;
 pub use elements::elements;
+pub use held::{Held, HeldRow, held_rows};
+pub use product::{
+    HOPPER_SHARED_BYTES, HOPPER_THREADS, TAPS_SHARED_BYTES, hopper, taps, tiled, tiled_shared_bytes,
+};
 pub use rows::{Row, rows};
 pub use staging::Stage;
+pub use table::Table;
 pub use tiles::{Tile, tiles};
 
 /// The dynamic shared memory that [`elements`] and [`tiles`] need to combine `words` of state.

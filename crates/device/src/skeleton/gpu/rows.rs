@@ -4,20 +4,15 @@
 //! of blocks; it is staged in shared memory if it fits, and read again in each pass if not.
 
 use super::{
-    MAILBOX_BYTES,
     access::Access,
-    combine,
     elements::evaluate,
     staging::{Segment, Stage},
+    team::Team,
 };
 use crate::{
-    Element, Region,
-    arch::{
-        cluster,
-        memory::{dynamic_shared, finish_copies},
-        sync,
-    },
-    skeleton::{Array, Line, Reduction, RowIndex, RowsSchedule, Space, Words},
+    Element,
+    arch::{memory::finish_copies, sync},
+    skeleton::{Array, Line, Reduction, RowIndex, RowsSchedule, Space},
 };
 
 /// One thread's view of the row that it helps with.
@@ -28,15 +23,7 @@ pub struct Row<const L: usize> {
     /// This block's part of the row: its first column and its length.
     start: u64,
     length: u32,
-    /// This thread among the `threads` that share the part.
-    thread: u32,
-    threads: u32,
-    part: u32,
-    parts: u32,
-    /// Unused shared memory for exchanges between warps.
-    slots: u64,
-    /// The exchanges so far.
-    round: u32,
+    team: Team,
 }
 
 /// Calls `body` for each row, with that row of each of the `staged` arrays.
@@ -48,39 +35,28 @@ pub unsafe fn rows<const L: usize, S: Stage>(
     body: impl Fn(&mut Row<L>, S::Lines),
 ) {
     let (thread_bits, part_bits) = (schedule.thread_bits as u32, schedule.part_bits as u32);
-    let (threads, parts) = (1 << thread_bits, 1 << part_bits);
-    let part = sync::block_index() & (parts - 1);
+    // SAFETY: the skeletons' contract.
+    let team = unsafe { Team::new(schedule) };
     let first_row = u64::from(sync::block_index() >> part_bits) * schedule.rows_per_block;
     let row_count = schedule.rows_per_block.min(space.rows - first_row) as u32;
-    let start = space.columns.min(u64::from(part) * schedule.span * L as u64);
+    let start = space.columns.min(u64::from(team.part) * schedule.span * L as u64);
     let length = (space.columns - start).min(schedule.span * L as u64) as u32;
     let segment = Segment { row: space.row(first_row), column: start, length: length * row_count };
 
     // SAFETY: the skeletons' contract.
     unsafe {
-        if parts > 1 {
-            if sync::thread_index() == 0 {
-                cluster::open_mailbox(dynamic_shared());
-                cluster::open_mailbox(dynamic_shared() + 8);
-            }
-            cluster::announce();
-        }
         sync::await_previous_kernel();
         staged.start(&segment);
-        if parts > 1 {
-            cluster::await_blocks();
-        }
+        team.await_members();
         finish_copies();
         sync::block_barrier();
     }
     let mut local_row = sync::thread_index() >> thread_bits;
     while local_row < row_count {
         let index = space.row(first_row + u64::from(local_row));
-        let (width, slots) = (space.columns, dynamic_shared() + MAILBOX_BYTES as u64);
+        let mut row = Row { index, width: space.columns, start, length, team };
         // What follows from this is cheap, and would hold registers if it were hoisted out.
-        let thread = sync::compute_now((sync::thread_index() & (threads - 1)).into()) as u32;
-        let mut row =
-            Row { index, width, start, length, thread, threads, part, parts, slots, round: 0 };
+        row.team.thread = sync::compute_now(team.thread.into()) as u32;
         body(&mut row, staged.staged_lines(&segment, &index, local_row * length));
         local_row += sync::block_size() >> thread_bits;
     }
@@ -103,7 +79,7 @@ impl<const L: usize> Row<L> {
     /// Stores this row's value of a per-row `array`.
     #[inline(always)]
     pub unsafe fn write<T: Element>(&self, array: Array<T, true>, value: T::Value) {
-        if self.thread == 0 && self.part == 0 {
+        if self.team.is_leader() {
             // SAFETY: the skeletons' contract; one thread of the row writes.
             unsafe { (self.line(array), ()).write(0, (value, ())) };
         }
@@ -118,7 +94,7 @@ impl<const L: usize> Row<L> {
     ) -> R::Result {
         let stages = wrap_terms(&terms);
         let mut state = R::EMPTY;
-        let mut offset = self.thread * L as u32;
+        let mut offset = self.team.thread * L as u32;
         let is_aligned = inputs.are_aligned::<L>(self.start);
         // SAFETY: the skeletons' contract. Every offset is within the part.
         unsafe {
@@ -128,13 +104,13 @@ impl<const L: usize> Row<L> {
                     false => inputs.read_chunks::<L, true>(self.column(offset)),
                 };
                 evaluate::<L, I, (), _>(&chunks, &stages, |_, term| state = R::push(state, term));
-                offset += self.threads * L as u32;
+                offset += self.team.threads * L as u32;
             }
             while offset < self.length {
                 state = R::push(state, terms(inputs.read::<true>(self.column(offset))));
                 offset += 1;
             }
-            R::finish(self.combine::<R>(state), self.width)
+            R::finish(self.team.combine::<R>(state), self.width)
         }
     }
 
@@ -153,7 +129,8 @@ impl<const L: usize> Row<L> {
         unsafe {
             // An operand changed in place may have been read by another lane in an earlier pass.
             sync::warp_barrier();
-            let (mut offset, step) = (head + self.thread * L as u32, self.threads * L as u32);
+            let (mut offset, step) =
+                (head + self.team.thread * L as u32, self.team.threads * L as u32);
             if is_aligned && offset < tail {
                 // An operand that is not staged comes from far away, so it is asked for a turn early.
                 let mut ahead = inputs.read_aligned::<L, true>(self.column(offset));
@@ -174,11 +151,11 @@ impl<const L: usize> Row<L> {
                     .write_chunks(column, &evaluate::<L, I, O, ()>(&chunks, &stages, |_, ()| ()));
                 offset += step;
             }
-            let mut loose = self.thread;
+            let mut loose = self.team.thread;
             while loose < head + (self.length - tail) {
                 let column = self.column(if loose < head { loose } else { tail + (loose - head) });
                 outputs.write(column, stages(inputs.read::<true>(column)).0);
-                loose += self.threads;
+                loose += self.team.threads;
             }
         }
     }
@@ -186,58 +163,6 @@ impl<const L: usize> Row<L> {
     #[inline(always)]
     fn column(&self, offset: u32) -> u64 {
         self.start + u64::from(offset)
-    }
-
-    #[cfg_attr(target_arch = "nvptx64", inline(always))]
-    #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-    unsafe fn combine<R: Reduction>(&mut self, state: R::State) -> R::State {
-        // SAFETY: the skeletons' contract. A row wider than a warp has its block to itself, and the
-        // launch has a slot for each of its warps in each reduction.
-        unsafe {
-            if self.threads == 1 {
-                return state;
-            } else if self.threads < 32 {
-                return combine::across_lanes::<R>(state, 1, self.threads);
-            }
-            let state = combine::across_lanes::<R>(state, 1, 32);
-            if self.threads == 32 {
-                return state;
-            }
-            let (lane, warps) = (self.thread % 32, self.threads / 32);
-            let (own, count) = (self.part * warps + self.thread / 32, self.parts * warps);
-            let slots = self.slots;
-            self.slots += u64::from(count) * combine::state_bytes::<R>();
-            if self.parts == 1 {
-                if lane == 0 {
-                    combine::store::<R>(Region::Shared, slots, own.into(), state);
-                }
-                sync::block_barrier();
-            } else {
-                // A block can be one round ahead of another but not two, so two mailboxes take turns.
-                let mailbox = dynamic_shared() + u64::from(self.round % 2 * 8);
-                if lane < self.parts {
-                    let first = slots + u64::from(own) * combine::state_bytes::<R>();
-                    state.map_words(0, &mut |word, bits| {
-                        cluster::send(lane, first + 4 * u64::from(word), bits, mailbox);
-                        bits
-                    });
-                }
-                cluster::receive(
-                    mailbox,
-                    count * combine::state_bytes::<R>() as u32,
-                    self.round / 2,
-                );
-                sync::warp_barrier();
-            }
-            self.round += 1;
-            let mut slot = lane & (count - 1);
-            let mut total = combine::load::<R>(Region::Shared, slots, slot.into());
-            while slot + 32 < count {
-                slot += 32;
-                total = R::merge(total, combine::load::<R>(Region::Shared, slots, slot.into()));
-            }
-            combine::across_lanes::<R>(total, 1, count)
-        }
     }
 }
 

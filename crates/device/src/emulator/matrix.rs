@@ -1,0 +1,68 @@
+//! A warp's tensor core instructions, as in `ptx/matrix.rs`. Sums are rounded after each term, so
+//! their last bits are not the hardware's.
+
+use super::{
+    machine,
+    memory::load,
+    scheduler::WaitKind,
+    sync::{thread_index, wait},
+};
+use crate::{Element, Region, bf16, f16};
+
+/// What each lane of a warp has posted.
+pub(super) type Board = [[u32; 6]; 32];
+
+pub(crate) const fn has_mma(_is_bf16: bool) -> bool {
+    true
+}
+
+/// Posts `words`, and reads every lane's. A lane can be one exchange ahead of another but not two,
+/// so two boards take turns.
+#[track_caller]
+fn exchange<R>(words: [u32; 6], read: impl FnOnce(&Board, usize) -> R) -> R {
+    let lane = thread_index() as usize % 32;
+    let board = machine::with(|machine| {
+        let board = machine.next_board();
+        machine.boards[board][lane] = words;
+        board
+    });
+    wait(WaitKind::Shuffle { value: 0, lane: 31 - lane as u32 });
+    machine::with(|machine| read(&machine.boards[board], lane))
+}
+
+#[inline(never)]
+pub(crate) unsafe fn load_four(row: u64) -> [u32; 4] {
+    // SAFETY: `load` checks the address.
+    let [a, b, c, d] = unsafe { load(Region::Shared, row, 16) };
+    exchange([a, b, c, d, 0, 0], |rows, lane| {
+        [0, 8, 16, 24].map(|top| rows[top + lane / 4][lane % 4])
+    })
+}
+
+#[inline(never)]
+pub(crate) unsafe fn multiply_add(
+    is_bf16: bool,
+    [a, b, c, d]: [u32; 4],
+    [e, f]: [u32; 2],
+    sums: [f32; 4],
+) -> [f32; 4] {
+    exchange([a, b, c, d, e, f], |board, lane| {
+        // Element `k` of a row or a column lies with the four lanes from `first` on.
+        let line = |first: usize, word: usize, far_word: usize| -> [f32; 16] {
+            std::array::from_fn(|k| {
+                let word = board[first + k % 8 / 2][if k < 8 { word } else { far_word }];
+                if is_bf16 {
+                    bf16::widen_half(word, k % 2 == 1)
+                } else {
+                    f16::widen_half(word, k % 2 == 1)
+                }
+            })
+        };
+        let rows = [0, 1].map(|half| line(lane / 4 * 4, half, half + 2));
+        let columns = [0, 1].map(|next| line((lane % 4 * 2 + next) * 4, 4, 5));
+        std::array::from_fn(|index| {
+            let terms = rows[index / 2].iter().zip(columns[index % 2]);
+            terms.fold(sums[index], |sum, (row, column)| sum + row * column)
+        })
+    })
+}

@@ -1,0 +1,168 @@
+//! Row kernels whose operands stay in registers: the usual case, of aligned rows on one row axis.
+//!
+//! The passes are straight-line code over the same registers, so the compiler keeps what they
+//! share instead of computing it again. Terms are added in the same order as in `rows`.
+
+use super::{access::Access, team::Team};
+use crate::{
+    Element, Region,
+    arch::sync,
+    skeleton::{Array, Chunk, Line, Reduction, RowIndex, RowsSchedule, Space},
+    unroll::unroll,
+};
+
+/// The chunks of each operand that a thread holds.
+const TURNS: usize = 4;
+#[cfg(not(target_arch = "nvptx64"))]
+const _: () = assert!(TURNS == kfuse_plan::order::HELD_CHUNKS);
+
+/// One thread's view of the row that it helps with.
+#[derive(Debug)]
+pub struct HeldRow<const L: usize> {
+    index: RowIndex,
+    width: u64,
+    /// The chunk of each turn. A turn past the end repeats the last, so stages see only real data.
+    chunks: [u32; TURNS],
+    is_own: [bool; TURNS],
+    is_in_tensor: bool,
+    team: Team,
+}
+
+/// A list of operands in registers.
+pub trait Held {
+    /// One value of each.
+    type Values;
+
+    /// The values in one lane of one turn.
+    fn values(&self, turn: usize, lane: usize) -> Self::Values;
+}
+
+impl Held for () {
+    type Values = ();
+
+    #[inline(always)]
+    fn values(&self, _: usize, _: usize) {}
+}
+
+impl<T: Element, const L: usize, Rest: Held> Held for ([Chunk<T, L>; TURNS], Rest) {
+    type Values = (T::Value, Rest::Values);
+
+    #[inline(always)]
+    fn values(&self, turn: usize, lane: usize) -> Self::Values {
+        (self.0[turn].value(lane), self.1.values(turn, lane))
+    }
+}
+
+/// Calls `body` for this thread's row. A block has one row for each team.
+#[inline(always)]
+pub unsafe fn held_rows<const L: usize>(
+    space: &Space,
+    schedule: &RowsSchedule,
+    body: impl Fn(&mut HeldRow<L>),
+) {
+    // SAFETY: the skeletons' contract.
+    let team = unsafe { Team::new(schedule) };
+    let first = (sync::block_index() >> schedule.part_bits as u32) * schedule.rows_per_block as u32;
+    let row_of = |thread: u32| first + (thread >> schedule.thread_bits as u32);
+    let (row, rows) = (row_of(sync::thread_index()), space.rows as u32);
+    // Lanes past the last row repeat it, in the warp that has it.
+    if row_of(sync::thread_index() & !31) >= rows {
+        return;
+    }
+    let start = team.part * schedule.span as u32;
+    let end = (start + schedule.span as u32).min(space.columns as u32 / L as u32);
+    let (mut chunks, mut is_own) = ([0; TURNS], [false; TURNS]);
+    unroll!(turn in TURNS => {
+        let chunk = start + team.thread + turn as u32 * team.threads;
+        (chunks[turn], is_own[turn]) = (chunk.min(end - 1), chunk < end);
+    });
+    let (index, is_in_tensor) = (RowIndex::Narrow(row.min(rows - 1), 0), row < rows);
+    sync::await_previous_kernel();
+    body(&mut HeldRow { index, width: space.columns, chunks, is_own, is_in_tensor, team });
+}
+
+impl<const L: usize> HeldRow<L> {
+    /// This row of an `array` that is stored.
+    #[inline(always)]
+    pub fn line<T: Element>(&self, array: Array<T, false>) -> Line<T, false> {
+        array.line(&self.index)
+    }
+
+    /// Loads this thread's chunks of `array`.
+    #[inline(always)]
+    pub unsafe fn hold<T: Element>(&self, array: Array<T, false>) -> [Chunk<T, L>; TURNS] {
+        let (line, mut held) = (self.line(array), [Chunk::ZERO; TURNS]);
+        unroll!(turn in TURNS => {
+            // SAFETY: the skeletons' contract; the runtime found the array dense and aligned.
+            held[turn] = unsafe { Chunk::load(Region::Global, line.dense_at(self.column(turn))) };
+        });
+        held
+    }
+
+    /// This row's value of a per-row `array`.
+    #[inline(always)]
+    pub unsafe fn read<T: Element>(&self, array: Array<T, true>) -> T::Value {
+        // SAFETY: the skeletons' contract.
+        unsafe { (array.line(&self.index), ()).read::<false>(0) }.0
+    }
+
+    /// Comes between the loads and the first reduction, so that the wait hides behind the loads.
+    #[inline(always)]
+    pub unsafe fn await_team(&self) {
+        // SAFETY: the skeletons' contract.
+        unsafe { self.team.await_members() }
+    }
+
+    /// Stores this row's value of a per-row `array`.
+    #[inline(always)]
+    pub unsafe fn write<T: Element>(&self, array: Array<T, true>, value: T::Value) {
+        // SAFETY: the skeletons' contract; one thread of the row writes, after the others have read.
+        unsafe {
+            sync::warp_barrier();
+            if self.team.is_leader() && self.is_in_tensor {
+                (array.line(&self.index), ()).write(0, (value, ()));
+            }
+        }
+    }
+
+    /// Reduces `terms` over the row. Every thread of the row gets the same bits.
+    #[inline(always)]
+    pub unsafe fn reduce<I: Held, R: Reduction>(
+        &mut self,
+        (inputs, _): (I, R),
+        terms: impl Fn(I::Values) -> R::Term,
+    ) -> R::Result {
+        let mut state = R::EMPTY;
+        unroll!(turn in TURNS => {
+            let mut next = state;
+            unroll!(lane in L => next = R::push(next, terms(inputs.values(turn, lane))));
+            state = core::hint::select_unpredictable(self.is_own[turn], next, state);
+        });
+        // SAFETY: the skeletons' contract.
+        R::finish(unsafe { self.team.combine::<R>(state) }, self.width)
+    }
+
+    /// Stores `stages` at each element of the row.
+    #[inline(always)]
+    pub unsafe fn map<I: Held, O: Access>(
+        &mut self,
+        (inputs, outputs): (I, O),
+        stages: impl Fn(I::Values) -> (O::Values, ()),
+    ) {
+        // SAFETY: the skeletons' contract. Each chunk is stored by one thread, after the lanes that
+        // repeat it have loaded it; a reduction has already waited for the other warps.
+        unsafe {
+            sync::warp_barrier();
+            unroll!(turn in TURNS => if self.is_own[turn] & self.is_in_tensor {
+                let mut results = O::no_results::<L>();
+                unroll!(lane in L => O::set_lane(&mut results, lane, stages(inputs.values(turn, lane)).0));
+                outputs.write_aligned(self.column(turn), &results);
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn column(&self, turn: usize) -> u64 {
+        u64::from(self.chunks[turn]) * L as u64
+    }
+}

@@ -1,0 +1,47 @@
+//! Look-ups on a GPU. A thread reports a stray index once, at its end, so no store parts its loads.
+
+use core::{cell::Cell, marker::PhantomData};
+
+use crate::{
+    Element,
+    arch::{memory, sync},
+    skeleton::{Index, Lookup, TableOperand},
+};
+
+/// One thread's use of a table.
+#[derive(Debug)]
+pub struct Table<T> {
+    operand: TableOperand,
+    has_strayed: Cell<bool>,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Table<T> {
+    /// The table at `operand`.
+    #[inline(always)]
+    pub unsafe fn new(operand: &TableOperand) -> Self {
+        sync::await_previous_kernel();
+        Self { operand: *operand, has_strayed: Cell::new(false), element: PhantomData }
+    }
+
+    /// Tells the host if an index was out of range.
+    #[inline(always)]
+    pub fn report(&self) {
+        if self.has_strayed.get() {
+            // SAFETY: the skeletons' contract, which `new` was given.
+            unsafe { memory::signal(self.operand.alarm, self.operand.name) }
+        }
+    }
+}
+
+impl<T: Element> Lookup<T::Value> for &Table<T> {
+    #[inline(always)]
+    fn at(self, index: impl Index) -> T::Value {
+        let TableOperand { address, rows, columns, .. } = self.operand;
+        let (offset, is_inside) = index.locate(rows, columns, size_of::<T>() as u64);
+        self.has_strayed.set(self.has_strayed.get() | !is_inside);
+        let address = address.wrapping_add(offset);
+        // SAFETY: the table holds that many elements, and nothing writes it.
+        T::from_raw(unsafe { memory::load_if(is_inside, address, size_of::<T>()) }).widen()
+    }
+}

@@ -1,0 +1,144 @@
+//! What the runtime tells a product's kernel, and where each tap of each result lies.
+//!
+//! Both factors are *lines* of channels, a fixed distance apart: a line for each pixel of the
+//! input, and one for each tap of each filter. A matrix has a line for each row.
+
+use super::{Divisor, Partials, arguments::plain};
+
+plain! {
+    /// Where a factor's lines lie. Each starts on 16 bytes.
+    pub struct Factor {
+        /// The first line.
+        pub address: u64,
+        /// The bytes from one line to the next: under 2³².
+        pub pitch: u64,
+    }
+
+    /// How a filter moves along one axis of an image. Everything is under 2³⁰.
+    pub struct Sweep {
+        /// The image's length.
+        pub length: u64,
+        /// The step from one output to the next.
+        pub stride: u64,
+        /// What is added before the image.
+        pub padding: u64,
+        /// The step from one tap to the next.
+        pub dilation: u64,
+        /// The result's length.
+        pub output: Divisor,
+    }
+
+    /// A product's factors, and how its tiles are shared out.
+    pub struct ProductSchedule {
+        /// The rows, or the images.
+        pub input: Factor,
+        /// The matrix, or the filters.
+        pub weight: Factor,
+        /// The elements in a line.
+        pub channels: u64,
+        /// The 16-byte vectors in a line, the last perhaps ragged.
+        pub vectors: Divisor,
+        /// Down the image.
+        pub down: Sweep,
+        /// Across it.
+        pub across: Sweep,
+        /// The cells of the filter.
+        pub taps: u64,
+        /// Those in one row of it.
+        pub filter_width: Divisor,
+        /// The rows of a tile.
+        pub tile_height: u64,
+        /// Tiles down the result.
+        pub tiles_down: u64,
+        /// Tiles across it.
+        pub tiles_across: u64,
+        /// The steps of a whole sum.
+        pub steps: u64,
+        /// Those in each part of it.
+        pub span: u64,
+        /// Blocks that share a tile.
+        pub parts: Divisor,
+        /// Whether those are a cluster.
+        pub is_clustered: u64,
+        /// Whether the epilogue's operands are whole, aligned chunks, on one row axis.
+        pub is_aligned: u64,
+        /// Where parts meet that are no cluster.
+        pub partials: Partials,
+    }
+}
+
+/// What a product of single channels does with its taps.
+pub mod pooling {
+    /// Multiplies each by the filter's, and sums.
+    pub const WEIGHTED: u8 = 0;
+    /// Takes the largest.
+    pub const MAX: u8 = 1;
+    /// Takes the mean.
+    pub const MEAN: u8 = 2;
+}
+
+/// A place in the input, which may lie in the padding: there the fields wrap around.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Pixel {
+    pub line: u32,
+    y: u32,
+    x: u32,
+}
+
+impl Pixel {
+    /// A row of a matrix.
+    #[inline(always)]
+    pub fn at_line(line: u32) -> Self {
+        Self { line, y: 0, x: 0 }
+    }
+}
+
+impl ProductSchedule {
+    /// The pixel under the first tap of the result's `row`.
+    #[inline(always)]
+    pub(super) fn origin(&self, row: u32) -> Pixel {
+        let (rest, x) = self.across.output.divide_small(row);
+        let (image, y) = self.down.output.divide_small(rest);
+        let first = |sweep: &Sweep, output: u32| {
+            output.wrapping_mul(sweep.stride as u32).wrapping_sub(sweep.padding as u32)
+        };
+        let (y, x) = (first(&self.down, y), first(&self.across, x));
+        let line = image.wrapping_mul(self.down.length as u32).wrapping_add(y);
+        Pixel { line: line.wrapping_mul(self.across.length as u32).wrapping_add(x), y, x }
+    }
+
+    /// How far `tap` is from the first.
+    #[inline(always)]
+    pub(super) fn reach(&self, tap: u32) -> Pixel {
+        let (y, x) = self.filter_width.divide_small(tap);
+        let y = y.wrapping_mul(self.down.dilation as u32);
+        let x = x.wrapping_mul(self.across.dilation as u32);
+        Pixel { line: y.wrapping_mul(self.across.length as u32).wrapping_add(x), y, x }
+    }
+
+    /// The line at `reach` from `origin`, and whether that is in the image.
+    #[inline(always)]
+    pub(super) fn under(&self, origin: Pixel, reach: Pixel) -> (u32, bool) {
+        let is_inside = (origin.y.wrapping_add(reach.y) < self.down.length as u32)
+            & (origin.x.wrapping_add(reach.x) < self.across.length as u32);
+        (origin.line.wrapping_add(reach.line), is_inside)
+    }
+
+    /// How far down and across tile number `tile` is. Tiles that run together form a block of 16
+    /// rows, so that they find each other's factors in the cache.
+    #[inline(always)]
+    pub(super) fn tile(&self, tile: u32) -> (u32, u32) {
+        let in_band = 16 * self.tiles_across as u32;
+        let (top, rest) = (tile / in_band.max(1) * 16, tile % in_band.max(1));
+        let height = (self.tiles_down as u32 - top).clamp(1, 16);
+        (top + rest % height, rest / height)
+    }
+}
+
+impl Factor {
+    /// The address of `line`.
+    #[inline(always)]
+    pub(super) fn line(&self, line: u32) -> u64 {
+        self.address.wrapping_add(u64::from(line) * u64::from(self.pitch as u32))
+    }
+}

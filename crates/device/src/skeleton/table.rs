@@ -1,0 +1,60 @@
+//! Look-ups: `table[index]` and `table[(row, column)]` in a stage.
+
+/// An integer that can index a table.
+pub trait Coordinate: Copy {
+    /// Whether it is from 0 to below `length`, and its value if so.
+    fn within(self, length: u64) -> (u64, bool);
+}
+
+macro_rules! coordinates {
+    ($($unsigned:ty, $most:expr => $($type:ty)*;)*) => {$($(
+        impl Coordinate for $type {
+            #[inline(always)]
+            fn within(self, length: u64) -> (u64, bool) {
+                // A negative one becomes larger than any length that it is compared with.
+                let place = self as $unsigned;
+                (place as u64, place < length.min($most) as $unsigned)
+            }
+        }
+    )*)*};
+}
+
+// In 32 bits a look-up takes half the instructions.
+coordinates! {
+    u32, 1 << 31 => u8 i8 u16 i16 i32;
+    u64, u64::MAX => u32 u64 i64 usize isize;
+}
+
+/// What stands between the brackets.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot index a table",
+    note = "write `table[index]` or `table[(row, column)]`, with integers"
+)]
+pub trait Index: Copy {
+    /// How far into `rows` × `columns` elements of `size` it is, and whether it is one of them.
+    fn locate(self, rows: u64, columns: u64, size: u64) -> (u64, bool);
+}
+
+impl<T: Coordinate> Index for T {
+    #[inline(always)]
+    fn locate(self, rows: u64, columns: u64, size: u64) -> (u64, bool) {
+        let (place, is_inside) = self.within(rows * columns);
+        (place.wrapping_mul(size), is_inside)
+    }
+}
+
+impl<R: Coordinate, C: Coordinate> Index for (R, C) {
+    #[inline(always)]
+    fn locate(self, rows: u64, columns: u64, size: u64) -> (u64, bool) {
+        let ((row, is_a_row), (column, is_a_column)) =
+            (self.0.within(rows), self.1.within(columns));
+        let line = row.wrapping_mul(columns * size);
+        (line.wrapping_add(column.wrapping_mul(size)), is_a_row & is_a_column)
+    }
+}
+
+/// A table, as a stage sees it.
+pub trait Lookup<Value>: Copy {
+    /// The element at `index`. One that is out of range is zero, and is reported.
+    fn at(self, index: impl Index) -> Value;
+}

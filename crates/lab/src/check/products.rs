@@ -1,0 +1,91 @@
+//! What a product may give for its factors, whatever the order of its sums.
+
+use kfuse_device::math;
+use kfuse_plan::{DType, Dimensions, Operator};
+use rayon::prelude::*;
+
+use crate::array::{Array, from_f64, to_f64};
+
+/// Tensor cores cut a sum's low bits off, which loses twice what rounding does.
+const STEP_ERROR: f64 = f32::EPSILON as f64;
+
+/// The first element of `result` that is wrong, and what it should be.
+pub(super) fn check(
+    dimensions: &Dimensions,
+    factors: &[&Array],
+    result: &Array,
+) -> Option<(usize, f64)> {
+    let widened = |array: &&Array| (0..array.len()).map(|index| array.value(index)).collect();
+    let factors: Vec<Vec<f64>> = factors.iter().map(widened).collect();
+    (0..result.len()).into_par_iter().with_min_len(64).find_map_first(|at| {
+        let terms = terms(dimensions, &factors, at / dimensions.columns, at % dimensions.columns);
+        let (expected, bound) = expectation(dimensions.operator, &terms);
+        (!is_within(result.dtype, result.value(at), expected, bound)).then_some((at, expected))
+    })
+}
+
+fn terms(dimensions: &Dimensions, factors: &[Vec<f64>], row: usize, column: usize) -> Vec<f64> {
+    let (operator, channels, taps) = (dimensions.operator, dimensions.channels, dimensions.taps());
+    let padding = if operator == Operator::MaxPool { f64::NEG_INFINITY } else { 0.0 };
+    let (first_line, used) = if operator.mixes_channels() {
+        (column * taps, 0..channels)
+    } else {
+        (0, column..column + 1)
+    };
+    let of_tap = |tap: usize| {
+        let pixel = dimensions.pixel(row, tap);
+        used.clone().map(move |channel| {
+            let weight = factors
+                .get(1)
+                .map_or(1.0, |weight| weight[(first_line + tap) * channels + channel]);
+            pixel.map_or(padding, |pixel| factors[0][pixel * channels + channel]) * weight
+        })
+    };
+    (0..taps).flat_map(of_tap).collect()
+}
+
+/// The exact result, and how far a sum in f32 may be from it; infinitely far if it may overflow.
+fn expectation(operator: Operator, terms: &[f64]) -> (f64, f64) {
+    if operator == Operator::MaxPool {
+        return (
+            terms.iter().map(|&term| term as f32).fold(f32::NEG_INFINITY, math::max).into(),
+            0.0,
+        );
+    }
+    let (count, total) = (terms.len() as f64, terms.iter().sum::<f64>());
+    let magnitude: f64 = terms.iter().filter(|term| term.is_finite()).map(|term| term.abs()).sum();
+    let bound = match magnitude {
+        ..=16_777_216.0 if terms.iter().all(|term| term.fract() == 0.0) => 0.0,
+        _ if magnitude > f64::from(f32::MAX) / 2.0 => f64::INFINITY,
+        _ => (count + 2.0) * (STEP_ERROR * magnitude + f64::from(f32::from_bits(1))),
+    };
+    match operator.weight_rank() {
+        Some(_) => (total, bound),
+        None => (total / count, (bound + STEP_ERROR * total.abs()) / count),
+    }
+}
+
+fn is_within(dtype: DType, found: f64, expected: f64, bound: f64) -> bool {
+    let stored = |value: f64| to_f64(dtype, from_f64(dtype, value));
+    found == stored(expected)
+        || found.is_nan() && expected.is_nan()
+        || bound.is_infinite() && expected.is_finite()
+        || bound == f64::INFINITY && !found.is_finite()
+        || (stored(expected - bound)..=stored(expected + bound)).contains(&found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_term_a_dropped_nan_and_tf32_are_each_found() {
+        let passes = |terms: &[f64], found: f64| {
+            let (expected, bound) = expectation(Operator::Matmul, terms);
+            is_within(DType::F32, found, expected, bound)
+        };
+        assert!(passes(&[1.0; 5000], 5000.0) && !passes(&[1.0; 5000], 4999.0));
+        assert!(passes(&[f64::NAN, 1.0], f64::NAN) && !passes(&[f64::NAN, 1.0], 1.0));
+        assert!(passes(&[1.0001], f64::from(1.0001f32)) && !passes(&[1.0001], 1.0));
+    }
+}

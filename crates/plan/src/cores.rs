@@ -1,0 +1,61 @@
+//! The loops that one kernel is compiled with. Each launch takes the one that suits its operands.
+
+use crate::{Extent, Graph, Kernel, Operator, Precision, Source, Traversal, order::HELD_CHUNKS};
+
+/// The registers that a row kernel may fill with its operands.
+const REGISTERS_FOR_OPERANDS: usize = 64;
+/// With more stages than this, what the passes share would spill.
+const MOST_HELD_STAGES: usize = 12;
+
+/// One of a kernel's loops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Core {
+    /// The skeleton for any operands, of a kernel that has no product.
+    General,
+    /// Aligned rows, in registers.
+    Held,
+    /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. It alone splits the sum.
+    Small,
+    /// The same with 128×128 tiles.
+    Large,
+    /// 128×256 tiles by `wgmma`, fed by the tensor memory accelerator.
+    Hopper,
+    /// A thread for each chunk of channels: depthwise filters and pooling.
+    Taps,
+}
+
+impl Core {
+    /// The cores that are compiled for `operator` on elements of `size` bytes.
+    pub fn compiled(operator: Operator, size: usize) -> &'static [Self] {
+        match operator {
+            Operator::Matmul if size == 2 => &[Self::Small, Self::Large, Self::Hopper],
+            Operator::Matmul | Operator::Conv => &[Self::Small, Self::Large],
+            _ => &[Self::Taps],
+        }
+    }
+}
+
+impl Kernel {
+    /// Its cores. The CPU's one loop goes with the first.
+    pub fn cores(&self, graph: &Graph, precision: Precision) -> &'static [Core] {
+        if let Some((product, size)) = self.product(graph, precision) {
+            return Core::compiled(product.operator, size);
+        }
+        let held = self.loads.iter().map(|&value| &graph.values[value]).filter(|value| {
+            matches!(value.extent, Extent::Full | Extent::PerColumn)
+                && !matches!(value.source, Source::Position(_))
+        });
+        let bytes: usize = held.map(|value| value.storage.dtype(precision).size()).sum();
+        // A look-up would be made again in each pass, 32 at a time.
+        let looks_up = |&stage: &usize| {
+            graph.stages[stage].domain == Extent::Full && !graph.stages[stage].tables.is_empty()
+        };
+        let fits = bytes * self.lanes(graph, precision) * HELD_CHUNKS / 4 <= REGISTERS_FOR_OPERANDS
+            && self.stages.len() <= MOST_HELD_STAGES
+            && !self.stages.iter().any(looks_up);
+        match self.traversal {
+            Traversal::Rows if fits => &[Core::General, Core::Held],
+            _ => &[Core::General],
+        }
+    }
+}

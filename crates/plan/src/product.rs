@@ -1,0 +1,253 @@
+//! Matrix products, convolutions and pooling: stages that give a tensor of a new shape.
+
+use crate::{Graph, ValueId};
+
+/// The longest axis, and the most rows or terms, of a product. Kernels count them in 32 bits.
+pub const MAX_PRODUCT_LENGTH: usize = 1 << 30;
+
+/// A stage that reads its operands whole. Pooling is one with no weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Product {
+    /// What it computes.
+    pub operator: Operator,
+    /// The rows, or the channels-last images.
+    pub input: ValueId,
+    /// The matrix or the filters.
+    pub weight: Option<ValueId>,
+    /// Each of [`SETTINGS`], down and across.
+    pub settings: [[Setting; 2]; 4],
+}
+
+/// The names of a product's settings. Only pooling has a `size`; a filter brings its own.
+pub const SETTINGS: [&str; 4] = ["size", "stride", "padding", "dilation"];
+
+/// What a [`Product`] computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    /// `[…, K]` by `[N, K]`.
+    Matmul,
+    /// `[…, H, W, C]` by `[O, height, width, C]`.
+    Conv,
+    /// `[…, H, W, C]` by `[height, width, C]`, each channel by itself.
+    Depthwise,
+    /// The largest of each window.
+    MaxPool,
+    /// The mean of each window, padding counted.
+    MeanPool,
+    /// The mean of each image.
+    GlobalMeanPool,
+}
+
+/// A stride, say: a literal, or a number that the caller passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    /// A literal.
+    Fixed(u32),
+    /// A `u32` parameter.
+    Input(ValueId),
+}
+
+/// How a filter moves along one axis of an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sweep {
+    /// The image's length.
+    pub length: usize,
+    /// The filter's.
+    pub filter: usize,
+    /// The step from one output to the next.
+    pub stride: usize,
+    /// What is added before and after the image.
+    pub padding: usize,
+    /// The step from one tap to the next.
+    pub dilation: usize,
+    /// The result's length.
+    pub output: usize,
+}
+
+/// The sizes of one product. A matrix product is a 1×1 filter over images of one pixel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dimensions {
+    /// What it computes.
+    pub operator: Operator,
+    /// The product of the input's leading axes.
+    pub images: usize,
+    /// Down, then across.
+    pub sweeps: [Sweep; 2],
+    /// The input's last axis.
+    pub channels: usize,
+    /// The result's last axis.
+    pub columns: usize,
+}
+
+impl Operator {
+    /// Every operator.
+    pub const ALL: [Self; 6] = [
+        Self::Matmul,
+        Self::Conv,
+        Self::Depthwise,
+        Self::MaxPool,
+        Self::MeanPool,
+        Self::GlobalMeanPool,
+    ];
+
+    /// Its name in a pipeline.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Matmul => "matmul",
+            Self::Conv => "conv2d",
+            Self::Depthwise => "depthwise_conv2d",
+            Self::MaxPool => "max_pool2d",
+            Self::MeanPool => "mean_pool2d",
+            Self::GlobalMeanPool => "global_mean_pool2d",
+        }
+    }
+
+    /// The axes of its weight, if it has one.
+    pub const fn weight_rank(self) -> Option<usize> {
+        match self {
+            Self::Matmul => Some(2),
+            Self::Conv => Some(4),
+            Self::Depthwise => Some(3),
+            _ => None,
+        }
+    }
+
+    /// Whether each result sums over all channels.
+    pub const fn mixes_channels(self) -> bool {
+        matches!(self, Self::Matmul | Self::Conv)
+    }
+
+    /// The last axes of its input and its result, which it changes.
+    pub const fn inner_axes(self) -> usize {
+        if matches!(self, Self::Matmul) { 1 } else { 3 }
+    }
+}
+
+impl Product {
+    /// The input, then any weight.
+    pub fn factors(&self) -> impl Iterator<Item = ValueId> + use<> {
+        [self.input].into_iter().chain(self.weight)
+    }
+
+    /// Its sizes, from each input's shape and each number's value; or why they do not fit.
+    pub fn dimensions<'a>(
+        &self,
+        graph: &Graph,
+        shape: impl Fn(ValueId) -> &'a [usize],
+        number: impl Fn(ValueId) -> u64,
+    ) -> Result<Dimensions, String> {
+        let (operator, x) = (self.operator, shape(self.input));
+        let refuse = |why: &str| {
+            let shown =
+                |id: ValueId| format!("`{}` of shape {:?}", graph.values[id].name, shape(id));
+            let shown: Vec<String> = self.factors().map(shown).collect();
+            Err(format!("{} of {}: {why}", operator.name(), shown.join(" and ")))
+        };
+        let [size, stride, padding, dilation] = self.settings.map(|pair| {
+            pair.map(|setting| match setting {
+                Setting::Fixed(value) => value as usize,
+                Setting::Input(id) => number(id) as usize,
+            })
+        });
+        let (image, filter, channels, inner, columns): (_, [usize; 2], _, _, _) = match (
+            operator,
+            x,
+            self.weight.map(&shape),
+        ) {
+            (Operator::Matmul, &[.., k], Some(&[n, inner])) => ([1, 1], [1, 1], k, inner, n),
+            (Operator::Conv, &[.., h, w, c], Some(&[n, y, x, inner])) => {
+                ([h, w], [y, x], c, inner, n)
+            }
+            (Operator::Depthwise, &[.., h, w, c], Some(&[y, x, inner])) => {
+                ([h, w], [y, x], c, inner, c)
+            }
+            (Operator::GlobalMeanPool, &[.., h, w, c], _) => ([h, w], [h, w], c, c, c),
+            (_, &[.., h, w, c], None) => ([h, w], size, c, c, c),
+            (Operator::Matmul, ..) => return refuse("it takes […, inputs] and [outputs, inputs]"),
+            _ => {
+                return refuse(
+                    "images are […, height, width, channels], filters [outputs, height, width, channels], and depthwise ones [height, width, channels]",
+                );
+            }
+        };
+        if channels != inner {
+            return refuse(&format!(
+                "the inner sizes {channels} and {inner} differ; they are the last axis of both"
+            ));
+        }
+        if [filter, stride, dilation].as_flattened().contains(&0) {
+            return refuse("a window, a stride and a dilation are each 1 or more");
+        }
+        let padded = [0usize, 1].map(|axis| image[axis] + 2 * padding[axis]);
+        let reach = [0usize, 1].map(|axis| (filter[axis] - 1).saturating_mul(dilation[axis]));
+        let reach = reach.map(|reach| reach.saturating_add(1));
+        if reach[0] > padded[0] || reach[1] > padded[1] {
+            return refuse(&format!(
+                "the filter spans {reach:?}, and the padded input only {padded:?}; pad more, or use a smaller filter"
+            ));
+        }
+        let sweeps = [0usize, 1].map(|axis| Sweep {
+            length: image[axis],
+            filter: filter[axis],
+            stride: stride[axis],
+            padding: padding[axis],
+            dilation: dilation[axis],
+            output: (padded[axis] - reach[axis]) / stride[axis] + 1,
+        });
+        let images = x[..x.len() - operator.inner_axes()].iter().product();
+        let counts = [
+            [images, padded[0], padded[1]],
+            [filter[0], filter[1], if operator.mixes_channels() { channels } else { 1 }],
+            [columns, filter[0], filter[1]],
+        ];
+        let count = |lengths: [usize; 3]| {
+            lengths.into_iter().fold(1usize, |count, length| count.saturating_mul(length.max(1)))
+        };
+        if counts.into_iter().any(|lengths| count(lengths) >= MAX_PRODUCT_LENGTH) {
+            return refuse("rows, columns and terms each number under 2^30; run it in slices");
+        }
+        Ok(Dimensions { operator, images, sweeps, channels, columns })
+    }
+}
+
+impl Dimensions {
+    /// The result's rows: one for each pixel.
+    pub fn rows(&self) -> usize {
+        self.images * self.sweeps[0].output * self.sweeps[1].output
+    }
+
+    /// The cells of the filter.
+    pub fn taps(&self) -> usize {
+        self.sweeps[0].filter * self.sweeps[1].filter
+    }
+
+    /// The terms in each result.
+    pub fn terms(&self) -> usize {
+        self.taps() * if self.operator.mixes_channels() { self.channels } else { 1 }
+    }
+
+    /// Its multiplications and additions.
+    pub fn flops(&self) -> f64 {
+        let each = if self.operator.weight_rank().is_some() { 2.0 } else { 1.0 };
+        each * self.rows() as f64 * self.columns as f64 * self.terms() as f64
+    }
+
+    /// The result's shape, for an input of shape `input`.
+    pub fn result<'a>(&self, input: &'a [usize]) -> impl Iterator<Item = usize> + use<'a> {
+        let inner = self.operator.inner_axes();
+        let last = [self.sweeps[0].output, self.sweeps[1].output, self.columns];
+        input[..input.len() - inner].iter().copied().chain(last.into_iter().skip(3 - inner))
+    }
+
+    /// The input's pixel under `tap` of the result's `row`, unless that is padding.
+    pub fn pixel(&self, row: usize, tap: usize) -> Option<usize> {
+        let [down, across] = self.sweeps;
+        let along = |sweep: Sweep, output: usize, tap: usize| {
+            let place = (output * sweep.stride + tap * sweep.dilation).checked_sub(sweep.padding);
+            place.filter(|&place| place < sweep.length)
+        };
+        let y = along(down, row / across.output % down.output, tap / across.filter)?;
+        let x = along(across, row % across.output, tap % across.filter)?;
+        Some((row / across.output / down.output * down.length + y) * across.length + x)
+    }
+}

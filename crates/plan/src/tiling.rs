@@ -1,0 +1,94 @@
+//! How a product is cut into tiles, and its sums into parts.
+//!
+//! Like the layouts in `order`, this fixes the order of sums, so it sees sizes and the device only.
+
+use crate::{Core, Dimensions, Operator, order::Machine};
+
+/// The bytes of each row that one step of a product's loop takes.
+pub const STEP_BYTES: usize = 128;
+/// The most blocks in a cluster.
+const CLUSTER: usize = 8;
+
+/// The layout of a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tiling {
+    /// Its loop.
+    pub core: Core,
+    /// The rows and columns of a tile.
+    pub tile: [usize; 2],
+    /// The tiles down and across.
+    pub tiles: [usize; 2],
+    /// The steps of a whole sum; for [`Core::Taps`], its taps.
+    pub steps: usize,
+    /// Blocks that share a tile, each with consecutive steps.
+    pub parts: usize,
+    /// Whether those blocks are a cluster, and so a power of two.
+    pub is_clustered: bool,
+}
+
+impl Tiling {
+    /// The layout for elements of `size` bytes.
+    pub fn new(dimensions: &Dimensions, size: usize, machine: Machine) -> Self {
+        let cut = |core: Core, tile: [usize; 2], steps: usize| {
+            let tiles = [dimensions.rows().div_ceil(tile[0]), dimensions.columns.div_ceil(tile[1])];
+            Self { core, tile, tiles, steps, parts: 1, is_clustered: false }
+        };
+        let taps = dimensions.taps();
+        if !dimensions.operator.mixes_channels() {
+            // A wide window is shared by a block's threads, and a wider one by several blocks.
+            return match taps > 32 && dimensions.operator != Operator::MaxPool {
+                true => cut(Core::Taps, [1, 32], taps).split(256, machine),
+                false => cut(Core::Taps, [32, 32], taps),
+            };
+        }
+        let steps = (taps * (dimensions.channels * size).next_multiple_of(16)).div_ceil(STEP_BYTES);
+        let small = cut(Core::Small, [64, 64], steps).split(if size == 2 { 4 } else { 2 }, machine);
+        let has_hopper = machine.has_wgmma
+            && steps > 0
+            && Core::compiled(dimensions.operator, size).contains(&Core::Hopper);
+        let large = match has_hopper {
+            true => cut(Core::Hopper, [128, 256], steps),
+            false => cut(Core::Large, [128, 128], steps),
+        };
+        if large.cycles(size, machine) < small.cycles(size, machine) { large } else { small }
+    }
+
+    /// Splits the sum until the card is full, into parts of at least `fewest_steps`.
+    fn split(self, fewest_steps: usize, machine: Machine) -> Self {
+        // The floor lets the emulator's two multiprocessors reach both ways of joining parts.
+        let room = 2 * machine.multiprocessors.max(16) / self.count().max(1);
+        let parts = room.min(self.steps / fewest_steps).max(1);
+        // Parts that meet in global memory wait far longer than those of a cluster.
+        if machine.has_clusters && (parts < 2 * CLUSTER || self.steps < 64 * fewest_steps) {
+            return Self {
+                parts: 1 << parts.min(CLUSTER).ilog2(),
+                is_clustered: parts > 1,
+                ..self
+            };
+        }
+        Self { parts: parts.min(self.steps / (4 * fewest_steps)).max(1), ..self }
+    }
+
+    /// The tiles in all.
+    pub fn count(&self) -> usize {
+        self.tiles[0] * self.tiles[1]
+    }
+
+    /// The steps in each part.
+    pub fn span(&self) -> usize {
+        self.steps.div_ceil(self.parts)
+    }
+
+    /// About how many cycles the busiest multiprocessor spends in the loop. Measured on Hopper.
+    pub fn cycles(&self, size: usize, machine: Machine) -> usize {
+        let (step, tile) = match (self.core, size) {
+            (Core::General | Core::Held | Core::Taps, _) => (self.tile[0] * 2, 200),
+            (Core::Small, 2) => (400, 600),
+            (Core::Small, _) => (1500, 600),
+            (Core::Large, 2) => (1150, 3000),
+            (Core::Large, _) => (5400, 3000),
+            (Core::Hopper, _) => (1120, 5000),
+        };
+        (self.count() * self.parts).div_ceil(machine.multiprocessors) * (self.span() * step + tile)
+    }
+}

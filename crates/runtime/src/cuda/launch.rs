@@ -1,0 +1,169 @@
+//! The driver's launch call, and the tensor maps that go with some launches. Both are newer than
+//! `cust`, and are looked up, so that an old driver gets as far as its error.
+
+use std::{
+    ffi::{CStr, c_void},
+    ptr::{null_mut, without_provenance_mut},
+};
+
+use cust::sys;
+
+use super::status::{self, driver};
+use crate::{
+    Result,
+    command::{Launch, Origin, TensorMap},
+    error,
+};
+
+/// `CUlaunchAttribute`.
+#[repr(C)]
+struct Attribute {
+    id: u64,
+    value: [u32; 16],
+}
+
+const CLUSTER_DIMENSION: u64 = 4;
+const PROGRAMMATIC_STREAM_SERIALIZATION: u64 = 6;
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct Config {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: sys::CUstream,
+    attributes: *const Attribute,
+    attribute_count: u32,
+}
+
+/// `CUtensorMap`.
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Encoded([u64; 16]);
+
+type LaunchKernel =
+    unsafe extern "C" fn(*const Config, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
+type EncodeTiled = unsafe extern "C" fn(
+    *mut Encoded,
+    u32,
+    u32,
+    u64,
+    *const u64,
+    *const u64,
+    *const u32,
+    *const u32,
+    u32,
+    u32,
+    u32,
+    u32,
+) -> u32;
+
+pub(super) struct Launcher {
+    launch_kernel: LaunchKernel,
+    encode_tiled: EncodeTiled,
+    has_dependent_launch: bool,
+}
+
+fn look_up(name: &CStr) -> Result<*mut c_void> {
+    let mut address = null_mut();
+    // SAFETY: the name ends in NUL, and the pointer is to a local.
+    unsafe { driver!(cuGetProcAddress(name.as_ptr(), &mut address, 12_000, 0)) }?;
+    match address.is_null() {
+        true => Err(error!(Unavailable, "the driver lacks {name:?}: install driver 530 or newer")),
+        false => Ok(address),
+    }
+}
+
+impl Launcher {
+    pub fn new(target: u32) -> Result<Self> {
+        let (launch, encode) = (look_up(c"cuLaunchKernelEx")?, look_up(c"cuTensorMapEncodeTiled")?);
+        // SAFETY: in CUDA 12.0 the functions have these signatures.
+        unsafe {
+            Ok(Self {
+                launch_kernel: std::mem::transmute::<*mut c_void, LaunchKernel>(launch),
+                encode_tiled: std::mem::transmute::<*mut c_void, EncodeTiled>(encode),
+                has_dependent_launch: target >= 90,
+            })
+        }
+    }
+
+    /// Gives the driver's code.
+    ///
+    /// # Safety
+    /// `function` is the launch's kernel, and the launch's addresses are valid for it.
+    pub unsafe fn launch(
+        &self,
+        launch: &Launch,
+        function: sys::CUfunction,
+        stream: sys::CUstream,
+    ) -> Result<u32> {
+        let geometry = launch.geometry;
+        let attribute = |id: u64, first: [u32; 3]| Attribute {
+            id,
+            value: std::array::from_fn(|index| *first.get(index).unwrap_or(&0)),
+        };
+        let attributes = [
+            attribute(PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]),
+            attribute(CLUSTER_DIMENSION, [geometry.cluster, 1, 1]),
+        ];
+        // Only a pipeline's kernel waits for its predecessor itself, and so may start early.
+        let starts_early = self.has_dependent_launch && launch.code.origin == Origin::Pipeline;
+        let config = Config {
+            grid: [geometry.blocks, 1, 1],
+            block: [geometry.threads, 1, 1],
+            shared_bytes: geometry.shared_bytes,
+            stream,
+            attributes: attributes.as_ptr(),
+            attribute_count: u32::from(starts_early) + u32::from(geometry.cluster > 1),
+        };
+        // SAFETY: the caller's; the driver copies the parameters before it returns.
+        let call = |each: *mut *mut c_void, extra| unsafe {
+            (self.launch_kernel)(&config, function, each, extra)
+        };
+        let words = launch.parameters.as_ptr().cast_mut();
+        if let Some(maps) = &launch.tensor_maps {
+            let mut maps = [self.encode(&maps[0])?, self.encode(&maps[1])?];
+            return Ok(call([words.cast(), maps.as_mut_ptr().cast()].as_mut_ptr(), null_mut()));
+        }
+        if launch.code.origin != Origin::Pipeline {
+            // Each parameter is in the low bytes of a word of its own.
+            let each = (0..launch.parameters.len()).map(|index| words.wrapping_add(index).cast());
+            return Ok(call(
+                each.collect::<smallvec::SmallVec<[_; 16]>>().as_mut_ptr(),
+                null_mut(),
+            ));
+        }
+        // The markers say: here is a buffer of parameters; here is its size; that is all.
+        let mut size = size_of_val(&*launch.parameters);
+        let (buffer, length) = (without_provenance_mut(1), without_provenance_mut(2));
+        Ok(call(
+            null_mut(),
+            [buffer, words.cast(), length, (&raw mut size).cast(), null_mut()].as_mut_ptr(),
+        ))
+    }
+
+    fn encode(&self, map: &TensorMap) -> Result<Encoded> {
+        const UINT16: u32 = 1;
+        const SWIZZLE_128: u32 = 3;
+        const PROMOTE_256: u32 = 3;
+        let mut encoded = Encoded::default();
+        // SAFETY: each array has an entry for each of the two axes, and the strides one fewer.
+        let code = unsafe {
+            (self.encode_tiled)(
+                &mut encoded,
+                UINT16,
+                2,
+                map.address,
+                map.lengths.as_ptr(),
+                &map.pitch,
+                map.box_lengths.as_ptr(),
+                [1, 1].as_ptr(),
+                0,
+                SWIZZLE_128,
+                PROMOTE_256,
+                0,
+            )
+        };
+        status::check("cuTensorMapEncodeTiled", code).map(|()| encoded)
+    }
+}

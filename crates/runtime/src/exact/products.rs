@@ -1,0 +1,57 @@
+//! Products and look-ups of arrays, under the names that stages use.
+
+use kfuse_device::skeleton::cpu::multiply_f64;
+use rayon::prelude::*;
+
+use super::Exact;
+
+impl Exact {
+    /// `[…, K]` times the transpose of `weight`, which is `[N, K]`. It is computed at once.
+    pub fn matmul(&self, weight: &Self) -> Self {
+        const BAND: usize = 64;
+        let (rows, depth) = self.rows_and_columns();
+        let &[columns, inner] = weight.shape() else {
+            panic!("in a reference: a weight has two axes")
+        };
+        assert_eq!(depth, inner, "in a reference: the inner sizes differ");
+        let (weight, mut sums) =
+            (weight.to_vec(), vec![0.0; rows.iter().product::<usize>() * columns]);
+        if depth > 0 && columns > 0 {
+            sums.par_chunks_mut(BAND * columns).enumerate().for_each(|(band, sums)| {
+                let mut rows = vec![0.0; sums.len() / columns * depth];
+                self.fill(band * BAND * depth, &mut rows);
+                multiply_f64(&rows, &weight, depth, sums);
+            });
+        }
+        Self::from_vec(&[rows, &[columns]].concat(), sums)
+    }
+
+    /// The array of `shape` whose element at each row and column is `function(row, column)`.
+    pub fn from_positions(
+        shape: &[usize],
+        function: impl Fn(usize, usize) -> f64 + Send + Sync + 'static,
+    ) -> Self {
+        let columns = shape.last().copied().unwrap_or(1);
+        Self::from_fn(shape, move |index| function(index / columns, index % columns))
+    }
+
+    /// The element at a row and a column, as a look-up gives it.
+    pub fn at(&self, row: usize, column: usize) -> f64 {
+        let mut element = [0.0];
+        self.fill(row * self.rows_and_columns().1 + column, &mut element);
+        element[0]
+    }
+
+    /// The column of each row's first NaN, or else of its first largest element.
+    pub fn row_argmax(&self) -> Self {
+        let (rows, columns) = self.rows_and_columns();
+        let each = (0..rows.iter().product()).into_par_iter().map(|row: usize| {
+            let mut values = vec![0.0; columns];
+            self.fill(row * columns, &mut values);
+            let top = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let nan = values.iter().position(|value| value.is_nan());
+            nan.or(values.iter().position(|&value| value == top)).unwrap_or(0) as f64
+        });
+        Self::from_vec(&[rows, &[1]].concat(), each.collect())
+    }
+}

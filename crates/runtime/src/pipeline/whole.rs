@@ -1,0 +1,110 @@
+//! Operands that are read whole: tables, and the factors of products.
+//!
+//! Their kernels take evenly spaced lines, aligned for a product. An operand that lies otherwise is
+//! first copied to scratch. So one kernel serves every layout, and no layout changes a bit.
+
+use kfuse_device::emulator::Allowance;
+use kfuse_plan::{DType, Graph, Precision, Program, ValueId};
+
+use super::{Pipeline, schedule::KernelFacts};
+use crate::{Layout, Result, error};
+
+/// How a kernel needs a whole operand to lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    /// Contiguous.
+    Table,
+    /// Each line starts on 16 bytes.
+    AlignedLines,
+    /// Each also ends there.
+    WholeVectors,
+}
+
+/// An operand as lines: its last axis, once for each place along the others.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Lines {
+    pub address: u64,
+    pub count: usize,
+    pub length: usize,
+    /// The size of an element, and the bytes from one line to the next.
+    pub size: usize,
+    pub pitch: usize,
+    /// The bytes of each line that may be read.
+    readable: usize,
+}
+
+/// The whole operands of a program's live stages.
+pub(super) fn needs(Program { graph, .. }: &Program) -> Vec<(ValueId, Need)> {
+    let mut needs = Vec::new();
+    for need in graph.live_stages().into_iter().flat_map(|stage| of_stage(graph, stage)) {
+        if !needs.contains(&need) {
+            needs.push(need);
+        }
+    }
+    needs
+}
+
+/// A stage's tables, or its product's factors.
+pub(super) fn of_stage(graph: &Graph, stage: usize) -> impl Iterator<Item = (ValueId, Need)> {
+    let need = match graph.stages[stage].product {
+        None => Need::Table,
+        Some(product) if product.operator.mixes_channels() => Need::AlignedLines,
+        Some(_) => Need::WholeVectors,
+    };
+    graph.stages[stage].whole_reads().map(move |value| (value, need))
+}
+
+impl Lines {
+    /// The operand where it lies, if that meets the `need`.
+    pub fn in_place(address: u64, layout: &Layout, size: usize, need: Need) -> Option<Self> {
+        let packed = Self::packed(address, &layout.shape, size, need);
+        if layout.shape.elements() == 0 {
+            return Some(packed);
+        }
+        if need == Need::Table {
+            return layout.is_contiguous().then_some(packed);
+        }
+        let (bytes, pitch) = (packed.length * size, layout.line_stride()? * size);
+        let pitch = if packed.count == 1 { packed.pitch } else { pitch };
+        let is_whole = need == Need::AlignedLines || bytes == packed.pitch;
+        let fits = (address | pitch as u64).is_multiple_of(16) && (bytes..1 << 32).contains(&pitch);
+        (is_whole && fits).then_some(Self { pitch, readable: bytes, ..packed })
+    }
+
+    /// A copy at `address`.
+    pub fn packed(address: u64, shape: &[usize], size: usize, need: Need) -> Self {
+        let (length, count) =
+            shape.split_last().map_or((1, 1), |(&last, rest)| (last, rest.iter().product()));
+        let pitch = (length * size).next_multiple_of(if need == Need::Table { 1 } else { 16 });
+        Self { address, count, length, size, pitch, readable: pitch }
+    }
+
+    /// Their layout, as a tensor of `shape`.
+    pub fn layout(&self, shape: crate::Shape) -> Layout {
+        let mut layout = Layout::contiguous(shape);
+        for stride in layout.strides.iter_mut().take(shape.len().saturating_sub(1)) {
+            *stride = *stride / self.length * (self.pitch / self.size);
+        }
+        layout
+    }
+
+    pub fn allowance(&self) -> Allowance {
+        let bytes = self.count.checked_sub(1).map_or(0, |last| last * self.pitch + self.readable);
+        Allowance { address: self.address, bytes, element_bytes: self.size, is_writable: false }
+    }
+}
+
+/// The kernel that copies elements of `dtype`.
+pub(super) fn copier(dtype: DType) -> Result<&'static KernelFacts> {
+    let (name, precision) = match dtype {
+        DType::F32 => ("copy", Precision::F32),
+        DType::F16 => ("copy", Precision::F16),
+        DType::Bf16 => ("copy", Precision::Bf16),
+        DType::U8 | DType::I8 => ("copy_u8", Precision::F32),
+        DType::I64 => ("copy_i64", Precision::F32),
+        _ => ("copy_u32", Precision::F32),
+    };
+    let pipeline = Pipeline::built_in(name)
+        .ok_or_else(|| error!(Fault, "this program lacks kfuse's own pipelines"))?;
+    Ok(&pipeline.facts(precision)?[0])
+}

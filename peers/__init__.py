@@ -1,0 +1,1 @@
+"""Times kfuse beside its peers, in one run on one card. `docs/peers.md` has the method."""

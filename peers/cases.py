@@ -1,0 +1,71 @@
+"""What is raced: each operation, with its types and shapes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    """The names are those of `results.csv`."""
+
+    op: str
+    style: str
+    precision: str
+    shape: str
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(int(length) for length in self.shape.split("x"))
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.style} in {self.precision} at {self.shape}"
+
+
+MODELS = {
+    "resnet18": "resnet18",
+    "resnet50": "resnet50",
+    "mobilenet_v2": "mobilenetv2_100",
+    "efficientnet_b0": "efficientnet_b0",
+}
+
+# Each list starts with a small shape, one that fits in the cache, and a large one.
+_FLAT = "1024 1024000 102400000"
+_MATRIX = "4x256 1024x1024 16384x4096"
+_ROWS = f"{_MATRIX} 524288x128 2048x32768 512x131072 1336x50257"
+_VOCABULARIES = "4x256 1024x1024 4096x50257 2048x128256"
+
+# Operations, style, precisions, shapes.
+_MATRICES = [
+    ("add fma scaled_add_relu dot add_scale", "tuned", "f32 f16", _FLAT),
+    ("swiglu bias_relu bias_gelu standardize masked_softmax", "tuned", "bf16", _MATRIX),
+    ("log_sum_exp row_sums add_rms_norm rms_norm_backward", "tuned", "bf16", _MATRIX),
+    ("adam_step portfolio_value", "tuned", "f32", _MATRIX),
+    ("softmax layer_norm rms_norm", "tuned", "bf16", _ROWS),
+    ("batch_norm_relu", "tuned", "bf16", "4x256 4096x256 262144x256"),
+    ("rope", "tuned", "bf16", "1x8x128 256x32x128 16384x32x128"),
+    ("cross_entropy argmax", "tuned", "bf16", _VOCABULARIES),
+    ("edges", "tuned", "f32", "32x32 1024x1024 8192x8192"),
+    ("linear_relu", "tuned", "f16", "16x4096x4096 256x1024x1024 4096x4096x4096"),
+    ("linear_relu", "tuned", "f32", "4096x4096x4096"),
+    ("linear_gelu_residual", "tuned", "f16", "16x256x256 256x1024x1024 16384x1024x1024"),
+    ("expected_loss", "tuned", "f16", "64x64x64 1024x512x1024 65536x512x1024"),
+    ("add fma scaled_add_relu", "baseline", "f32 f16", _FLAT),
+    ("dot", "block", "f32 f16 mixed", _FLAT),
+    # At the largest size one launch of these takes most of a second.
+    ("dot", "atomic", "f32 f16 mixed", "1024 102400 1024000"),
+    *((name, "tuned", "f32 f16", "1x224x224x3 32x224x224x3") for name in MODELS),
+]
+
+
+def groups(ops: list[str]) -> list[list[Case]]:
+    """The cases of `ops`, or all, in groups that one command of kfuse's times."""
+    found = [
+        [
+            Case(op, style, precision, shape)
+            for op in names.split()
+            if op in ops or not ops
+            for precision in precisions.split()
+            for shape in shapes.split()
+        ]
+        for names, style, precisions, shapes in _MATRICES
+    ]
+    return [group for group in found if group]

@@ -1,0 +1,73 @@
+"""Shares the cases among worker processes, since compiling takes far longer than timing."""
+
+import fcntl
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from .cases import MODELS, Case
+from .worker import Findings, Worker
+
+_worker: Worker
+
+
+class FileLock:
+    """The system frees it if its holder dies."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = path.open("w")
+
+    def __enter__(self) -> None:
+        fcntl.flock(self.file, fcntl.LOCK_EX)
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self.file, fcntl.LOCK_UN)
+
+
+def _start(folder: Path) -> None:
+    global _worker
+    _worker = Worker(folder, FileLock(folder / "quiet"))
+
+
+def _prepare(case: Case) -> None:
+    _worker.prepare(case)
+
+
+def _measure() -> Findings:
+    return _worker.measure()
+
+
+def usual_jobs(gpu_bytes: int) -> int:
+    return max(1, min((os.cpu_count() or 1) - 1, gpu_bytes // (6 << 30)))
+
+
+def race(cases: list[Case], folder: Path, jobs: int) -> list[Findings]:
+    # The slowest to compile go first: they are taken from the end.
+    waiting = sorted(cases, key=lambda case: (case.op in MODELS, case.precision == "f16"))
+    context, lost = multiprocessing.get_context("spawn"), Findings()
+    workers = [
+        ProcessPoolExecutor(1, context, _start, (folder,)) for _ in range(min(jobs, len(cases)))
+    ]
+
+    def feed(worker: ProcessPoolExecutor) -> None:
+        while True:
+            try:
+                case = waiting.pop()
+                worker.submit(_prepare, case).result()
+            except IndexError:
+                return
+            except BrokenProcessPool:
+                return lost.skip(f"the peers of {case}", "their process died", is_failure=True)
+
+    print(f"Compiling and checking the peers in {len(workers)} processes", file=sys.stderr)
+    with ThreadPoolExecutor(len(workers)) as threads:
+        list(threads.map(feed, workers))
+    print("Timing the peers", file=sys.stderr)
+    found = [lost]
+    for worker in workers:
+        with lost.keeping_on("one process's cases"), worker:
+            found.append(worker.submit(_measure).result())
+    return found

@@ -1,0 +1,84 @@
+"""Checks a contender's values, and times it by `bench`'s methods and counts."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .contender import Call
+
+SAMPLES, MOST_ITERATIONS, SAMPLE_US, BUDGET_US = 10, 100, 8_000, 250_000
+# As shares of the largest value. Peers round where they like, so these catch only a wrong result.
+BOUNDS = {"f32": 1e-3, "f16": 5e-2, "mixed": 5e-2, "bf16": 5e-2}
+
+
+def error(found: Any, expected: Any) -> float:
+    """The largest error in any result, as a share of that result's largest value."""
+    if isinstance(expected, tuple):
+        return max(error(*pair) for pair in zip(found, expected, strict=True))
+    ours = (found if torch.is_tensor(found) else torch.from_dlpack(found)).reshape(expected.shape)
+    gap = (ours.double() - expected).abs().max() / expected.abs().max()
+    return float(gap.nan_to_num(float("inf"), float("inf")))
+
+
+def on_device(work: Call, is_gated: bool) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    if is_gated:
+        # The work is queued while the card spins, so the host's delays stay out.
+        torch.cuda._sleep(1_500_000)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return 1e3 * float(start.elapsed_time(end))
+
+
+def sample(measure: Callable[[], float], iterations: int) -> dict[str, Any]:
+    measure()
+    times: list[float] = []
+    while len(times) < 3 or (len(times) < SAMPLES and sum(times) < BUDGET_US):
+        times.append(measure())
+    samples = [each / iterations for each in times]
+    ranked, rank = sorted(samples), max(0, int(len(times) / 2 - 0.98 * len(times) ** 0.5))
+    return {
+        "median_us": statistics.median(samples),
+        "low_us": ranked[rank],
+        "high_us": ranked[-1 - rank],
+        "iterations": iterations,
+        "stopped_by": "budget",
+        "samples_us": samples,
+    }
+
+
+def race(call: Call, wait: Callable[[Any], Any] | None) -> dict[str, dict[str, Any]]:
+    """The times by each method. Work that has its own `wait` is timed by the host's clock."""
+
+    def repeat(iterations: int) -> Any:
+        for _ in range(iterations - 1):
+            call()
+        return call()
+
+    def in_stream(iterations: int) -> float:
+        if wait is None:
+            return on_device(lambda: repeat(iterations), is_gated=False)
+        start = time.perf_counter()
+        wait(repeat(iterations))
+        return 1e6 * (time.perf_counter() - start)
+
+    in_stream(3)
+    iterations = max(1, min(MOST_ITERATIONS, int(3 * SAMPLE_US / in_stream(3))))
+    if wait is not None:
+        # Enough calls that the one wait does not count.
+        iterations = min(MOST_ITERATIONS, 2 * iterations)
+    found = {"stream": sample(lambda: in_stream(iterations), iterations)}
+    if wait is None:
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        try:
+            repeat(iterations)
+        finally:
+            graph.capture_end()
+        found["graph"] = sample(lambda: on_device(graph.replay, is_gated=True), iterations)
+    return found

@@ -1,0 +1,116 @@
+"""One process's share of the cases. All compile at once; then each has the card to itself."""
+
+import importlib
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .cases import MODELS, Case
+
+# Each peer's module. All of them need PyTorch, which makes the operands and the references.
+MODULES = {"pytorch": "pytorch", "jax": "xla", "cupy": "cupy_kernels", "timm": "models"}
+
+
+@dataclass
+class Findings:
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    left_out: list[dict[str, Any]] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def skip(self, what: str, why: object, is_failure: bool) -> None:
+        entry = {"case": what, "reason": str(why)[:2000], "is_failure": is_failure}
+        self.left_out += [entry] if entry not in self.left_out else []
+
+    @contextmanager
+    def keeping_on(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as cause:
+            self.skip(what, f"{type(cause).__name__}: {cause}", is_failure=True)
+
+
+class Worker:
+    def __init__(self, folder: Path, quiet: AbstractContextManager[Any]) -> None:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        warnings.simplefilter("ignore")
+        import torch
+
+        self.folder, self.quiet, self.findings = folder, quiet, Findings()
+        self.ready: list[tuple[Case, list[Any]]] = []
+        self.modules: dict[str, Any] = {}
+        for library, module in MODULES.items():
+            try:
+                self.modules[library] = importlib.import_module(f".{module}", __package__)
+                self.findings.versions[library] = self.modules[library].version()
+            except ImportError as cause:
+                self.findings.skip(library, f"skipped: {cause}", is_failure=False)
+        self.modules["pytorch"].configure(quiet)
+        # A graph cannot be captured on the default stream.
+        torch.cuda.set_stream(torch.cuda.Stream())
+
+    def sources(self, case: Case) -> list[Callable[[], Iterator[Any]]]:
+        from . import cuda_c
+
+        wanted = ["timm"] if case.op in MODELS else ["pytorch", "jax", "cupy"]
+        modules = [self.modules[name] for name in wanted if name in self.modules]
+        modules = modules if case.style == "tuned" else []
+        listing = [lambda it=it: it.contenders(case, self.quiet) for it in modules]
+        return [*listing, lambda: cuda_c.contenders(case, self.folder)]
+
+    def operands(self, case: Case) -> Any:
+        import torch
+
+        from . import operations
+
+        made = (self.modules["timm"] if case.op in MODELS else operations).operands(case)
+        torch.cuda.synchronize()
+        return made
+
+    def prepare(self, case: Case) -> None:
+        """Compiles each contender by running it, and keeps those whose values are right."""
+        import torch
+
+        from . import operations, timing
+
+        contenders, checked = [], []
+        for source in self.sources(case):
+            with self.findings.keeping_on(f"a peer of {case}"):
+                contenders += list(source())
+        for contender in contenders:
+            with self.findings.keeping_on(f"{contender.peer}: {case}"):
+                # The call owns its arrays, so it must outlive the check.
+                call = contender.bind(self.operands(case))
+                found = call()
+                (contender.wait or (lambda _: torch.cuda.synchronize()))(found)
+                own = contender.reference
+                expected = own(self.operands(case)) if own else operations.reference(case)
+                error = timing.error(found, expected)
+                # A running sum of atomic adds stalls, in any language.
+                if error > timing.BOUNDS[case.precision] and case.style not in ("atomic", "block"):
+                    raise ValueError(f"its result is off by {error:.2g} of the largest value")
+                checked.append((contender, error))
+            call = found = expected = None
+        self.ready.append((case, checked))
+        torch.cuda.empty_cache()
+
+    def measure(self) -> Findings:
+        import torch
+
+        from . import timing
+
+        for case, checked in self.ready:
+            for contender, error in checked:
+                with self.findings.keeping_on(f"timing {contender.peer}: {case}"):
+                    times = timing.race(contender.bind(self.operands(case)), contender.wait)
+                    is_off = error > timing.BOUNDS[case.precision]
+                    label = {**vars(case), "backend": contender.peer, "plan": contender.plan}
+                    label["error"] = error if error < float("inf") else "inf"
+                    label["notes"] = ["inaccurate"] if is_off else []
+                    self.findings.rows += [{**label, "method": m, **t} for m, t in times.items()]
+            torch.cuda.empty_cache()
+        return self.findings

@@ -1,0 +1,144 @@
+"""The catalogue in JAX, which XLA compiles. Like kfuse, it computes and sums in f32."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from torch import Tensor
+
+from .cases import Case
+from .contender import Call, Contender
+from .operations import (
+    ADD,
+    ALPHA,
+    BETA1,
+    BETA2,
+    EPS,
+    RATE,
+    SLOPE,
+    SMOOTH,
+    STEP,
+    STEP_SIZE,
+    VOLATILITY,
+    correlate,
+)
+
+
+def version() -> str:
+    return str(jax.__version__)
+
+
+def standardize(x: Array, axis: int | None = None) -> Array:
+    return (x - x.mean(axis, keepdims=True)) * lax.rsqrt(x.var(axis, keepdims=True) + EPS)
+
+
+def rms_norm(x: Array, gain: Array) -> Array:
+    return x * lax.rsqrt((x * x).mean(-1, keepdims=True) + EPS) * gain
+
+
+def adam_step(weight: Array, m: Array, v: Array, grad: Array) -> tuple[Array, ...]:
+    m, v = BETA1 * m + (1 - BETA1) * grad, BETA2 * v + (1 - BETA2) * grad * grad
+    root = jnp.sqrt(v) * (1 - BETA2**STEP) ** -0.5 + EPS
+    return weight - STEP_SIZE / (1 - BETA1**STEP) * m / root, m, v
+
+
+def portfolio_value(spot: Array, strike: Array, years: Array, weight: Array) -> Array:
+    def normal(x: Array) -> Array:
+        return 0.5 + 0.5 * lax.erf(x * 0.5**0.5)
+
+    spread = VOLATILITY * jnp.sqrt(years)
+    d1 = (jnp.log(spot / strike) + RATE * years) / spread + 0.5 * spread
+    owed = strike * jnp.exp(-RATE * years) * normal(d1 - spread)
+    return (weight * (spot * normal(d1) - owed)).sum()
+
+
+def rope(x: Array, cos: Array, sin: Array) -> Array:
+    first, second = jnp.split(x, 2, -1)
+    return x * cos + jnp.concatenate([-second, first], -1) * sin
+
+
+def edges(image: Array) -> Array:
+    blurred = correlate(jnp.pad(image / 255, 1, "edge"), SMOOTH, SMOOTH) / 16
+    padded = jnp.pad(blurred, 1, "edge")
+    size = jnp.sqrt(correlate(padded, SMOOTH, SLOPE) ** 2 + correlate(padded, SLOPE, SMOOTH) ** 2)
+    return size / size.max()
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: a + b,
+    "fma": lambda a, b, c: a * b + c,
+    "scaled_add_relu": lambda a, b: jax.nn.relu(ALPHA * a + b),
+    "add_scale": lambda x: (x + ADD) * ALPHA,
+    "dot": lambda a, b: (a * b).sum(),
+    "swiglu": lambda gate, up: jax.nn.silu(gate) * up,
+    "bias_relu": lambda x, bias: jax.nn.relu(x + bias),
+    "bias_gelu": lambda x, bias: jax.nn.gelu(x + bias, approximate=False),
+    "adam_step": adam_step,
+    "standardize": standardize,
+    "portfolio_value": portfolio_value,
+    "softmax": jax.nn.softmax,
+    "masked_softmax": lambda x, mask: jax.nn.softmax(x * ALPHA + mask),
+    "log_sum_exp": lambda x: jax.nn.logsumexp(x, -1),
+    "row_sums": lambda x: x.sum(-1),
+    "layer_norm": lambda x, gain, bias: standardize(x, -1) * gain + bias,
+    "rms_norm": rms_norm,
+    "add_rms_norm": lambda x, residual, gain: (x + residual, rms_norm(x + residual, gain)),
+    "rms_norm_backward": lambda x, gain, grad: jax.vjp(rms_norm, x, gain)[1](grad),
+    "batch_norm_relu": lambda x, gain, bias: jax.nn.relu(standardize(x, 0) * gain + bias),
+    "rope": rope,
+    "cross_entropy": lambda x, target: (
+        jax.nn.logsumexp(x, -1) - jnp.take_along_axis(x, target[:, None], -1)[:, 0]
+    ),
+    "argmax": lambda x: x.argmax(-1),
+    "edges": edges,
+}
+# These keep their type, which is what tensor cores multiply.
+PRODUCTS: dict[str, Callable[..., Any]] = {
+    "linear_relu": lambda x, w, bias: jax.nn.relu(x @ w.T + bias),
+    "linear_gelu_residual": lambda x, w, bias, residual: (
+        jax.nn.gelu(x @ w.T + bias, approximate=False) + residual
+    ),
+    "expected_loss": lambda x, w: jax.nn.relu(-(x @ w.T)).mean(0, jnp.float32),
+}
+
+
+def in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
+    def widened(*operands: Array) -> Any:
+        is_float = [jnp.issubdtype(x.dtype, jnp.floating) for x in operands]
+        results = function(*(x.astype("float32") if f else x for x, f in zip(operands, is_float)))
+
+        def narrowed(x: Array) -> Array:
+            is_full = is_float[0] and x.shape == operands[0].shape
+            return x.astype(operands[0].dtype) if is_full else x
+
+        return jax.tree.map(narrowed, results)
+
+    return widened
+
+
+def contenders(case: Case, quiet: AbstractContextManager[Any]) -> Iterator[Contender]:
+    is_product, is_in_place = case.op in PRODUCTS, case.op == "adam_step"
+    function = PRODUCTS[case.op] if is_product else in_f32(FUNCTIONS[case.op])
+    jitted = jax.jit(function, donate_argnums=(0, 1, 2) if is_in_place else ())
+    compiled: list[Any] = []
+
+    def bind(operands: list[Tensor]) -> Call:
+        arrays = jax.block_until_ready([jnp.array(jnp.from_dlpack(x)) for x in operands])
+        if not compiled:
+            # XLA times candidates for a product while it compiles.
+            exactness = "highest" if case.precision == "f32" else "default"
+            with quiet if is_product else nullcontext(), jax.default_matmul_precision(exactness):
+                compiled.append(jitted.lower(*arrays).compile())
+
+        def call() -> Any:
+            results = compiled[0](*arrays)
+            if is_in_place:
+                arrays[:3] = results
+            return results
+
+        return call
+
+    yield Contender("xla", bind, wait=jax.block_until_ready)

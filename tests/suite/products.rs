@@ -1,0 +1,168 @@
+//! Matrix products, convolutions and pooling, against plain loops over small integers.
+
+use kfuse::{
+    __private::plan::{Core, order::Machine, tiling::Tiling},
+    Device, ErrorKind, Float, Precision, Result, bf16, f16,
+    lab::Check,
+};
+use kfuse_kernels::{layers::*, *};
+use kfuse_test_kernels::products::*;
+use rayon::prelude::*;
+
+use crate::support::{assert_bits, assert_fails, assert_gives, filled, floats, noise, row, values};
+
+fn integers(shape: &[usize], seed: u32) -> Vec<f32> {
+    noise(shape.iter().product(), seed).iter().map(|value| (2.0 * value).round()).collect()
+}
+
+fn machine(device: &Device) -> Machine {
+    let (info, has_clusters) = (device.info(), device.info().target >= Some(90));
+    let has_wgmma = has_clusters && info.capability == Some(90);
+    Machine { multiprocessors: info.multiprocessors, has_clusters, has_wgmma }
+}
+
+/// Asserts the exact product, twice, and says how the device laid it out.
+fn multiplies_exactly<T: Float>(device: &Device, [m, k, n]: [usize; 3]) -> Result<Tiling> {
+    let (left, right) = (integers(&[m, k], 1), integers(&[n, k], 2));
+    let cell = |at: usize| {
+        let terms = left[at / n * k..][..k].iter().zip(&right[at % n * k..][..k]);
+        terms.map(|(&a, &b)| (a * b) as i32).sum::<i32>() as f32
+    };
+    let expected: Vec<f32> = (0..m * n).into_par_iter().map(cell).collect();
+    let (x, w) = (floats::<T>(device, &[m, k], &left)?, floats(device, &[n, k], &right)?);
+    for _ in 0..2 {
+        let found = exact_product::run(device, &x, &w)?.to_vec()?;
+        let wrong = found.iter().zip(&expected).position(|(found, expected)| found != expected);
+        assert_eq!((found.len(), wrong), (m * n, None), "{m}x{k}x{n} in {}", T::DTYPE);
+    }
+    let graph = &exact_product::pipeline().program().graph;
+    let (shapes, (_, product)) = ([x.shape(), w.shape()], graph.products().next().unwrap());
+    let dimensions = product.dimensions(graph, |id| shapes[id], |_| 0).unwrap();
+    Ok(Tiling::new(&dimensions, size_of::<T>(), machine(device)))
+}
+
+fn convolves_exactly<T: Float>(
+    device: &Device,
+    [batch, height, width, channels, outputs]: [usize; 5],
+    [tall, wide]: [usize; 2],
+    [stride, padding, dilation]: [usize; 3],
+) -> Result<()> {
+    let shapes = [[batch, height, width, channels], [outputs, tall, wide, channels]];
+    let (image, filters) = (integers(&shapes[0], 3), integers(&shapes[1], 4));
+    let length =
+        |input, filter: usize| (input + 2 * padding - dilation * (filter - 1) - 1) / stride + 1;
+    let (down, across) = (length(height, tall), length(width, wide));
+    let cell = |at: usize| {
+        let (output, pixel) = (at % outputs, at / outputs);
+        let tap = |tap: usize| {
+            let y = (pixel / across % down * stride + tap / wide * dilation).wrapping_sub(padding);
+            let x = (pixel % across * stride + tap % wide * dilation).wrapping_sub(padding);
+            let line = || ((pixel / across / down * height + y) * width + x) * channels;
+            let under = if y < height && x < width { &image[line()..][..channels] } else { &[] };
+            let filter = &filters[(output * tall * wide + tap) * channels..];
+            under.iter().zip(filter).map(|(&a, &b)| (a * b) as i32).sum::<i32>()
+        };
+        (0..tall * wide).map(tap).sum::<i32>() as f32
+    };
+    let expected: Vec<f32> =
+        (0..batch * down * across * outputs).into_par_iter().map(cell).collect();
+    let (x, w) = (floats::<T>(device, &shapes[0], &image)?, floats(device, &shapes[1], &filters)?);
+    let found = exact_conv::run(device, &x, &w, stride as u32, padding as u32, dilation as u32)?;
+    assert_eq!(found.shape(), [batch, down, across, outputs]);
+    assert!(found.to_vec()? == expected, "{shapes:?} in {}", T::DTYPE);
+    Ok(())
+}
+
+on_backends! { [emulator, cpu, cuda]
+    fn a_product_is_rounded_before_its_epilogue(on) {
+        let (x, w) = (floats::<bf16>(&on.tests, &[1, 2], &[256.0, 1.0])?, filled(&on.tests, &[1, 2], 1.0)?);
+        assert_gives(&on.tests, || product_plus::call(&x, &w, -256.0), &[0.0])?;
+    }
+
+    fn a_product_may_have_one_column(on) {
+        let device = &on.catalogue;
+        let (x, w) = (floats::<f32>(device, &[2, 2], &[1.0, 2.0, 3.0, 4.0])?, filled(device, &[1, 2], 1.0)?);
+        let bias = row(device, &[10.0])?;
+        assert_gives(device, || linear_relu::call(&x, &w, &bias), &[13.0, 17.0])?;
+    }
+
+    fn every_core_gives_the_exact_product(on) {
+        // Empty and lone axes; ragged ones; a sum split in a cluster, and one split in memory.
+        let mut shapes = vec![[0, 5, 3], [3, 0, 5], [3, 5, 0], [1, 1, 1], [67, 131, 70], [3, 2000, 70], [1, 40_003, 9]];
+        // Enough tiles for the large cores.
+        shapes.push(if on.is_emulated() { [250, 200, 251] } else { [2047, 1000, 2300] });
+        let mut tilings = Vec::new();
+        for shape in shapes {
+            tilings.push(multiplies_exactly::<f32>(&on.tests, shape)?);
+            tilings.push(multiplies_exactly::<f16>(&on.tests, shape)?);
+            tilings.push(multiplies_exactly::<bf16>(&on.tests, shape)?);
+        }
+        let machine = machine(&on.tests);
+        if on.tests.info().target.is_some() {
+            let has = |core, is_split: bool, is_clustered| {
+                tilings.iter().any(|it| (it.core, it.parts > 1, it.is_clustered) == (core, is_split, is_clustered))
+            };
+            assert!(has(Core::Small, false, false) && has(Core::Small, true, false) && has(Core::Large, false, false));
+            assert_eq!((has(Core::Small, true, true), has(Core::Hopper, false, false)), (machine.has_clusters, machine.has_wgmma));
+        }
+    }
+
+    fn convolutions_are_exact_for_every_setting(on) {
+        let large = if on.is_emulated() { [1, 16, 16, 24, 128] } else { [8, 56, 56, 72, 250] };
+        for (shape, filter, settings) in [
+            ([2, 9, 11, 3, 5], [7, 7], [2, 3, 1]),
+            ([1, 5, 6, 19, 70], [1, 1], [2, 0, 1]),
+            ([1, 8, 7, 8, 9], [2, 3], [1, 1, 3]),
+            ([1, 3, 3, 256, 8], [3, 3], [3, 4, 1]),
+            (large, [3, 3], [1, 1, 1]),
+        ] {
+            convolves_exactly::<f32>(&on.tests, shape, filter, settings)?;
+            convolves_exactly::<f16>(&on.tests, shape, filter, settings)?;
+        }
+    }
+
+    fn pooling_keeps_nan_and_never_takes_its_padding_as_largest(on) {
+        let device = &on.catalogue;
+        let x = floats::<f32>(device, &[1, 5, 1], &[-3.0, -2.0, -5.0, -7.0, f32::NAN])?;
+        assert_bits(&values(&max_pool::run(device, &x)?)?, &[-2.0, -2.0, f32::NAN]);
+        // Wide enough to be shared by a block, by a cluster, and by blocks that meet in memory.
+        for side in [7, 40, 150] {
+            let x = filled::<f16>(device, &[1, side, side, 9], 3.0)?;
+            assert_eq!(values(&mean_pixel::run(device, &x)?)?, [3.0; 9]);
+        }
+    }
+
+    fn any_epilogue_agrees(on) {
+        for pipeline in [rich_epilogue::pipeline(), exact_conv::pipeline(), dilated_depthwise::pipeline(), blur_and_halve::pipeline()] {
+            Check::new(pipeline).cases(16).run(&on.tests)?;
+        }
+    }
+}
+
+on_backends! { [cuda]
+    fn the_large_cores_agree_at_ragged_sizes(on) {
+        for shape in [[2047, 520, 2301], [2300, 513, 2056]] {
+            Check::new(rich_epilogue::pipeline()).shape(&shape).cases(2).run(&on.tests)?;
+            for precision in [Precision::F32, Precision::Bf16] {
+                Check::new(linear_gelu_residual::pipeline()).precision(precision).shape(&shape).cases(2).run(&on.catalogue)?;
+            }
+        }
+    }
+}
+
+#[test]
+fn factors_that_do_not_fit_are_both_shown() -> Result<()> {
+    let device = &Device::cpu();
+    let zeros = |shape: &[usize]| filled::<f32>(device, shape, 0.0);
+    let outcome = exact_product::run(device, &zeros(&[2, 3])?, &zeros(&[5, 4])?);
+    assert_fails(
+        outcome,
+        ErrorKind::Input,
+        &["`exact_product`", "[2, 3]", "[5, 4]", "inner sizes"],
+    );
+    let (x, w) = (zeros(&[1, 2, 2, 3])?, zeros(&[4, 5, 5, 3])?);
+    let outcome = exact_conv::run(device, &x, &w, 1, 1, 1);
+    assert_fails(outcome, ErrorKind::Input, &["[1, 2, 2, 3]", "[4, 5, 5, 3]", "padded input"]);
+    assert_fails(exact_conv::run(device, &x, &w, 0, 2, 1), ErrorKind::Input, &["stride"]);
+    Ok(())
+}
