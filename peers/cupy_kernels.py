@@ -27,7 +27,7 @@ def version() -> str:
 def contenders(case: Case, _: AbstractContextManager[Any]) -> Iterator[Contender]:
     if case.op in _ELEMENTS:
         parameters, expression = _ELEMENTS[case.op]
-        kernel = cupy.ElementwiseKernel(parameters, "T out", f"out = T({expression})", case.op)
+        kernel = cupy.ElementwiseKernel(parameters, "T out", f"out = T({expression})", "peer")
     elif case.op == "dot":
         kernel = cupy.dot
     else:

@@ -102,7 +102,8 @@ on_backends! { [emulator, cpu, cuda]
             let has = |core, is_split: bool, is_clustered| {
                 tilings.iter().any(|it| (it.core, it.parts > 1, it.is_clustered) == (core, is_split, is_clustered))
             };
-            assert!(has(Core::Small, false, false) && has(Core::Small, true, false) && has(Core::Large, false, false));
+            assert!(has(Core::Small, false, false) && has(Core::Small, true, false) );
+            assert_eq!(has(Core::Large, false, false), !machine.has_wgmma);
             assert_eq!((has(Core::Small, true, true), has(Core::Hopper, false, false)), (machine.has_clusters, machine.has_wgmma));
         }
     }
@@ -130,6 +131,12 @@ on_backends! { [emulator, cpu, cuda]
             let x = filled::<f16>(device, &[1, side, side, 9], 3.0)?;
             assert_eq!(values(&mean_pixel::run(device, &x)?)?, [3.0; 9]);
         }
+    }
+
+    fn the_mean_of_a_large_image_does_not_drift(on) {
+        let side = if on.is_emulated() { 100 } else { 2000 };
+        let mean = mean_pixel::run(&on.catalogue, &filled::<f32>(&on.catalogue, &[side, side, 4], 0.1)?)?;
+        assert!(mean.to_vec()?.iter().all(|mean| (mean - 0.1).abs() < 1e-6), "{:?}", mean.to_vec());
     }
 
     fn any_epilogue_agrees(on) {

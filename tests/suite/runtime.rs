@@ -94,6 +94,18 @@ on_backends! { [emulator, cpu, cuda]
 }
 
 on_backends! { [emulator, cpu]
+    fn a_graph_is_right_again_after_a_panic_midway(on) {
+        let mut x = filled::<f32>(&on.tests, &[20_000], 1.0)?;
+        let (graph, total) = on.tests.capture(|device| hazards::sum_of_positives::run(device, &x))?;
+        for bad in [0, 10_000, 19_999] {
+            x.write(&(0..20_000).map(|index| if index == bad { -1.0 } else { 1.0 }).collect::<Vec<_>>())?;
+            assert_fails(graph.replay(), ErrorKind::Fault, &["panicked"]);
+            x.write(&[2.0; 20_000])?;
+            graph.replay()?;
+            assert_eq!(total.to_vec()?, [40_000.0]);
+        }
+    }
+
     fn a_panic_names_its_pipeline_and_the_host_goes_on(on) {
         let (bad, good) = (row::<f32>(&on.tests, &[-1.0])?, row::<f32>(&on.tests, &[1.0])?);
         assert_fails(hazards::insist_positive::run(&on.tests, &bad), ErrorKind::Fault, &["`insist_positive`", "panicked"]);

@@ -14,9 +14,11 @@ pub enum Core {
     General,
     /// Aligned rows, in registers.
     Held,
+    /// The same over four times the threads, which is quicker while the card has room for them.
+    Spread,
     /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. It alone splits the sum.
     Small,
-    /// The same with 128×128 tiles.
+    /// 128×128 tiles by `mma`.
     Large,
     /// 128×256 tiles by `wgmma`, fed by the tensor memory accelerator.
     Hopper,
@@ -29,7 +31,9 @@ impl Core {
     pub fn compiled(operator: Operator, size: usize) -> &'static [Self] {
         match operator {
             Operator::Matmul if size == 2 => &[Self::Small, Self::Large, Self::Hopper],
-            Operator::Matmul | Operator::Conv => &[Self::Small, Self::Large],
+            Operator::Conv if size == 2 => &[Self::Small, Self::Large],
+            // Multiply-adds are slow enough that small tiles keep up with their loads.
+            Operator::Matmul | Operator::Conv => &[Self::Small],
             _ => &[Self::Taps],
         }
     }
@@ -54,7 +58,7 @@ impl Kernel {
             && self.stages.len() <= MOST_HELD_STAGES
             && !self.stages.iter().any(looks_up);
         match self.traversal {
-            Traversal::Rows if fits => &[Core::General, Core::Held],
+            Traversal::Rows if fits => &[Core::General, Core::Held, Core::Spread],
             _ => &[Core::General],
         }
     }

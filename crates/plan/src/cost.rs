@@ -10,9 +10,9 @@ use crate::{Grouping, Precision, Profile, Program, Sizes, ValueId, work::Work};
 pub const REGISTER_BUDGET: usize = 96;
 
 /// The cycles from one instruction of a lone warp to its next.
-const CYCLES_ALONE: f64 = 3.0;
-/// The cycles of a load from the cache.
-const CYCLES_TO_CACHE: f64 = 300.0;
+const CYCLES_ALONE: f64 = 1.8;
+/// The cycles from a load to the next that depends on it, with the memory busy.
+const CYCLES_TO_LOAD: f64 = 900.0;
 
 /// A plan's predicted time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -72,7 +72,7 @@ pub fn predict(
         let arithmetic = work.operations / profile.giga_operations_per_s / 1e3 / busy
             + work.product_cycles * cycle_us;
         let alone =
-            (work.path_operations * CYCLES_ALONE + work.path_loads * CYCLES_TO_CACHE) * cycle_us;
+            (work.path_operations * CYCLES_ALONE + work.path_loads * CYCLES_TO_LOAD) * cycle_us;
         // Where they are close, none hides wholly behind another.
         prediction.work_us +=
             [traffic, arithmetic, alone].map(|time| time.powi(4)).iter().sum::<f64>().powf(0.25);

@@ -1,10 +1,11 @@
 //! The order of every sum on a GPU.
 //!
-//! A thread adds its chunks of [`lanes`] elements one term after another; threads, warps and
-//! blocks then combine in a fixed pattern. So the layouts here fix the order. None of them can see
-//! the plan, the operands or their alignment, which is why every plan gives the same bits.
+//! A thread adds its chunks of [`lanes`] elements in turn; in a row, each chunk is summed by itself
+//! first. Threads, warps and blocks then combine in a fixed pattern. So the layouts here fix the
+//! order. None of them can see the plan, the operands or their alignment, which is why every plan
+//! gives the same bits.
 //!
-//! The constants were measured on an H100. Changing one changes results in their last bits.
+//! The constants were measured on Hopper. Changing one changes results in their last bits.
 
 use crate::Precision;
 
@@ -57,6 +58,19 @@ pub struct Row {
     pub parts: usize,
 }
 
+impl Row {
+    /// Whether a thread's chunks are whole, and fill most of the registers that it has for them.
+    pub fn fits_registers(&self, width: usize, lanes: usize) -> bool {
+        let turns = self.span.div_ceil(self.threads);
+        width.is_multiple_of(lanes) && turns > HELD_CHUNKS / 2 && turns <= HELD_CHUNKS
+    }
+}
+
+/// Whether there are so few `elements` that each can have a thread, in one warp to a multiprocessor.
+pub fn is_tiny(elements: usize, machine: Machine) -> bool {
+    elements <= 32 * machine.multiprocessors
+}
+
 /// The chunks of a row that a thread can hold in registers.
 pub const HELD_CHUNKS: usize = 4;
 
@@ -64,16 +78,17 @@ pub const HELD_CHUNKS: usize = 4;
 pub fn row(width: usize, lanes: usize, has_clusters: bool) -> Row {
     let chunks = width.div_ceil(lanes).max(1);
     let most_parts = if has_clusters { 8 } else { 1 };
-    if width.is_multiple_of(lanes) && chunks <= most_parts * 512 * HELD_CHUNKS {
+    // Wider rows do better in shared memory, which holds more of them at once than registers do.
+    if width.is_multiple_of(lanes) && chunks <= (most_parts * 128).max(512) * HELD_CHUNKS {
         let threads = chunks.div_ceil(HELD_CHUNKS).next_power_of_two();
-        let parts = (threads / 256).clamp(1, most_parts);
+        let parts = (threads / 128).clamp(1, most_parts);
         return Row { threads: threads / parts, span: chunks.div_ceil(parts), parts };
     }
     // 32 KiB to a part leaves several blocks on a multiprocessor, so one loads while others compute.
     let parts = chunks.div_ceil(2048).next_power_of_two().min(most_parts);
     let span = chunks.div_ceil(parts);
-    // Misaligned rows have ragged ends, whose cost more chunks for each thread spread out.
-    let chunks_each = if width.is_multiple_of(lanes) { 8 } else { 16 };
+    // More chunks for each thread spread out the cost of ragged ends, and of a cluster's exchanges.
+    let chunks_each = if width.is_multiple_of(lanes) && parts == 1 { 8 } else { 16 };
     let threads = match span {
         ..=2 => 1,
         3..=4 => 2,
@@ -101,13 +116,13 @@ pub struct Columns {
 
 /// The layout for reducing each of `columns` over `rows`.
 pub fn columns(rows: usize, columns: usize, lanes: usize, machine: Machine) -> Columns {
-    const THREADS: usize = 512;
     let chunks = columns.div_ceil(lanes).max(1);
     // A narrow strip has few parts, which its last block must merge alone.
     let across = chunks.next_power_of_two().min(8);
     let strips = chunks.div_ceil(across);
-    let most_parts = (2 * machine.multiprocessors / strips).max(1);
-    let down = THREADS / across;
-    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(4 * down);
-    Columns { threads: THREADS, across, strips, span, parts: rows.div_ceil(span).max(1) }
+    let most_parts = (3 * machine.multiprocessors / strips).max(1);
+    let threads = (across * rows.div_ceil(4).next_power_of_two()).clamp(64, 256);
+    let down = threads / across;
+    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(8 * down);
+    Columns { threads, across, strips, span, parts: rows.div_ceil(span).max(1) }
 }

@@ -2,8 +2,9 @@
 
 use crate::{Graph, ValueId};
 
-/// The longest axis, and the most rows or terms, of a product. Kernels count them in 32 bits.
-pub const MAX_PRODUCT_LENGTH: usize = 1 << 30;
+/// The longest axis, and the most rows or terms, of a product. Kernels count them, and the bytes
+/// from one padded row to the next, in 32 bits.
+pub const MAX_PRODUCT_LENGTH: usize = 1_000_000_000;
 
 /// A stage that reads its operands whole. Pooling is one with no weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,7 +205,7 @@ impl Product {
             lengths.into_iter().fold(1usize, |count, length| count.saturating_mul(length.max(1)))
         };
         if counts.into_iter().any(|lengths| count(lengths) >= MAX_PRODUCT_LENGTH) {
-            return refuse("rows, columns and terms each number under 2^30; run it in slices");
+            return refuse("rows, columns and terms each number under 10^9; run it in slices");
         }
         Ok(Dimensions { operator, images, sweeps, channels, columns })
     }

@@ -37,12 +37,17 @@ impl Tiling {
         if !dimensions.operator.mixes_channels() {
             // A wide window is shared by a block's threads, and a wider one by several blocks.
             return match taps > 32 && dimensions.operator != Operator::MaxPool {
-                true => cut(Core::Taps, [1, 32], taps).split(256, machine),
+                true => cut(Core::Taps, [1, 32], taps).split(144, 2, machine),
                 false => cut(Core::Taps, [32, 32], taps),
             };
         }
         let steps = (taps * (dimensions.channels * size).next_multiple_of(16)).div_ceil(STEP_BYTES);
-        let small = cut(Core::Small, [64, 64], steps).split(if size == 2 { 4 } else { 2 }, machine);
+        // Two 16-bit blocks on a multiprocessor wait for each other's loads; two f32 ones fill its gaps.
+        let small =
+            cut(Core::Small, [64, 64], steps).split(2, if size == 2 { 1 } else { 2 }, machine);
+        if size != 2 {
+            return small;
+        }
         let has_hopper = machine.has_wgmma
             && steps > 0
             && Core::compiled(dimensions.operator, size).contains(&Core::Hopper);
@@ -53,10 +58,10 @@ impl Tiling {
         if large.cycles(size, machine) < small.cycles(size, machine) { large } else { small }
     }
 
-    /// Splits the sum until the card is full, into parts of at least `fewest_steps`.
-    fn split(self, fewest_steps: usize, machine: Machine) -> Self {
+    /// Splits the sum into parts of at least `fewest_steps`, up to `blocks_each` to a multiprocessor.
+    fn split(self, fewest_steps: usize, blocks_each: usize, machine: Machine) -> Self {
         // The floor lets the emulator's two multiprocessors reach both ways of joining parts.
-        let room = 2 * machine.multiprocessors.max(16) / self.count().max(1);
+        let room = blocks_each * machine.multiprocessors.max(32) / self.count().max(1);
         let parts = room.min(self.steps / fewest_steps).max(1);
         // Parts that meet in global memory wait far longer than those of a cluster.
         if machine.has_clusters && (parts < 2 * CLUSTER || self.steps < 64 * fewest_steps) {
@@ -82,12 +87,11 @@ impl Tiling {
     /// About how many cycles the busiest multiprocessor spends in the loop. Measured on Hopper.
     pub fn cycles(&self, size: usize, machine: Machine) -> usize {
         let (step, tile) = match (self.core, size) {
-            (Core::General | Core::Held | Core::Taps, _) => (self.tile[0] * 2, 200),
-            (Core::Small, 2) => (400, 600),
-            (Core::Small, _) => (1500, 600),
-            (Core::Large, 2) => (1150, 3000),
-            (Core::Large, _) => (5400, 3000),
-            (Core::Hopper, _) => (1120, 5000),
+            (Core::Small, 2) => (500, 600),
+            (Core::Small, _) => (1550, 600),
+            (Core::Large, _) => (1300, 7000),
+            (Core::Hopper, _) => (1120, 6000),
+            _ => (self.tile[0] * 2, 200),
         };
         (self.count() * self.parts).div_ceil(machine.multiprocessors) * (self.span() * step + tile)
     }

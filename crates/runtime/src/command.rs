@@ -59,6 +59,8 @@ pub(crate) struct Launch {
     /// The bytes that it must read and write.
     pub traffic: usize,
     pub register_cap: Option<u32>,
+    /// The address and the bytes of the counts that its blocks share, which are zero between launches.
+    pub counters: (u64, usize),
     /// A second parameter, for a kernel that uses `wgmma`.
     pub tensor_maps: Option<Box<[TensorMap; 2]>>,
 }
@@ -74,6 +76,7 @@ impl Launch {
             allowances: Vec::new(),
             traffic: 0,
             register_cap: None,
+            counters: (0, 0),
             tensor_maps: None,
         }
     }

@@ -50,6 +50,11 @@ impl Engine {
         let buffer = match held {
             Some(buffer) => return Ok(buffer),
             None => {
+                // In the owner's capture, the fill below would be recorded and not run.
+                #[cfg(feature = "cuda")]
+                if let Queue::Cuda(stream) = &self.queue {
+                    stream.refuse_in_capture("setting scratch aside")?;
+                }
                 // Doubling keeps all that is retired smaller than what is in use.
                 let bytes = if self.retired.is_some() { bytes.next_power_of_two() } else { bytes };
                 let outgrown = self.scratch[kind as usize].take_if(|_| self.retired.is_none());
@@ -82,8 +87,12 @@ impl Engine {
         match &mut self.queue {
             // SAFETY: the caller's; `&mut self` is the device's lock.
             Queue::Host(backend) => unsafe { host::run(*backend, command) }.inspect_err(|_| {
-                // A launch that stopped midway leaves counts behind.
-                self.scratch[Scratch::Counters as usize] = None;
+                // A launch that stopped midway leaves counts behind, where a graph may look again.
+                if let &Command::Launch(Launch { counters: (address, bytes @ 1..), .. }) = command {
+                    // SAFETY: the launch itself could write there.
+                    let _ =
+                        unsafe { host::run(*backend, &Command::Fill { address, bytes, byte: 0 }) };
+                }
             }),
             #[cfg(feature = "cuda")]
             // SAFETY: the caller's.

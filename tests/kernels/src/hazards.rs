@@ -95,6 +95,12 @@ pub fn insist_positive(#[domain(0.0..=1.0)] x: Tensor) -> Tensor {
     if x >= 0.0 { x } else { panic!("a negative value") }
 }
 
+/// The same, and then a sum, whose blocks count each other.
+#[pipeline(precisions(f32))]
+pub fn sum_of_positives(#[domain(0.0..=1.0)] x: Tensor) -> Scalar {
+    sum(if x >= 0.0 { x } else { panic!("a negative value") })
+}
+
 /// The variance by a formula that cancels, with a reference that does not.
 #[pipeline(precisions(f32), reference = |x| { let centered = x - x.mean(); (&centered * &centered).mean() })]
 pub fn naive_variance(#[domain(9999.0..=10001.0)] x: Tensor) -> Scalar {

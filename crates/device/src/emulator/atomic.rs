@@ -33,6 +33,9 @@ pub(crate) unsafe fn add_u32(_: Region, address: u64, value: u32) -> u32 {
     update(address, |old: u32| old.wrapping_add(value))
 }
 
-pub(crate) unsafe fn increment_wrapping(_: Region, address: u64, last: u32) -> u32 {
-    update(address, |old: u32| if old >= last { 0 } else { old + 1 })
+pub(crate) unsafe fn arrive(address: u64, last: u32) -> u32 {
+    super::sync::device_fence();
+    let old = update(address, |old: u32| if old >= last { 0 } else { old + 1 });
+    super::sync::device_fence();
+    old
 }

@@ -29,12 +29,7 @@ pub(crate) unsafe fn await_blocks() {
     wait(WaitKind::Barrier(Scope::Cluster));
 }
 
-#[track_caller]
-pub(crate) unsafe fn barrier() {
-    wait(WaitKind::Barrier(Scope::Cluster));
-}
-
-pub(crate) fn address_in(rank: u32, address: u64) -> u64 {
+fn address_in(rank: u32, address: u64) -> u64 {
     let offset = address - dynamic_shared();
     machine::with(|machine| {
         if rank >= machine.geometry.cluster {
@@ -49,6 +44,14 @@ pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
     unsafe {
         store(Region::Shared, address_in(rank, address), 4, [word, 0, 0, 0]);
         *count(address_in(rank, mailbox)) += 4;
+    }
+}
+
+pub(crate) unsafe fn send_pair(rank: u32, address: u64, [a, b]: [u32; 2], mailbox: u64) {
+    // SAFETY: `store` and `count` check the addresses.
+    unsafe {
+        store(Region::Shared, address_in(rank, address), 8, [a, b, 0, 0]);
+        *count(address_in(rank, mailbox)) += 8;
     }
 }
 

@@ -74,6 +74,11 @@ pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
     unsafe { store(Region::Shared, shared, 16, words) }
 }
 
+pub(crate) unsafe fn start_copy_or_zeros(shared: u64, global: u64, is_wanted: bool) {
+    // SAFETY: the accesses are checked.
+    unsafe { start_padded_copy(shared, global, if is_wanted { 16 } else { 0 }) }
+}
+
 pub(crate) fn close_copy_group() {}
 
 pub(crate) fn await_copy_groups<const PENDING: u32>() {}

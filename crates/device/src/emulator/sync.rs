@@ -60,6 +60,9 @@ pub(crate) fn release_next_kernel() {}
 pub(crate) fn await_previous_kernel() {}
 
 #[inline]
+pub(crate) fn await_previous_kernel_after(_: u32) {}
+
+#[inline]
 pub(crate) fn compute_now(value: u64) -> u64 {
     value
 }

@@ -33,4 +33,16 @@ macro_rules! atomic {
 atomic!(add_f32, u32, reg32, "add.f32");
 atomic!(add_f16, u16, reg16, "add.noftz.f16");
 atomic!(add_u32, u32, reg32, "add.u32");
-atomic!(increment_wrapping, u32, reg32, "inc.u32");
+/// Counts up in global memory, and wraps after `last`. It sees what earlier arrivals had stored.
+#[inline(always)]
+pub(crate) unsafe fn arrive(address: u64, last: u32) -> u32 {
+    let old: u32;
+    // SAFETY: the caller's.
+    unsafe {
+        asm!(
+            "atom.acq_rel.gpu.global.inc.u32 {}, [{}], {};",
+            out(reg32) old, in(reg64) address, in(reg32) last, options(nostack)
+        );
+    }
+    old
+}

@@ -12,8 +12,7 @@ unsafe extern "C" {
     fn arrive_in_cluster();
     #[link_name = "llvm.nvvm.barrier.cluster.wait"]
     fn wait_for_cluster();
-    #[link_name = "llvm.nvvm.barrier.cluster.arrive"]
-    fn arrive_and_release();
+
 }
 
 /// One thread calls this for each mailbox, before its block announces itself.
@@ -48,31 +47,6 @@ pub(crate) unsafe fn await_blocks() {
     }
 }
 
-/// Waits for the whole cluster, and makes its earlier writes visible to this thread.
-#[inline(always)]
-pub(crate) unsafe fn barrier() {
-    if cfg!(kfuse_sm90) {
-        // SAFETY: the caller's: every thread of the cluster is here.
-        unsafe {
-            arrive_and_release();
-            wait_for_cluster();
-        }
-    }
-}
-
-/// The generic address of the shared `address` in block `rank`.
-#[inline(always)]
-pub(crate) fn address_in(rank: u32, address: u64) -> u64 {
-    let mut generic = super::memory::shared_to_generic(address);
-    if cfg!(kfuse_sm90) {
-        // SAFETY: this converts an address.
-        unsafe {
-            asm!("mapa.u64 {0}, {0}, {1};", inout(reg64) generic, in(reg32) rank, options(nomem, nostack));
-        }
-    }
-    generic
-}
-
 /// Stores `word` at `address` in block `rank`, and counts it in that block's `mailbox`.
 #[inline(always)]
 pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
@@ -84,6 +58,22 @@ pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [a], {2}, [m]; }}",
                 in(reg32) rank, in(reg32) address as u32, in(reg32) word, in(reg32) mailbox as u32,
                 options(nostack)
+            );
+        }
+    }
+}
+
+/// The same for two words.
+#[inline(always)]
+pub(crate) unsafe fn send_pair(rank: u32, address: u64, [first, second]: [u32; 2], mailbox: u64) {
+    if cfg!(kfuse_sm90) {
+        // SAFETY: the caller's, as for `send`.
+        unsafe {
+            asm!(
+                "{{ .reg .b32 a, m; mapa.shared::cluster.u32 a, {1}, {0}; mapa.shared::cluster.u32 m, {4}, {0};",
+                "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [a], {{{2}, {3}}}, [m]; }}",
+                in(reg32) rank, in(reg32) address as u32, in(reg32) first, in(reg32) second,
+                in(reg32) mailbox as u32, options(nostack)
             );
         }
     }

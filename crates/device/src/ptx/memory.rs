@@ -116,6 +116,23 @@ pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
     }
 }
 
+/// The same for all 16 bytes or none, in far fewer instructions.
+#[inline(always)]
+pub(crate) unsafe fn start_copy_or_zeros(shared: u64, global: u64, is_wanted: bool) {
+    // SAFETY: the caller's.
+    unsafe {
+        if cfg!(kfuse_sm80) {
+            asm!(
+                "{{ .reg .pred p; setp.eq.u32 p, {2}, 0; cp.async.cg.shared.global [{0}], [{1}], 16, p; }}",
+                in(reg32) shared as u32, in(reg64) global, in(reg32) u32::from(is_wanted),
+                options(nostack)
+            );
+        } else {
+            store(Region::Shared, shared, 16, load_vector_if(is_wanted, global, [0; 4]));
+        }
+    }
+}
+
 /// Makes a group of the copies that this thread has started since the last.
 #[inline(always)]
 pub(crate) fn close_copy_group() {

@@ -62,12 +62,28 @@ pub(crate) fn release_next_kernel() {
     }
 }
 
+/// Waits for the kernel before, and only then lets the next one start, if that has not happened yet.
 #[inline(always)]
 pub(crate) fn await_previous_kernel() {
     // SAFETY: this only orders kernels.
     #[cfg(kfuse_sm90)]
     unsafe {
-        asm!("griddepcontrol.wait;", options(nostack));
+        asm!("griddepcontrol.wait;", "griddepcontrol.launch_dependents;", options(nostack));
+    }
+}
+
+/// The same, once `value` is computed. `ptxas` would move a plain wait above that work, which then
+/// could not overlap the kernel before.
+#[inline(always)]
+#[cfg_attr(not(kfuse_sm90), allow(unused_variables))]
+pub(crate) fn await_previous_kernel_after(value: u32) {
+    // SAFETY: this only orders kernels.
+    #[cfg(kfuse_sm90)]
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.eq.u32 p, {}, -1; @p griddepcontrol.wait; @!p griddepcontrol.wait; }}",
+            "griddepcontrol.launch_dependents;", in(reg32) value, options(nostack)
+        );
     }
 }
 

@@ -37,6 +37,8 @@ plain! {
         pub row_axes: u64,
         /// The lengths of all row axes but the outermost, innermost first.
         pub inner_axes: [Divisor; MAX_ROW_AXES - 1],
+        /// Whether the next kernel may start before this one has waited for the one before.
+        pub releases_at_once: u64,
     }
 
     /// Where a value lies. Strides are in bytes, and 0 broadcasts.
@@ -75,7 +77,7 @@ plain! {
 
     /// How an element-wise kernel shares out its chunks.
     pub struct ElementsSchedule {
-        /// Consecutive chunks in a block.
+        /// Consecutive chunks in a block; or 0, for one element in each thread.
         pub span: u64,
         /// How many leading chunks are whole and aligned in every operand, on at most two row axes
         /// whose strides fit 32 bits. It is below 2³¹.

@@ -93,6 +93,11 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn first_word(&self) -> u32 {
+        self.words[0]
+    }
+
     /// Fills a lane that is still zero.
     #[inline(always)]
     pub(crate) fn insert(&mut self, lane: usize, element: T) {

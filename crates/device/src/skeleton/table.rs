@@ -1,13 +1,20 @@
 //! Look-ups: `table[index]` and `table[(row, column)]` in a stage.
 
+mod sealed {
+    /// Tables trust what an index says of itself.
+    pub trait Sealed {}
+}
+
 /// An integer that can index a table.
-pub trait Coordinate: Copy {
+pub trait Coordinate: Copy + sealed::Sealed {
     /// Whether it is from 0 to below `length`, and its value if so.
     fn within(self, length: u64) -> (u64, bool);
 }
 
 macro_rules! coordinates {
     ($($unsigned:ty, $most:expr => $($type:ty)*;)*) => {$($(
+        impl sealed::Sealed for $type {}
+
         impl Coordinate for $type {
             #[inline(always)]
             fn within(self, length: u64) -> (u64, bool) {
@@ -30,7 +37,7 @@ coordinates! {
     message = "`{Self}` cannot index a table",
     note = "write `table[index]` or `table[(row, column)]`, with integers"
 )]
-pub trait Index: Copy {
+pub trait Index: Copy + sealed::Sealed {
     /// How far into `rows` × `columns` elements of `size` it is, and whether it is one of them.
     fn locate(self, rows: u64, columns: u64, size: u64) -> (u64, bool);
 }
@@ -43,13 +50,15 @@ impl<T: Coordinate> Index for T {
     }
 }
 
+impl<R: Coordinate, C: Coordinate> sealed::Sealed for (R, C) {}
+
 impl<R: Coordinate, C: Coordinate> Index for (R, C) {
     #[inline(always)]
     fn locate(self, rows: u64, columns: u64, size: u64) -> (u64, bool) {
-        let ((row, is_a_row), (column, is_a_column)) =
-            (self.0.within(rows), self.1.within(columns));
-        let line = row.wrapping_mul(columns * size);
-        (line.wrapping_add(column.wrapping_mul(size)), is_a_row & is_a_column)
+        // A row that is out of range has no columns, which leaves one test for each element.
+        let (row, is_a_row) = self.0.within(rows);
+        let (column, is_inside) = self.1.within(if is_a_row { columns } else { 0 });
+        (row.wrapping_mul(columns * size).wrapping_add(column.wrapping_mul(size)), is_inside)
     }
 }
 

@@ -25,3 +25,8 @@ fn wrong_extent(x: Tensor) -> Tensor { row_sum(x) }
 fn never_assigned(x: &mut Tensor) -> Tensor { *x }
 
 fn main() {}
+
+#[pipeline]
+fn kfuse_own_copy(a: Tensor, b: Tensor) -> Tensor {
+    a + b
+}

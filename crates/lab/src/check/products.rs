@@ -16,10 +16,23 @@ pub(super) fn check(
     result: &Array,
 ) -> Option<(usize, f64)> {
     let widened = |array: &&Array| (0..array.len()).map(|index| array.value(index)).collect();
+    let is_by_tensor_cores = dimensions.operator.mixes_channels() && factors[0].dtype.size() == 2;
+    let least = if factors[0].dtype == DType::F16 { 2f64.powi(-14) } else { 2f64.powi(-126) };
     let factors: Vec<Vec<f64>> = factors.iter().map(widened).collect();
+    // Tensor cores line terms up by their factors' stored exponents, so a subnormal factor costs
+    // the other terms as many bits as the least normal one would.
+    let is_subnormal = |value: f64| value != 0.0 && value.abs() < least;
+    let raised =
+        |all: &Vec<f64>| all.iter().map(|&it| if is_subnormal(it) { least } else { it }).collect();
+    let has_subnormals = is_by_tensor_cores && factors.iter().flatten().any(|&it| is_subnormal(it));
+    let normal: Option<Vec<Vec<f64>>> =
+        has_subnormals.then(|| factors.iter().map(raised).collect());
     (0..result.len()).into_par_iter().with_min_len(64).find_map_first(|at| {
-        let terms = terms(dimensions, &factors, at / dimensions.columns, at % dimensions.columns);
-        let (expected, bound) = expectation(dimensions.operator, &terms);
+        let (row, column) = (at / dimensions.columns, at % dimensions.columns);
+        let of =
+            |factors| expectation(dimensions.operator, &terms(dimensions, factors, row, column));
+        let (expected, bound) = of(&factors);
+        let bound = normal.as_ref().map_or(bound, |normal| bound.max(of(normal).1));
         (!is_within(result.dtype, result.value(at), expected, bound)).then_some((at, expected))
     })
 }

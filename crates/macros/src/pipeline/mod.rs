@@ -36,6 +36,13 @@ struct Pipeline {
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let function: ItemFn = syn::parse2(item.clone())?;
     let stem = entry_stem(&function.sig.ident, &[&options, &item]);
+    // The runtime finds its own pipelines by these names, and trusts their operands.
+    if function.sig.ident.to_string().contains("kfuse_own_")
+        && std::env::var("CARGO_PKG_NAME").as_deref() != Ok("kfuse")
+    {
+        let message = "names with `kfuse_own_` are kfuse's own: choose another";
+        return Err(syn::Error::new(function.sig.ident.span(), message));
+    }
     let options = Options::parse(options)?;
     let signature = Signature::parse(&function.sig)?;
     let (graph, sources, building) = body::parse(&function, &signature)?;

@@ -5,7 +5,7 @@
 
 use kfuse_plan::{
     Core, Edge, Extent, Fold, Graph, Kernel, Operator, Passing, Read, Source, StageId, Storage,
-    Traversal, ValueId,
+    Traversal, ValueId, order::HELD_CHUNKS,
 };
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
@@ -21,12 +21,16 @@ pub(super) fn body(pipeline: &Pipeline, kernel: &Kernel, core: Core) -> TokenStr
     let call = match kernel.traversal {
         Traversal::Elements(_) => emitter.streamed(quote!(elements), quote!()),
         Traversal::Columns => emitter.streamed(quote!(columns), quote!(column,)),
-        Traversal::Rows => emitter.rows(core == Core::Held),
+        Traversal::Rows => emitter.rows(core),
         Traversal::Tiles => emitter.tiles(),
         Traversal::Product(stage) => emitter.product(stage, core),
     };
     let tables = kernel.tables.iter().map(|&table| named("table", table));
-    quote!(backend::begin(); #operands #scalars #call #(#tables.report();)*)
+    let stages = kernel.stages.iter().map(|&stage| &graph.stages[stage]);
+    let looks_up_early =
+        stages.filter(|it| it.domain == Extent::Scalar).any(|it| !it.tables.is_empty());
+    let wait = looks_up_early.then(|| quote!(backend::await_inputs();));
+    quote!(backend::begin(&arguments.space); #wait #operands #scalars #call #(#tables.report();)*)
 }
 
 struct Emitter<'a> {
@@ -259,7 +263,9 @@ impl Emitter<'_> {
             Core::Small => quote!(tiled::<#ty, 64, 4, #is_conv, L, _, _>),
             Core::Large => quote!(tiled::<#ty, 128, 8, #is_conv, L, _, _>),
             Core::Hopper => quote!(hopper::<#ty, L, _, _>),
-            Core::General | Core::Held => unreachable!("these are no cores of a product"),
+            Core::General | Core::Held | Core::Spread => {
+                unreachable!("these are no cores of a product")
+            }
             Core::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
         };
         let stores = self.stores(true);
@@ -277,7 +283,8 @@ impl Emitter<'_> {
         }
     }
 
-    fn rows(&mut self, is_held: bool) -> TokenStream {
+    fn rows(&mut self, core: Core) -> TokenStream {
+        let is_held = core != Core::General;
         let mut code = TokenStream::new();
         let mut staged = Vec::new();
         for (index, id) in self.kernel.operands().enumerate() {
@@ -325,7 +332,8 @@ impl Emitter<'_> {
         }
         if is_held {
             let body = quote!(#[inline(always)] move |row| { #code });
-            return quote!(backend::held_rows::<L>(&arguments.space, &arguments.schedule, #body););
+            let turns = if core == Core::Held { HELD_CHUNKS } else { 1 };
+            return quote!(backend::held_rows::<L, #turns>(&arguments.space, &arguments.schedule, #body););
         }
         let (arrays, lines) = (names("array", &staged), names("line", &staged));
         quote! {

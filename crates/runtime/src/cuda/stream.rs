@@ -62,6 +62,11 @@ impl Stream {
         })
     }
 
+    pub fn refuse_in_capture(&self, what: &str) -> Result<()> {
+        self.context.enter()?;
+        self.context.refuse_in_capture(what)
+    }
+
     pub fn load(&mut self, launch: &Launch) -> Result<()> {
         self.context.enter()?;
         self.kernels

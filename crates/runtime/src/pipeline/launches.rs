@@ -229,6 +229,7 @@ impl Launches<'_> {
         let partials = scratch.as_ref().map_or(Partials::default(), |[states, counters]| {
             Partials { states: states.address, counters: counters.address }
         });
+        launch.counters = (partials.counters, if bytes > 0 { 4 * counters } else { 0 });
         if self.device.backend() == Backend::Emulator {
             let shared = [(partials.states, bytes), (partials.counters, 4 * counters)].into_iter();
             launch.allowances.extend(shared.filter(|_| bytes > 0).map(|(address, bytes)| {

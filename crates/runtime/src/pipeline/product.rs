@@ -2,7 +2,9 @@
 
 use kfuse_device::skeleton::{
     Divisor, Factor, Partials, ProductSchedule, Sweep,
-    gpu::{HOPPER_SHARED_BYTES, HOPPER_THREADS, TAPS_SHARED_BYTES, tiled_shared_bytes},
+    gpu::{
+        HOPPER_SHARED_BYTES, HOPPER_THREADS, TAPS_SHARED_BYTES, tiled_shared_bytes, tiled_threads,
+    },
 };
 use kfuse_plan::{
     Core, Dimensions,
@@ -39,6 +41,19 @@ impl Factors {
             dilation: sweep.dilation as u64,
             output: Divisor::new(sweep.output),
         });
+        let (all, side) = (tiling.count() * parts, tile[1] as u32);
+        let fits_twice =
+            |stages| 2 * tiled_shared_bytes(side, stages, true) as usize <= info.shared_bytes;
+        let stages = match core {
+            // Before sm_80 copies do not overlap, and there is less room.
+            _ if info.target < Some(80) => 2,
+            Core::Large => 3,
+            // A block that has a multiprocessor to itself must keep enough loads in flight alone.
+            _ if size == 2 && all <= info.multiprocessors && tiling.span() > 4 && fits_twice(6) => {
+                6
+            }
+            _ => 4,
+        };
         let work = Work::Product(ProductSchedule {
             input,
             weight,
@@ -53,16 +68,16 @@ impl Factors {
             tiles_across: tiles[1] as u64,
             steps: steps as u64,
             span: tiling.span() as u64,
+            stages: stages.into(),
             parts: Divisor::new(parts),
             is_clustered: is_clustered.into(),
             is_aligned: is_aligned.into(),
             partials: Partials::default(),
         });
-        let (all, side) = (tiling.count() * parts, tile[1] as u32);
         let (blocks, threads, shared_bytes) = match core {
             Core::Hopper => (all.min(info.multiprocessors), HOPPER_THREADS, HOPPER_SHARED_BYTES),
             Core::Taps => (all, 64 * size as u32, TAPS_SHARED_BYTES),
-            _ => (all, 2 * side, tiled_shared_bytes(side, info.target.unwrap_or(90), is_clustered)),
+            _ => (all, tiled_threads(side, size), tiled_shared_bytes(side, stages, is_clustered)),
         };
         let meets_in_memory = parts > 1 && !is_clustered;
         Draft {

@@ -1,5 +1,5 @@
 //! Chooses each launch's shape. What fixes the order of a sum comes from `kfuse_plan::order`; the
-//! choices made here change only speed. The constants were measured on an H100.
+//! choices made here change only speed. The constants were measured on Hopper.
 
 use kfuse_device::{
     emulator::Geometry,
@@ -31,6 +31,8 @@ pub(super) struct KernelFacts {
     pub keeps_columns: bool,
     lanes: usize,
     unroll: usize,
+    /// Whether it has only a few instructions and only full-size operands.
+    is_light: bool,
     state_words: usize,
     /// The index and element size of each operand that is read or written by chunks.
     vectors: Vec<(usize, usize)>,
@@ -68,6 +70,8 @@ impl KernelFacts {
                 .collect::<Vec<_>>()
         };
         let (traversal, planes) = (kernel.traversal, kernel.planes(graph));
+        let operations: u32 = kernel.stages.iter().map(|&id| graph.stages[id].operations).sum();
+        let is_narrow = |extent| matches!(extent, Extent::PerRow | Extent::PerColumn);
         let is_per_row = |extent| extent == Extent::PerRow && traversal.domain() == Extent::Full;
         Self {
             code,
@@ -77,6 +81,7 @@ impl KernelFacts {
                 || !operands(&|_, extent| is_per_row(extent)).is_empty(),
             lanes: kernel.lanes(graph, precision),
             unroll: kernel.unroll(graph, precision),
+            is_light: operations <= 4 && operands(&|_, extent| is_narrow(extent)).is_empty(),
             state_words: kernel.state_words(graph),
             vectors: operands(&|_, extent| extent != Extent::Scalar && !is_per_row(extent)),
             stageable: operands(&|index, extent| {
@@ -121,6 +126,12 @@ impl KernelFacts {
             "one kernel needs {shared_bytes} bytes of shared memory, and the device has {}: add a `#[cut]`",
             info.shared_bytes
         );
+        // Kernels that wait in a chain take up room, and the blocks of a later one then crowd on the
+        // few multiprocessors that have some. Only the smallest gain more from the chain than that costs.
+        operands.space.releases_at_once = (matches!(work, Work::Elements(_))
+            && self.state_words == 0
+            && order::is_tiny(blocks * threads, machine))
+        .into();
         let [blocks, threads, cluster, shared_bytes] =
             [blocks, threads, cluster, shared_bytes].map(|n| n as u32);
         // The CPU's one loop goes with the first core.
@@ -144,15 +155,20 @@ impl KernelFacts {
 
     fn elements(&self, operands: &Operands, machine: Machine, tuned: Option<usize>) -> Draft {
         let (rows, columns) = (operands.space.rows as usize, operands.space.columns as usize);
+        let is_tiny = order::is_tiny(rows * columns, machine) && self.is_aligned(operands, 2);
         let layout = if self.state_words > 0 {
             order::whole(rows * columns, self.lanes, machine)
+        } else if is_tiny {
+            let threads = tuned.unwrap_or(128);
+            order::Whole { threads, span: 0, blocks: (rows * columns).div_ceil(threads) }
         } else {
             let chunks = (rows * columns).div_ceil(self.lanes);
             // Until the card is full, more threads finish sooner than more chunks for each.
             let share = chunks.div_ceil(machine.multiprocessors);
             let (threads, turns) = match share {
-                ..=512 => (share.next_power_of_two().clamp(32, 128), 1),
-                _ => (256, self.unroll),
+                ..=2048 => (share.next_power_of_two().clamp(32, 256), 1),
+                // Loads are in flight nearly all the time where there is little to compute.
+                _ => (128, self.unroll.div_ceil(1 + usize::from(self.is_light))),
             };
             let threads = tuned.unwrap_or(threads);
             let span = threads * turns;
@@ -221,15 +237,16 @@ impl KernelFacts {
             width <= MAX_WIDTH,
             "a row to reduce has at most 2^30 elements, not {width}: use a whole-tensor reduction"
         );
-        let layout = order::row(width, self.lanes, machine.has_clusters);
+        let mut layout = order::row(width, self.lanes, machine.has_clusters);
         let part = width.min(layout.span * self.lanes);
-        // With half its turns idle or more, a thread is better off in a loop.
-        let turns = layout.span.div_ceil(layout.threads);
         let is_held = self.cores.contains(&Core::Held)
-            && (order::HELD_CHUNKS / 2 + 1..=order::HELD_CHUNKS).contains(&turns)
-            && width.is_multiple_of(self.lanes)
+            && layout.fits_registers(width, self.lanes)
             && self.is_aligned(operands, 1)
             && operands.is_narrow();
+        // Within one warp, a lane for each chunk is quicker until the card fills up.
+        let spread = layout.threads * order::HELD_CHUNKS;
+        let is_spread = is_held && spread <= 32 && rows * spread <= 512 * machine.multiprocessors;
+        layout.threads = if is_spread { spread } else { layout.threads };
         let (threads, rows_per_block) = if layout.threads > 32 {
             (layout.threads, 1)
         } else if is_held {
@@ -265,7 +282,11 @@ impl KernelFacts {
             rows_per_block: rows_per_block as u64,
         });
         let blocks = rows.div_ceil(rows_per_block) * layout.parts;
-        let core = if is_held { Core::Held } else { Core::General };
+        let core = match (is_spread, is_held) {
+            (true, _) => Core::Spread,
+            (_, true) => Core::Held,
+            _ => Core::General,
+        };
         Ok(Draft { cluster: layout.parts, core, ..Draft::new(work, blocks, threads, shared_bytes) })
     }
 

@@ -33,7 +33,10 @@ type Values<A> = <<A as Arrays>::Lines as Lines>::Values;
 const TASK: u64 = 32 << 10;
 
 /// Nothing precedes a kernel here.
-pub fn begin() {}
+pub fn begin(_: &super::Space) {}
+
+/// Nor is there anything to wait for.
+pub fn await_inputs() {}
 
 /// The value in column `column` of a per-column array, which is 0 for a scalar.
 pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {

@@ -170,8 +170,16 @@ unsafe fn pool<T: Float>(
 ) -> Vec<f32> {
     let nothing = if pooling == MAX { f32::NEG_INFINITY } else { 0.0 };
     let mut totals = vec![nothing; height * width];
+    // A running f32 sum would stall in a large window, so it is moved here now and then.
+    let mut earlier = Vec::new();
     let (mut pixels, mut weights) = (vec![0.0; width], vec![1.0; width]);
     for tap in 0..schedule.taps as u32 {
+        if pooling != MAX && tap % 256 == 255 {
+            earlier.resize(totals.len(), 0.0);
+            for (earlier, total) in earlier.iter_mut().zip(&mut totals) {
+                *earlier += f64::from(core::mem::take(total));
+            }
+        }
         if pooling == WEIGHTED {
             // SAFETY: the skeletons' contract: the filter has this tap.
             unsafe { widen::<T>(&schedule.weight, Some(tap), left as usize, 0.0, &mut weights) };
@@ -193,6 +201,9 @@ unsafe fn pool<T: Float>(
                 },
             );
         }
+    }
+    for (total, earlier) in totals.iter_mut().zip(earlier) {
+        *total = (earlier + f64::from(*total)) as f32;
     }
     if pooling == MEAN {
         totals.iter_mut().for_each(|total| *total /= schedule.taps as f32);

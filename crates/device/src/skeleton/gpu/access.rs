@@ -53,6 +53,9 @@ pub trait Access: Lines {
     /// The lines from `column` on, which must be dense. Their addresses are computed here and now.
     fn starting_at(&self, column: u64) -> Self;
 
+    /// Bits that are known once the first line's address is.
+    fn address_bits(&self) -> u32;
+
     /// One element of each.
     unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values;
     /// Stores one element of each.
@@ -145,6 +148,9 @@ impl Access for () {
         true
     }
     fn starting_at(&self, _: u64) {}
+    fn address_bits(&self) -> u32 {
+        0
+    }
     unsafe fn read<const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write(&self, _: u64, (): ()) {}
     unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
@@ -194,6 +200,11 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
         let mut line = self.0;
         line.address = sync::compute_now(line.dense_at(if IS_PER_ROW { 0 } else { column }));
         (line, self.1.starting_at(column))
+    }
+
+    #[inline(always)]
+    fn address_bits(&self) -> u32 {
+        self.0.address as u32
     }
 
     #[inline(always)]

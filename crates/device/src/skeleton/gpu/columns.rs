@@ -40,11 +40,15 @@ pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
     // SAFETY: the skeletons' contract. Each element goes to one thread.
     unsafe {
         if column + L as u64 <= space.columns {
-            while schedule.is_aligned != 0 && row + (U as u64 - 1) * step < end {
+            while schedule.is_aligned != 0 && row < end {
                 let mut chunks = [I::Lines::no_chunks::<L>(); U];
-                let index = |turn: usize| RowIndex::flat(row + turn as u64 * step);
+                // A turn past the end loads the first row again, so that no branch splits the loads.
+                let is_wanted = |turn: usize| row + turn as u64 * step < end;
+                let index = |turn: usize| {
+                    RowIndex::flat(if is_wanted(turn) { row + turn as u64 * step } else { row })
+                };
                 unroll!(turn in U => chunks[turn] = inputs.lines(&index(turn)).read_aligned::<L, false>(column));
-                unroll!(turn in U => {
+                unroll!(turn in U => if turn == 0 || is_wanted(turn) {
                     let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[turn], &stages, &mut push);
                     outputs.lines(&index(turn)).write_aligned(column, &results);
                 });

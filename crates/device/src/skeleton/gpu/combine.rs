@@ -84,10 +84,7 @@ pub(super) unsafe fn is_last_block(counter: u64, blocks: u32) -> bool {
     unsafe {
         sync::block_barrier();
         if sync::thread_index() == 0 {
-            sync::device_fence();
-            let arrived = atomic::increment_wrapping(Region::Global, counter, blocks - 1);
-            sync::device_fence();
-            memory::store(Region::Shared, dynamic_shared(), arrived);
+            memory::store(Region::Shared, dynamic_shared(), atomic::arrive(counter, blocks - 1));
         }
         sync::block_barrier();
         memory::load::<u32>(Region::Shared, dynamic_shared()) == blocks - 1

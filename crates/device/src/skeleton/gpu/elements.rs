@@ -25,6 +25,29 @@ pub(super) fn evaluate<const L: usize, I: Access, O: Access, Term>(
     results
 }
 
+/// A tiny tensor is done soonest with a thread for each element.
+#[inline(always)]
+unsafe fn one_element<I, O, Term>(
+    space: &Space,
+    (inputs, outputs): (I, O),
+    stages: &impl Fn(Values<I>) -> (Values<O>, Term),
+) where
+    I: Arrays<Lines: Access>,
+    O: Arrays<Lines: Access>,
+{
+    let index = sync::block_index() * sync::block_size() + sync::thread_index();
+    let (row, column) = space.by_columns.divide_small(index);
+    if row < space.rows as u32 {
+        let index = space.row(row.into());
+        let (inputs, outputs) = (inputs.lines(&index), outputs.lines(&index));
+        let (inputs, outputs) =
+            (inputs.starting_at(column.into()), outputs.starting_at(column.into()));
+        sync::await_previous_kernel_after(inputs.address_bits());
+        // SAFETY: the skeletons' contract; the runtime found every operand dense.
+        unsafe { outputs.write(0, stages(inputs.read::<false>(0)).0) }
+    }
+}
+
 /// Evaluates `stages` at every element, in chunks of `L` with `U` of them in flight.
 ///
 /// Chunks are counted in row-major order whatever the strides, and all three ways of reaching one
@@ -47,6 +70,9 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
 
     // SAFETY: the skeletons' contract. Every index is below `count`, and one thread has each.
     unsafe {
+        if R::State::COUNT == 0 && span == 0 {
+            return one_element(space, (inputs, outputs), &stages);
+        }
         let aligned = schedule.aligned_chunks as u32;
         let first_chunk = start.min(aligned.into()) as u32;
         let (mut chunk, aligned_end) =
@@ -64,7 +90,7 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
             let (row, column) = locate(0);
             let first =
                 (inputs.lines(&row).starting_at(column), outputs.lines(&row).starting_at(column));
-            sync::await_previous_kernel();
+            sync::await_previous_kernel_after(first.0.address_bits());
             let mut chunks = [I::Lines::no_chunks::<L>(); U];
             chunks[0] = first.0.read_aligned::<L, false>(0);
             if is_wanted(1) {

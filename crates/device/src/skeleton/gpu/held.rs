@@ -7,18 +7,18 @@ use super::{access::Access, team::Team};
 use crate::{
     Element, Region,
     arch::sync,
-    skeleton::{Array, Chunk, Line, Reduction, RowIndex, RowsSchedule, Space},
+    skeleton::{Array, Chunk, Line, Reduction, RowIndex, RowsSchedule, Space, Words},
     unroll::unroll,
 };
 
-/// The chunks of each operand that a thread holds.
-const TURNS: usize = 4;
+/// The chunks that the order of sums gives a thread. With `TURNS` of 1, as many lanes share them.
+const CHUNKS: u32 = 4;
 #[cfg(not(target_arch = "nvptx64"))]
-const _: () = assert!(TURNS == kfuse_plan::order::HELD_CHUNKS);
+const _: () = assert!(CHUNKS as usize == kfuse_plan::order::HELD_CHUNKS);
 
 /// One thread's view of the row that it helps with.
 #[derive(Debug)]
-pub struct HeldRow<const L: usize> {
+pub struct HeldRow<const L: usize, const TURNS: usize> {
     index: RowIndex,
     width: u64,
     /// The chunk of each turn. A turn past the end repeats the last, so stages see only real data.
@@ -44,7 +44,9 @@ impl Held for () {
     fn values(&self, _: usize, _: usize) {}
 }
 
-impl<T: Element, const L: usize, Rest: Held> Held for ([Chunk<T, L>; TURNS], Rest) {
+impl<T: Element, const L: usize, const TURNS: usize, Rest: Held> Held
+    for ([Chunk<T, L>; TURNS], Rest)
+{
     type Values = (T::Value, Rest::Values);
 
     #[inline(always)]
@@ -55,10 +57,10 @@ impl<T: Element, const L: usize, Rest: Held> Held for ([Chunk<T, L>; TURNS], Res
 
 /// Calls `body` for this thread's row. A block has one row for each team.
 #[inline(always)]
-pub unsafe fn held_rows<const L: usize>(
+pub unsafe fn held_rows<const L: usize, const TURNS: usize>(
     space: &Space,
     schedule: &RowsSchedule,
-    body: impl Fn(&mut HeldRow<L>),
+    body: impl Fn(&mut HeldRow<L, TURNS>),
 ) {
     // SAFETY: the skeletons' contract.
     let team = unsafe { Team::new(schedule) };
@@ -73,15 +75,18 @@ pub unsafe fn held_rows<const L: usize>(
     let end = (start + schedule.span as u32).min(space.columns as u32 / L as u32);
     let (mut chunks, mut is_own) = ([0; TURNS], [false; TURNS]);
     unroll!(turn in TURNS => {
-        let chunk = start + team.thread + turn as u32 * team.threads;
+        let chunk = start + match TURNS {
+            1 => team.thread / CHUNKS + team.thread % CHUNKS * (team.threads / CHUNKS),
+            _ => team.thread + turn as u32 * team.threads,
+        };
         (chunks[turn], is_own[turn]) = (chunk.min(end - 1), chunk < end);
     });
     let (index, is_in_tensor) = (RowIndex::Narrow(row.min(rows - 1), 0), row < rows);
-    sync::await_previous_kernel();
+    sync::await_previous_kernel_after(chunks[TURNS - 1] ^ row);
     body(&mut HeldRow { index, width: space.columns, chunks, is_own, is_in_tensor, team });
 }
 
-impl<const L: usize> HeldRow<L> {
+impl<const L: usize, const TURNS: usize> HeldRow<L, TURNS> {
     /// This row of an `array` that is stored.
     #[inline(always)]
     pub fn line<T: Element>(&self, array: Array<T, false>) -> Line<T, false> {
@@ -134,12 +139,22 @@ impl<const L: usize> HeldRow<L> {
     ) -> R::Result {
         let mut state = R::EMPTY;
         unroll!(turn in TURNS => {
-            let mut next = state;
-            unroll!(lane in L => next = R::push(next, terms(inputs.values(turn, lane))));
-            state = core::hint::select_unpredictable(self.is_own[turn], next, state);
+            let mut own = R::EMPTY;
+            unroll!(lane in L => own = R::push(own, terms(inputs.values(turn, lane))));
+            let own = core::hint::select_unpredictable(self.is_own[turn], own, R::EMPTY);
+            state = if turn == 0 { own } else { R::merge(state, own) };
         });
         // SAFETY: the skeletons' contract.
-        R::finish(unsafe { self.team.combine::<R>(state) }, self.width)
+        unsafe {
+            if TURNS == 1 {
+                let (own, first) = (state, sync::thread_index() % 32 / CHUNKS * CHUNKS);
+                unroll!(turn in CHUNKS as usize => {
+                    let next = own.map_words(0, &mut |_, bits| sync::shuffle(bits, first + turn as u32));
+                    state = if turn == 0 { next } else { R::merge(state, next) };
+                });
+            }
+            R::finish(self.team.combine::<R>(state, CHUNKS / TURNS as u32), self.width)
+        }
     }
 
     /// Stores `stages` at each element of the row.

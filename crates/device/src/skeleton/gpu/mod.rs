@@ -17,7 +17,8 @@ pub use columns::columns;
 pub use elements::elements;
 pub use held::{Held, HeldRow, held_rows};
 pub use product::{
-    HOPPER_SHARED_BYTES, HOPPER_THREADS, TAPS_SHARED_BYTES, hopper, taps, tiled, tiled_shared_bytes,
+    HOPPER_SHARED_BYTES, HOPPER_THREADS, TAPS_SHARED_BYTES, hopper, taps, tiled,
+    tiled_shared_bytes, tiled_threads,
 };
 pub use rows::{Row, rows};
 pub use staging::Stage;
@@ -32,10 +33,18 @@ pub const fn combining_bytes(words: usize) -> usize {
 /// The shared memory at the start of a row kernel's, for messages within a cluster.
 pub const MAILBOX_BYTES: usize = 16;
 
+/// Comes before a look-up that is made outside the skeleton.
+#[inline(always)]
+pub fn await_inputs() {
+    crate::arch::sync::await_previous_kernel();
+}
+
 /// Every kernel calls this first. It may have started before the previous kernel ended, so the
 /// skeletons and [`read_at`] wait for that before they touch memory.
 #[inline(always)]
-pub fn begin() {
+pub fn begin(space: &super::Space) {
     crate::arch::sync::keep_loops_rolled();
-    crate::arch::sync::release_next_kernel();
+    if space.releases_at_once != 0 {
+        crate::arch::sync::release_next_kernel();
+    }
 }

@@ -103,14 +103,16 @@ impl<const L: usize> Row<L> {
                     true => inputs.read_aligned::<L, true>(self.column(offset)),
                     false => inputs.read_chunks::<L, true>(self.column(offset)),
                 };
-                evaluate::<L, I, (), _>(&chunks, &stages, |_, term| state = R::push(state, term));
+                let mut own = R::EMPTY;
+                evaluate::<L, I, (), _>(&chunks, &stages, |_, term| own = R::push(own, term));
+                state = R::merge(state, own);
                 offset += self.team.threads * L as u32;
             }
             while offset < self.length {
                 state = R::push(state, terms(inputs.read::<true>(self.column(offset))));
                 offset += 1;
             }
-            R::finish(self.team.combine::<R>(state), self.width)
+            R::finish(self.team.combine::<R>(state, 1), self.width)
         }
     }
 

@@ -4,7 +4,7 @@ use core::{cell::Cell, marker::PhantomData};
 
 use crate::{
     Element,
-    arch::{memory, sync},
+    arch::memory,
     skeleton::{Index, Lookup, TableOperand},
 };
 
@@ -17,10 +17,9 @@ pub struct Table<T> {
 }
 
 impl<T: Element> Table<T> {
-    /// The table at `operand`.
+    /// The table at `operand`. It may be read only once the kernel before has been waited for.
     #[inline(always)]
     pub unsafe fn new(operand: &TableOperand) -> Self {
-        sync::await_previous_kernel();
         Self { operand: *operand, has_strayed: Cell::new(false), element: PhantomData }
     }
 

@@ -63,19 +63,19 @@ impl Team {
         self.thread == 0 && self.part == 0
     }
 
-    /// Merges the team's states. Every thread gets the same bits.
+    /// Merges the team's states, of which each `alike` lanes have one. Every thread gets the same bits.
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-    pub unsafe fn combine<R: Reduction>(&mut self, state: R::State) -> R::State {
+    pub unsafe fn combine<R: Reduction>(&mut self, state: R::State, alike: u32) -> R::State {
         // SAFETY: the skeletons' contract. A row wider than a warp has its block to itself, and the
         // launch has a slot for each of its warps in each reduction.
         unsafe {
             if self.threads == 1 {
                 return state;
             } else if self.threads < 32 {
-                return combine::across_lanes::<R>(state, 1, self.threads);
+                return combine::across_lanes::<R>(state, alike, self.threads);
             }
-            let state = combine::across_lanes::<R>(state, 1, 32);
+            let state = combine::across_lanes::<R>(state, alike, 32);
             if self.threads == 32 {
                 return state;
             }

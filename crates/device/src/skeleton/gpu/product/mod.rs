@@ -7,9 +7,10 @@ mod hopper;
 mod loader;
 mod multiply;
 mod patch;
+mod share;
 mod taps;
 mod tiled;
 
 pub use hopper::{HOPPER_SHARED_BYTES, HOPPER_THREADS, hopper};
 pub use taps::{TAPS_SHARED_BYTES, taps};
-pub use tiled::{tiled, tiled_shared_bytes};
+pub use tiled::{tiled, tiled_shared_bytes, tiled_threads};

@@ -1,16 +1,10 @@
-//! Sums on their way from a core to the epilogue, and the meeting of a split sum's parts.
+//! Sums on their way from a core to the epilogue.
 
 use crate::{
-    Region,
-    arch::{
-        cluster,
-        memory::{dynamic_shared, shared_to_generic},
-        sync,
-    },
-    memory,
+    Region, memory,
     skeleton::{
-        Arrays, Chunk, ProductSchedule, RowIndex, Space, Sum,
-        gpu::{access::Access, combine, elements::Values},
+        Arrays, Chunk, ProductSchedule, RowIndex, Space,
+        gpu::{access::Access, elements::Values},
     },
     unroll::unroll,
 };
@@ -43,6 +37,14 @@ impl Patch {
     pub fn whole(address: u64, corner: (u32, u32), rows: u32) -> Self {
         Self { address, corner, rows, first: 0, step_bits: 0, lines: 0, parts: 1 }
     }
+
+    /// Its every `parts`th row from `first` on, each as that many addends, in a tile of `height`.
+    #[inline(always)]
+    pub fn interleaved(self, first: u32, parts: u32, height: u32) -> Self {
+        let step_bits = parts.trailing_zeros();
+        Self { first, step_bits, lines: height >> step_bits, parts, ..self }
+    }
+
     /// Stores `stages` at each of its cells that is in the result. `threads` share the work, and
     /// each loads the operands of `U` chunks before it computes.
     #[inline(always)]
@@ -128,95 +130,5 @@ impl Patch {
             next += 1;
         }
         sums
-    }
-}
-
-/// One block's part of a tile of `HEIGHT` × `WIDTH`.
-///
-/// In a cluster, each block sends each row to the block that finishes it. Otherwise parts meet in
-/// global memory, and the last block to arrive finishes the tile.
-pub(super) struct Share<const HEIGHT: u32, const WIDTH: u32> {
-    pub tile: u32,
-    pub part: u32,
-    parts: u32,
-    is_clustered: bool,
-    patch: u64,
-}
-
-impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
-    const BYTES: u32 = 4 * HEIGHT * WIDTH;
-
-    /// The patch is `offset` bytes into shared memory; in a cluster, nothing else may use it.
-    #[inline(always)]
-    pub unsafe fn new(schedule: &ProductSchedule, offset: u32) -> Self {
-        let (tile, part) = schedule.parts.divide_small(sync::block_index());
-        let (parts, is_clustered) = (schedule.parts.value() as u32, schedule.is_clustered != 0);
-        if is_clustered {
-            // SAFETY: the caller's: every thread of the cluster is here.
-            unsafe { cluster::announce() };
-        }
-        Self { tile, part, parts, is_clustered, patch: dynamic_shared() + u64::from(offset) }
-    }
-
-    /// Waits until [`Self::line`] may be written.
-    #[inline(always)]
-    pub unsafe fn await_room(&self) {
-        // SAFETY: the caller's: every thread of the cluster is here.
-        unsafe { if self.is_clustered { cluster::await_blocks() } else { sync::block_barrier() } }
-    }
-
-    /// The generic address of the line for this block's sums of the tile's `row`.
-    #[inline(always)]
-    pub fn line(&self, schedule: &ProductSchedule, row: u32) -> u64 {
-        let bits = self.parts.trailing_zeros();
-        if self.is_clustered {
-            let line = (self.part * HEIGHT + row) >> bits;
-            cluster::address_in(row & (self.parts - 1), self.patch + u64::from(line * WIDTH * 4))
-        } else if self.parts > 1 {
-            self.partials(schedule) + u64::from(self.part * Self::BYTES + row * WIDTH * 4)
-        } else {
-            shared_to_generic(self.patch + u64::from(row * WIDTH * 4))
-        }
-    }
-
-    #[inline(always)]
-    fn partials(&self, schedule: &ProductSchedule) -> u64 {
-        schedule.partials.states + u64::from(self.tile * self.parts) * u64::from(Self::BYTES)
-    }
-
-    /// Waits for every part of the tile's first `rows`, and gives those that this block finishes.
-    #[cfg_attr(target_arch = "nvptx64", inline(always))]
-    pub unsafe fn gather(
-        &self,
-        schedule: &ProductSchedule,
-        corner: (u32, u32),
-        rows: u32,
-    ) -> Patch {
-        let whole = Patch::whole(self.patch, corner, rows);
-        // SAFETY: the caller's: every thread of the cluster is here. The partials have a patch for
-        // each part of each tile, and a counter for each tile.
-        unsafe {
-            if self.is_clustered {
-                cluster::barrier();
-                let (step_bits, parts) = (self.parts.trailing_zeros(), self.parts);
-                let lines = HEIGHT >> step_bits;
-                return Patch { first: self.part, step_bits, lines, parts, ..whole };
-            }
-            if self.parts > 1 {
-                let counter = schedule.partials.counters + 4 * u64::from(self.tile);
-                if !combine::is_last_block(counter, self.parts) {
-                    return Patch { rows: 0, ..whole };
-                }
-                let (step, mut pair) = (u64::from(Self::BYTES / 8), sync::thread_index());
-                while pair < rows * WIDTH / 2 {
-                    let (from, end) = (self.partials(schedule), step * u64::from(self.parts));
-                    let sums = combine::strided::<(Sum, Sum)>(from, pair.into(), step, end);
-                    combine::store::<(Sum, Sum)>(Region::Shared, self.patch, pair.into(), sums);
-                    pair += sync::block_size();
-                }
-            }
-            sync::block_barrier();
-        }
-        whole
     }
 }

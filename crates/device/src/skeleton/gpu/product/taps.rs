@@ -1,6 +1,9 @@
 //! Depthwise convolutions and pooling: a thread goes over the taps of one vector of channels.
 
-use super::patch::{Patch, Share, cell};
+use super::{
+    patch::{Patch, cell},
+    share::Share,
+};
 use crate::{
     Float, Region,
     arch::{memory::dynamic_shared, sync},
@@ -20,7 +23,7 @@ const PATCH_BYTES: u32 = 4 * SIDE * SIDE;
 /// The taps that a thread loads at once: all of a 3×3 filter.
 const AT_ONCE: usize = 9;
 /// The shared memory that [`taps`] needs.
-pub const TAPS_SHARED_BYTES: u32 = 2 * PATCH_BYTES;
+pub const TAPS_SHARED_BYTES: u32 = 2 * PATCH_BYTES + 16;
 
 /// Computes 32 channels of 32 pixels, or of one whose taps the threads share, and stores `stages`.
 /// `V` elements of `T` are 16 bytes, and the block has `1024 / V` threads.
@@ -60,15 +63,14 @@ unsafe fn compute<T: Float, const V: usize, const POOLING: u8>(
         let share = Share::<SIDE, SIDE>::new(schedule, PATCH_BYTES);
         let (down, right) = schedule.tile(share.tile);
         let (corner, first) = ((down * height, right * SIDE), share.part * schedule.span as u32);
-        let (row, mut tap, step) =
-            if height == 1 { (0, first + slot, SIDE) } else { (slot, first, 1) };
+        let (row, own, step) = if height == 1 { (0, slot, SIDE) } else { (slot, 0, 1) };
         let (rows, column) = ((space.rows as u32 - corner.0).min(height), corner.1 + across);
         let has_work = row < rows && column < space.columns as u32;
-        let end =
-            if has_work { (first + schedule.span as u32).min(schedule.taps as u32) } else { 0 };
+        let last = (first + schedule.span as u32).min(schedule.taps as u32);
+        let (mut tap, end) = (first + own, if has_work { last } else { 0 });
         let (origin, skip) =
             (schedule.origin(corner.0 + row), u64::from(column) * size_of::<T>() as u64);
-        sync::await_previous_kernel();
+        sync::await_previous_kernel_after(origin.line);
 
         let nothing = if POOLING == MAX { f32::NEG_INFINITY } else { 0.0 };
         let mut totals = [nothing; V];
@@ -84,6 +86,12 @@ unsafe fn compute<T: Float, const V: usize, const POOLING: u8>(
                 }
                 tap += step;
             });
+            // `ptxas` would save registers by waiting for one load at a time. It cannot know that
+            // these bits are zero, so every sum depends on every load, and all are in flight at once.
+            let mut zero = (schedule.taps >> 32) as u32;
+            unroll!(turn in AT_ONCE => zero &= pixels[turn].first_word());
+            unroll!(turn in AT_ONCE => if POOLING == WEIGHTED { zero &= weights[turn].first_word() });
+            unroll!(lane in V => totals[lane] = f32::from_bits(totals[lane].to_bits() | zero));
             unroll!(turn in AT_ONCE => unroll!(lane in V => {
                 let (pixel, total) = (pixels[turn].value(lane), totals[lane]);
                 totals[lane] = match POOLING {
@@ -94,26 +102,30 @@ unsafe fn compute<T: Float, const V: usize, const POOLING: u8>(
             }));
         }
 
-        let store = |region: Region, line: u64, row: u32| {
-            unroll!(lane in V => if lane % 4 == 0 {
-                let four = [totals[lane], totals[lane + 1], totals[lane + 2], totals[lane + 3]];
-                Chunk::<f32, 4>::pack(&four).store(region, line + cell(row, across + lane as u32));
-            });
-        };
-        if POOLING == MAX || height > 1 {
-            store(Region::Generic, share.line(schedule, row), row);
-        } else {
-            let line = |slot: u32| dynamic_shared() + u64::from(4 * SIDE * slot);
-            store(Region::Shared, line(slot), slot);
+        // Where the threads share a pixel, their sums meet first, in a patch of their own.
+        let is_shared = POOLING != MAX && height == 1;
+        let line = |slot: u32| dynamic_shared() + u64::from(4 * SIDE * slot);
+        let own_line = line(if is_shared { slot } else { SIDE + slot });
+        unroll!(lane in V => if lane % 4 == 0 {
+            let four = [totals[lane], totals[lane + 1], totals[lane + 2], totals[lane + 3]];
+            Chunk::<f32, 4>::pack(&four).store(Region::Shared, own_line + cell(slot, across + lane as u32));
+        });
+        if is_shared {
             sync::block_barrier();
             share.await_room();
-            if thread < SIDE {
-                let of_slot =
-                    |slot| memory::load::<f32>(Region::Shared, line(slot) + cell(slot, thread));
-                let total: f32 = (0..SIDE).fold(0.0, |total, slot| total + of_slot(slot));
-                memory::store(Region::Generic, share.line(schedule, 0) + cell(0, thread), total);
+            if thread < SIDE / 2 {
+                let total = |column: u32| {
+                    let of_slot =
+                        |slot| memory::load::<f32>(Region::Shared, line(slot) + cell(slot, column));
+                    (0..SIDE).fold(0.0, |total, slot| total + of_slot(slot))
+                };
+                share.put(
+                    share.route(),
+                    (0, 2 * thread),
+                    [total(2 * thread), total(2 * thread + 1)],
+                );
             }
         }
-        share.gather(schedule, corner, rows)
+        share.gather(corner, rows)
     }
 }

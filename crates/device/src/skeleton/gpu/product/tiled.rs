@@ -3,12 +3,12 @@
 use super::{
     loader::{Loader, STEP_BYTES},
     multiply::{Sums, multiply},
-    patch::{Patch, Share, cell},
+    patch::Patch,
+    share::{Route, Share},
 };
 use crate::{
-    Float, Region,
+    Float,
     arch::{
-        self,
         memory::{await_copy_groups, close_copy_group, dynamic_shared},
         sync,
     },
@@ -19,22 +19,18 @@ use crate::{
     unroll::unroll,
 };
 
-/// The steps that shared memory holds. Before sm_80 copies do not overlap, and there is less room.
-const fn stages(side: u32, has_async_copies: bool) -> u32 {
-    match (has_async_copies, side) {
-        (false, _) => 2,
-        (true, 64) => 4,
-        (true, _) => 3,
-    }
+/// The shared memory that [`tiled`] needs for tiles of `side`, with 2, 3, 4 or 6 `stages`.
+pub const fn tiled_shared_bytes(side: u32, stages: u32, is_clustered: bool) -> u32 {
+    stages * 2 * side * STEP_BYTES + if is_clustered { 4 * side * side + 16 } else { 0 }
 }
 
-/// The shared memory that [`tiled`] needs for tiles of `side`, in PTX for `target`.
-pub const fn tiled_shared_bytes(side: u32, target: u32, is_clustered: bool) -> u32 {
-    stages(side, target >= 80) * 2 * side * STEP_BYTES
-        + if is_clustered { 4 * side * side } else { 0 }
+/// The threads that [`tiled`] needs. In a small 16-bit tile, copies take as long as products, so
+/// each has warps of its own.
+pub const fn tiled_threads(side: u32, size: usize) -> u32 {
+    if size == 2 { 256 } else { 2 * side }
 }
 
-/// Computes a tile of `SIDE` = `16 * ROWS` with `2 * SIDE` threads, and stores `stages` of it.
+/// Computes a tile of `SIDE` = `16 * ROWS` , and stores `stages` of it.
 #[inline(always)]
 pub unsafe fn tiled<
     T,
@@ -57,7 +53,7 @@ pub unsafe fn tiled<
     // SAFETY: the skeletons' contract.
     unsafe {
         let patch = compute::<T, SIDE, ROWS, IS_CONV>(space, schedule);
-        let threads = (sync::thread_index(), 2 * SIDE);
+        let threads = (sync::thread_index(), tiled_threads(SIDE, size_of::<T>()));
         patch.finish::<SIDE, L, 2, I, O>((space, schedule), threads, operands, &stages);
     }
 }
@@ -68,7 +64,7 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
     space: &Space,
     schedule: &ProductSchedule,
 ) -> Patch {
-    let (stages, stage_bytes) = (stages(SIDE, arch::HAS_ASYNC_COPIES), 2 * SIDE * STEP_BYTES);
+    let (stages, stage_bytes) = (schedule.stages as u32, 2 * SIDE * STEP_BYTES);
     // A patch takes the place of the steps, unless other blocks may write it while those are in use.
     // The first word is where blocks that are no cluster learn which of them is last.
     let offset = match (SIDE, schedule.is_clustered) {
@@ -77,6 +73,8 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
         _ => 0,
     };
     let (lane, warp) = (sync::thread_index() % 32, sync::thread_index() / 32);
+    let (multiplying, idle) = (SIDE / 16, tiled_threads(SIDE, size_of::<T>()) - 2 * SIDE);
+    let (multiplies, loads) = (idle == 0 || warp < multiplying, sync::thread_index() >= idle);
     let (top, left) = (warp % 2 * (SIDE / 2), warp / 2 * 32);
     // SAFETY: the skeletons' contract. A barrier parts each stage's copies from its products.
     unsafe {
@@ -84,25 +82,36 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
         let (down, across) = schedule.tile(share.tile);
         let corner = (down * SIDE, across * SIDE);
         let rows = (space.rows as u32 - corner.0).min(SIDE);
-        let has_work = top < rows && corner.1 + left < space.columns as u32;
-        let loader = Loader::<IS_CONV>::new(space, schedule, corner, SIDE);
+        let has_work = multiplies && top < rows && corner.1 + left < space.columns as u32;
+        let loader = Loader::<IS_CONV>::new(
+            space,
+            schedule,
+            corner,
+            SIDE,
+            sync::thread_index() % (2 * SIDE),
+        );
         let first = share.part * schedule.span as u32;
         let count = (schedule.steps as u32).saturating_sub(first).min(schedule.span as u32);
-        sync::await_previous_kernel();
 
         let mut sums: Sums<ROWS> = [[0.0; 8]; ROWS];
-        let (mut turn, mut filling) = (0, 0);
+        // The compiler would otherwise make a copy of the loop for each of its first turns.
+        let (mut turn, mut filling) = (sync::compute_now(0) as u32, 0);
         while turn < count + stages - 1 {
             let is_full = turn >= stages - 1;
+            // Waiting here lets all that is hoisted out of the loop overlap the kernel before.
+            if turn == 0 {
+                sync::await_previous_kernel();
+            }
             if is_full {
-                if stages == 4 {
-                    await_copy_groups::<2>()
-                } else {
-                    await_copy_groups::<1>()
+                match stages {
+                    6 => await_copy_groups::<4>(),
+                    4 => await_copy_groups::<2>(),
+                    3 => await_copy_groups::<1>(),
+                    _ => await_copy_groups::<0>(),
                 }
                 sync::block_barrier();
             }
-            if turn < count {
+            if loads && turn < count {
                 let stage = dynamic_shared() + u64::from(filling);
                 loader.start(schedule, size_of::<T>() as u32, first + turn, stage);
             }
@@ -117,23 +126,20 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
         }
 
         share.await_room();
-        unroll!(i in ROWS => {
-            let row = top + 8 * i as u32 + lane / 4;
-            let line = match SIDE {
-                64 => share.line(schedule, row),
-                _ => dynamic_shared() + u64::from(4 * SIDE * row),
-            };
-            let region = if SIDE == 64 { Region::Generic } else { Region::Shared };
-            unroll!(pair in 4 => if row < rows {
-                let words = [sums[i][2 * pair].to_bits(), sums[i][2 * pair + 1].to_bits(), 0, 0];
-                let column = left + 8 * pair as u32 + lane % 4 * 2;
-                arch::memory::store(region, line + cell(row, column), 8, words);
+        let put_all = |route: Route| {
+            unroll!(i in ROWS => {
+                let row = top + 8 * i as u32 + lane / 4;
+                unroll!(pair in 4 => if multiplies && row < rows {
+                    let column = left + 8 * pair as u32 + lane % 4 * 2;
+                    share.put(route, (row, column), [sums[i][2 * pair], sums[i][2 * pair + 1]]);
+                });
             });
-        });
-        if SIDE == 64 {
-            return share.gather(schedule, corner, rows);
+        };
+        match share.route() {
+            Route::Cluster => put_all(Route::Cluster),
+            Route::Global => put_all(Route::Global),
+            Route::Own => put_all(Route::Own),
         }
-        sync::block_barrier();
-        Patch::whole(dynamic_shared(), corner, rows)
+        share.gather(corner, rows)
     }
 }

@@ -1,0 +1,142 @@
+//! The meeting of a split sum's parts.
+
+use super::patch::{Patch, cell};
+use crate::{
+    Region,
+    arch::{
+        cluster,
+        memory::{self, dynamic_shared},
+        sync,
+    },
+    skeleton::{Partials, ProductSchedule, Sum, gpu::combine},
+};
+
+/// Where a block puts its sums.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    /// In its own patch: the sum is not split.
+    Own,
+    /// Each row goes to the block of the cluster that finishes it.
+    Cluster,
+    /// In global memory; the last block to arrive finishes the tile.
+    Global,
+}
+
+/// One block's part of a tile of `HEIGHT` × `WIDTH`.
+pub(super) struct Share<const HEIGHT: u32, const WIDTH: u32> {
+    pub tile: u32,
+    pub part: u32,
+    parts: u32,
+    route: Route,
+    patch: u64,
+    partials: Partials,
+}
+
+impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
+    const BYTES: u32 = 4 * HEIGHT * WIDTH;
+
+    /// The patch is `offset` bytes into shared memory. In a cluster nothing else may use it, and a
+    /// mailbox follows it.
+    #[inline(always)]
+    pub unsafe fn new(schedule: &ProductSchedule, offset: u32) -> Self {
+        let (tile, part) = schedule.parts.divide_small(sync::block_index());
+        let parts = schedule.parts.value() as u32;
+        let route = match schedule.is_clustered {
+            _ if WIDTH > 64 || parts == 1 => Route::Own,
+            0 => Route::Global,
+            _ => Route::Cluster,
+        };
+        let patch = dynamic_shared() + u64::from(offset);
+        let share = Self { tile, part, parts, route, patch, partials: schedule.partials };
+        if route == Route::Cluster {
+            // SAFETY: the caller's: every thread of the cluster is here.
+            unsafe {
+                if sync::thread_index() == 0 {
+                    cluster::open_mailbox(share.mailbox());
+                }
+                cluster::announce();
+            }
+        }
+        share
+    }
+
+    #[inline(always)]
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    #[inline(always)]
+    fn mailbox(&self) -> u64 {
+        self.patch + u64::from(Self::BYTES)
+    }
+
+    #[inline(always)]
+    fn first_part(&self) -> u64 {
+        self.partials.states + u64::from(self.tile * self.parts) * u64::from(Self::BYTES)
+    }
+
+    /// Waits until [`Self::put`] may be called.
+    #[inline(always)]
+    pub unsafe fn await_room(&self) {
+        // SAFETY: the caller's: every thread of the cluster is here.
+        unsafe {
+            if self.route == Route::Cluster {
+                cluster::await_blocks()
+            } else {
+                sync::block_barrier()
+            }
+        }
+    }
+
+    /// Hands on two neighbouring sums. `route` is this share's, as a constant where speed matters.
+    #[inline(always)]
+    pub unsafe fn put(&self, route: Route, (row, column): (u32, u32), sums: [f32; 2]) {
+        let ([a, b], at) =
+            (sums.map(f32::to_bits), |line| u64::from(line * WIDTH * 4) + cell(row, column));
+        // SAFETY: the caller's: each cell of the tile's rows is put once.
+        unsafe {
+            match route {
+                Route::Own => memory::store(Region::Shared, self.patch + at(row), 8, [a, b, 0, 0]),
+                Route::Cluster => {
+                    let line = (self.part * HEIGHT + row) >> self.parts.trailing_zeros();
+                    let rank = row & (self.parts - 1);
+                    cluster::send_pair(rank, self.patch + at(line), [a, b], self.mailbox());
+                }
+                Route::Global => {
+                    let address = self.first_part() + at(self.part * HEIGHT + row);
+                    memory::store(Region::Global, address, 8, [a, b, 0, 0]);
+                }
+            }
+        }
+    }
+
+    /// Waits for every part of the tile's first `rows`, and gives those that this block finishes.
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    pub unsafe fn gather(&self, corner: (u32, u32), rows: u32) -> Patch {
+        let whole = Patch::whole(self.patch, corner, rows);
+        // SAFETY: the caller's: every thread of the cluster is here. The partials have a patch for
+        // each part of each tile, and a counter for each tile.
+        unsafe {
+            if self.route == Route::Cluster {
+                let lines = (rows + self.parts - 1 - self.part) & !(self.parts - 1);
+                cluster::receive(self.mailbox(), lines * WIDTH * 4, 0);
+                return whole.interleaved(self.part, self.parts, HEIGHT);
+            }
+            if self.route == Route::Global {
+                let counter = self.partials.counters + 4 * u64::from(self.tile);
+                if !combine::is_last_block(counter, self.parts) {
+                    return Patch::whole(self.patch, corner, 0);
+                }
+                let (step, mut pair) = (u64::from(Self::BYTES / 8), sync::thread_index());
+                while pair < rows * WIDTH / 2 {
+                    let (from, end) = (self.first_part(), step * u64::from(self.parts));
+                    let sums = combine::strided::<(Sum, Sum)>(from, pair.into(), step, end);
+                    combine::store::<(Sum, Sum)>(Region::Shared, self.patch, pair.into(), sums);
+                    pair += sync::block_size();
+                }
+            }
+            sync::block_barrier();
+        }
+        whole
+    }
+}
