@@ -55,7 +55,7 @@ pub fn run() -> Result<()> {
         )?;
         both.extend(bytes);
     }
-    let packed = cmd!(shell, "xz --x86 --lzma2=preset=3,dict=64MiB --stdout").stdin(both).output();
+    let packed = cmd!(shell, "xz --x86 --lzma2=preset=6,dict=64MiB --stdout").stdin(both).output();
     fs::write(
         folder.join("programs.xz"),
         packed.context("bundling needs xz: install xz-utils")?.stdout,

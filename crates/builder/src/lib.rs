@@ -27,6 +27,7 @@ use std::{
 
 pub use error::Error;
 use error::{Context, fail};
+use zstd::zstd_safe::CParameter;
 
 /// Compiles the crate in the folder `kernel_crate`, which is relative to the calling package.
 ///
@@ -56,7 +57,7 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
         let archive = module.by_entry();
         archive.hash(&mut hasher);
         let path = out_dir.join(format!("sm_{target}.ptx.zst"));
-        let compressed = zstd::bulk::compress(archive.as_bytes(), 16).context("compress", &path)?;
+        let compressed = compress(&archive).context("compress", &path)?;
         write_if_changed(&path, &compressed)?;
         archives += &format!("({target}, include_bytes!({path:?})), ");
     }
@@ -64,6 +65,14 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
     let name = format!("{} {}", env::var("CARGO_PKG_NAME").unwrap_or_default(), wrapper.package);
     let index = format!("(&[{archives}], [{name:?}, {compiler:?}, {hash:?}])");
     write_if_changed(&out_dir.join("kfuse_ptx.rs"), index.as_bytes())
+}
+
+/// Kernels resemble others that lie far away in the archive, which a wide window finds.
+fn compress(archive: &str) -> std::io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(16)?;
+    compressor.set_parameter(CParameter::WindowLog(25))?;
+    compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
+    compressor.compress(archive.as_bytes())
 }
 
 fn variable(name: &str) -> Result<PathBuf, Error> {
