@@ -75,7 +75,8 @@ def race(call: Call, wait: Callable[[Any], Any] | None) -> dict[str, dict[str, A
     found = {"stream": sample(lambda: in_stream(iterations), iterations)}
     if wait is None:
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin()
+        # Other libraries' threads may free memory meanwhile, which a strict capture would not survive.
+        graph.capture_begin(capture_error_mode="relaxed")
         try:
             repeat(iterations)
         finally:

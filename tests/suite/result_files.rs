@@ -59,6 +59,36 @@ fn a_new_failure_is_a_regression_and_other_files_are_refused() {
     kfuse(folder.path(), "report old cut").assert(2, &["cut is not a results.json"]);
 }
 
+#[test]
+fn merged_peers_are_ranked_and_another_card_is_refused() {
+    let folder = tempdir().unwrap();
+    write(folder.path(), "ours", |_| {});
+    // A peer that takes `factor` times as long as the fused `add`, and that no graph can hold.
+    let peer = |name: &str, factor: f64| {
+        write(folder.path(), name, |results| {
+            let rows = results["rows"].as_array_mut().unwrap();
+            let is_kept = |row: &Value| {
+                ["op", "style", "plan", "method"].map(|key| row[key].as_str().unwrap())
+                    == ["add", "tuned", "fused", "graph"]
+            };
+            rows.retain(is_kept);
+            for row in rows {
+                (row["backend"], row["method"]) = ("rival".into(), "stream".into());
+                row["median_us"] = (row["median_us"].as_f64().unwrap() * factor).into();
+            }
+            results["run"]["peers"] = serde_json::json!({"rival": HOSTILE});
+        });
+    };
+    peer("slower", 2.0);
+    peer("faster", 0.5);
+    kfuse(folder.path(), "merge ours slower --out all").assert(0, &["mean of 2.00×", "; 0 below"]);
+    kfuse(folder.path(), "merge all faster --out all").assert(0, &["rival", "mean of 0.50×"]);
+    let page = fs::read_to_string(folder.path().join("all/report.html")).unwrap();
+    assert!(page.contains("Against the peers") && !page.contains("<script"));
+    write(folder.path(), "other", |results| results["run"]["device"] = "T4".into());
+    kfuse(folder.path(), "merge ours other --out all").assert(2, &["from T4", "`report`"]);
+}
+
 /// A report of the stored run, and of a copy in which every name is hostile.
 fn hostile_report(folder: &Path) -> String {
     write(folder, "one", |_| {});

@@ -12,7 +12,9 @@ if [ ! -x "$folder/@PROGRAM@" ]; then
     tail -c +@FIRST@ "$folder/$$.all" | head -c @BYTES@ >"$folder/$$"
     rm "$folder/$$.all"
     chmod +x "$folder/$$"
-    mv "$folder/$$" "$folder/@PROGRAM@"
+    # Another launcher may have got there first, and its program must stay where it is running from.
+    ln "$folder/$$" "$folder/@PROGRAM@" 2>/dev/null || mv -n "$folder/$$" "$folder/@PROGRAM@" || true
+    rm -f "$folder/$$"
 fi
 export KFUSE_COMMIT=@COMMIT@
 exec "$folder/@PROGRAM@" @ARGUMENTS@

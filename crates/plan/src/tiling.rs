@@ -87,8 +87,8 @@ impl Tiling {
     /// About how many cycles the busiest multiprocessor spends in the loop. Measured on Hopper.
     pub fn cycles(&self, size: usize, machine: Machine) -> usize {
         let (step, tile) = match (self.core, size) {
-            (Core::Small, 2) => (500, 600),
-            (Core::Small, _) => (1550, 600),
+            (Core::Small, 2) => (500, 2500),
+            (Core::Small, _) => (1550, 2500),
             (Core::Large, _) => (1300, 7000),
             (Core::Hopper, _) => (1120, 6000),
             _ => (self.tile[0] * 2, 200),

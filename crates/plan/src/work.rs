@@ -104,7 +104,7 @@ impl Work {
                 let element = kernel.product(graph, precision).map_or(4, |(_, size)| size);
                 let tiling = Tiling::new(sizes.product(stage), element, machine);
                 work.product_cycles = tiling.cycles(element, machine) as f64;
-                work.rounds = if tiling.parts > 1 { 3.0 } else { 1.0 };
+                work.rounds = if tiling.parts > 1 { 1.0 } else { 0.0 };
                 (tiling.count() * tiling.parts, 2 * lanes, 2 * lanes)
             }
         };

@@ -32,13 +32,11 @@ unsafe fn add_by_block<Sum: Float + Atomic>(
     unsafe {
         sums.write(own, Sum::narrow(if index < len { term(index) } else { 0.0 }));
         thread::sync_threads();
-        let mut half = thread::block_dim_x() as usize / 2;
+        let mut half = thread::block_dim_x() / 2;
         while half > 0 {
-            if own < half {
-                sums.write(
-                    own,
-                    Sum::narrow(sums.read(own).widen() + sums.read(own + half).widen()),
-                );
+            if thread::thread_idx_x() < half {
+                let other = sums.read((thread::thread_idx_x() + half) as usize).widen();
+                sums.write(own, Sum::narrow(sums.read(own).widen() + other));
             }
             thread::sync_threads();
             half /= 2;

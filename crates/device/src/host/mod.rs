@@ -7,3 +7,5 @@ pub(crate) mod exact;
 pub(crate) mod hopper;
 
 pub(crate) use crate::emulator::{atomic, cluster, matrix, memory, sync};
+
+pub(crate) const HAS_ASYNC_COPIES: bool = true;

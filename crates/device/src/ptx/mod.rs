@@ -10,6 +10,8 @@ pub(crate) mod matrix;
 pub(crate) mod memory;
 pub(crate) mod sync;
 
+pub(crate) const HAS_ASYNC_COPIES: bool = cfg!(kfuse_sm80);
+
 /// One instruction that computes a register from registers.
 macro_rules! pure {
     ($type:ty, $template:expr, $($operand:expr),*) => {{

@@ -56,8 +56,6 @@ plain! {
         pub steps: u64,
         /// Those in each part of it.
         pub span: u64,
-        /// The steps that shared memory holds.
-        pub stages: u64,
         /// Blocks that share a tile.
         pub parts: Divisor,
         /// Whether those are a cluster.

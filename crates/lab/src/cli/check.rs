@@ -34,7 +34,7 @@ impl Options {
         const MAX_ELEMENTS: usize = 1 << 26;
         require!(
             self.shape.is_none_or(|shape| shape.elements() <= MAX_ELEMENTS),
-            "`check` takes shapes of at most 2^26 elements; `bench` checks larger ones"
+            "`check` takes shapes of at most 2^26 elements, a product's M×K×N included; `bench` checks larger ones"
         );
         let mut subjects = cli.select(&self.names)?;
         subjects.retain(|subject| {

@@ -7,7 +7,7 @@ use minijinja::{Environment, Value, context};
 
 use super::{
     chart::{self, Axes, Look, Series},
-    error_size, figure, or_blank, overview, percent, times,
+    error_size, figure, or_blank, overview, percent, standings, times,
 };
 use crate::results::{Results, Row};
 
@@ -32,6 +32,7 @@ pub(crate) fn render(runs: &[Results]) -> Result<String> {
     let operations = operations.iter().map(|(name, rows)| operation(name, rows));
     let operations: Vec<Value> = operations.collect::<Result<_>>()?;
     let overview = overview::charts(runs, &names)?;
+    let races: Vec<Option<Value>> = runs.iter().map(standings::chart).collect::<Result<_>>()?;
     let runs: Vec<Value> = (runs.iter())
         .map(|Results { run, left_out, .. }| context!(run, left_out, copy => or_blank(run.copy_gb_per_s, figure)))
         .collect();
@@ -39,7 +40,7 @@ pub(crate) fn render(runs: &[Results]) -> Result<String> {
     let page = Environment::new().render_named_str(
         "report.html",
         include_str!("report.html"),
-        context!(runs, overview, operations),
+        context!(runs, races, overview, operations),
     );
     page.map_err(|cause| error!(Fault, "cannot make the report: {cause}"))
 }

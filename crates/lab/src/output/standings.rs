@@ -2,56 +2,121 @@
 
 use std::collections::BTreeMap;
 
-use super::{figure, or_blank, table::plain, times};
+use kfuse_runtime::Result;
+use minijinja::{Value, context};
+
+use super::{
+    chart::{self, Axes, Look, Series},
+    figure, or_blank,
+    table::plain,
+    times,
+};
 use crate::results::{Results, Row};
 
-/// In graph replay; a peer that has no such row counts with its time in a stream.
-pub(crate) fn render(results: &Results) -> String {
-    let (mut lines, mut leads) = (Vec::new(), BTreeMap::<&str, Vec<f64>>::new());
-    for case in results.rows.chunk_by(|a, b| a.case() == b.case()) {
-        let is_replayed =
-            |backend: &str| case.iter().any(|row| row.backend == backend && row.method == "graph");
-        let fastest = |is_ours: bool, by_graph: bool| {
-            let method =
-                |row: &Row| if by_graph && is_replayed(&row.backend) { "graph" } else { "stream" };
+/// Below this lead a case counts as lost.
+const TIE: f64 = 0.98;
+
+#[derive(Clone, Copy)]
+struct Race<'a> {
+    ours: &'a Row,
+    peer: &'a Row,
+}
+
+impl<'a> Race<'a> {
+    /// In a graph, a peer that has no such row counts with its time in a stream.
+    fn of(case: &'a [Row], results: &Results, is_in_graph: bool) -> Option<Self> {
+        let method = |backend: &str| {
+            let is_replayed = |row: &Row| row.backend == backend && row.method == "graph";
+            if is_in_graph && case.iter().any(is_replayed) { "graph" } else { "stream" }
+        };
+        let fastest = |is_ours: bool| {
             let rows = case.iter().filter(|row| (row.backend == results.run.backend) == is_ours);
-            let rows = rows.filter(|row| row.method == method(row));
+            let rows = rows.filter(|row| row.method == method(&row.backend));
             rows.min_by(|a, b| a.median_us.total_cmp(&b.median_us))
         };
-        let race = |by_graph| fastest(true, by_graph).zip(fastest(false, by_graph));
-        let lead = |(ours, peer): (&Row, &Row)| peer.median_us / ours.median_us;
-        let Some((ours, peer)) = race(true) else { continue };
-        leads.entry(kind(ours, results)).or_default().push(lead((ours, peer)));
-        let figures = [
-            peer.backend.clone(),
-            figure(ours.median_us),
-            figure(peer.median_us),
-            times(lead((ours, peer))),
-            or_blank(race(false).map(lead), times),
-        ];
-        lines.push(ours.case().map(String::from).into_iter().chain(figures).collect());
+        Some(Self { ours: fastest(true)?, peer: fastest(false)? })
     }
+
+    fn lead(self) -> f64 {
+        self.peer.median_us / self.ours.median_us
+    }
+}
+
+fn cases(results: &Results) -> impl Iterator<Item = &[Row]> {
+    results.rows.chunk_by(|a, b| a.case() == b.case())
+}
+
+fn by_kind(results: &Results) -> BTreeMap<&'static str, Vec<Race<'_>>> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for race in cases(results).filter_map(|case| Race::of(case, results, true)) {
+        let kind = match (&*race.ours.style, race.ours.tflop_per_s) {
+            ("tuned", Some(_)) => "Products",
+            ("tuned", None) if results.graphs.contains_key(&race.ours.op) => {
+                "Pipelines with no product"
+            }
+            ("tuned", None) => "Whole programs",
+            _ => "Hand-written kernels",
+        };
+        kinds.entry(kind).or_default().push(race);
+    }
+    kinds
+}
+
+fn summary((kind, races): (&&str, &Vec<Race>)) -> String {
+    let mean = races.iter().map(|race| race.lead().ln()).sum::<f64>() / races.len() as f64;
+    let (count, lost) = (races.len(), races.iter().filter(|race| race.lead() < TIE).count());
+    format!(
+        "{kind}: a geometric mean of {} over {count} cases; {lost} below {TIE}×.",
+        times(mean.exp())
+    )
+}
+
+/// The table of races; or `bench`'s, if there is no peer.
+pub(crate) fn render(results: &Results) -> String {
+    let line = |case| {
+        let race = Race::of(case, results, true)?;
+        let figures = [
+            race.peer.backend.clone(),
+            figure(race.ours.median_us),
+            figure(race.peer.median_us),
+            times(race.lead()),
+            or_blank(Race::of(case, results, false).map(Race::lead), times),
+        ];
+        Some(race.ours.case().map(String::from).into_iter().chain(figures).collect())
+    };
+    let lines: Vec<_> = cases(results).filter_map(line).collect();
     if lines.is_empty() {
         return super::table::render(results);
     }
     let header = "op,style,type,shape,fastest peer,kfuse µs,peer µs,lead,without a graph";
-    let mut text = plain(header.split(',').map(String::from).collect(), lines, 5) + "\n";
-    for (kind, leads) in leads {
-        let mean = (leads.iter().map(|lead| lead.ln()).sum::<f64>() / leads.len() as f64).exp();
-        let (count, behind) = (leads.len(), leads.iter().filter(|&&lead| lead < 0.98).count());
-        let mean = times(mean);
-        text += &format!(
-            "\n{kind}: a geometric mean of {mean} over {count} cases; {behind} below 0.98×."
-        );
-    }
-    text
+    let table = plain(header.split(',').map(String::from).collect(), lines, 5);
+    format!("{table}\n\n{}", by_kind(results).iter().map(summary).collect::<Vec<_>>().join("\n"))
 }
 
-fn kind(row: &Row, results: &Results) -> &'static str {
-    match (&*row.style, row.tflop_per_s) {
-        ("tuned", Some(_)) => "Products",
-        ("tuned", None) if results.graphs.contains_key(&row.op) => "Pipelines with no product",
-        ("tuned", None) => "Whole programs",
-        _ => "Hand-written kernels",
-    }
+/// Each lead as a dot, for a report.
+pub(super) fn chart(results: &Results) -> Result<Option<Value>> {
+    let kinds = by_kind(results);
+    let point = |race: &Race| (race.ours.median_us, race.lead());
+    let spans = || kinds.values().flatten().map(|race| race.ours.median_us);
+    let Some((first, last)) = spans().reduce(f64::min).zip(spans().reduce(f64::max)) else {
+        return Ok(None);
+    };
+    let dots = kinds.values().enumerate().map(|(colour, races)| Series {
+        colour,
+        points: races.iter().map(point).collect(),
+        look: Look::Dots,
+    });
+    let tie = Series { colour: 6, points: vec![(first, 1.0), (last, 1.0)], look: Look::Dashes };
+    let axes = Axes {
+        across: "kfuse's time, µs",
+        up: "lead over the fastest peer",
+        is_logarithmic: false,
+    };
+    let svg = chart::draw(&axes, &dots.chain([tie]).collect::<Vec<_>>())?;
+    let legend = chart::legend(&kinds.iter().map(summary).collect::<Vec<_>>());
+    let versions: Vec<_> =
+        results.run.peers.iter().map(|(name, it)| format!("{name} {it}")).collect();
+    Ok(Some(
+        context!(device => results.run.device, svg => Value::from_safe_string(svg), legend, versions),
+    ))
 }

@@ -42,18 +42,6 @@ impl Factors {
             output: Divisor::new(sweep.output),
         });
         let (all, side) = (tiling.count() * parts, tile[1] as u32);
-        let fits_twice =
-            |stages| 2 * tiled_shared_bytes(side, stages, true) as usize <= info.shared_bytes;
-        let stages = match core {
-            // Before sm_80 copies do not overlap, and there is less room.
-            _ if info.target < Some(80) => 2,
-            Core::Large => 3,
-            // A block that has a multiprocessor to itself must keep enough loads in flight alone.
-            _ if size == 2 && all <= info.multiprocessors && tiling.span() > 4 && fits_twice(6) => {
-                6
-            }
-            _ => 4,
-        };
         let work = Work::Product(ProductSchedule {
             input,
             weight,
@@ -68,7 +56,6 @@ impl Factors {
             tiles_across: tiles[1] as u64,
             steps: steps as u64,
             span: tiling.span() as u64,
-            stages: stages.into(),
             parts: Divisor::new(parts),
             is_clustered: is_clustered.into(),
             is_aligned: is_aligned.into(),
@@ -77,7 +64,11 @@ impl Factors {
         let (blocks, threads, shared_bytes) = match core {
             Core::Hopper => (all.min(info.multiprocessors), HOPPER_THREADS, HOPPER_SHARED_BYTES),
             Core::Taps => (all, 64 * size as u32, TAPS_SHARED_BYTES),
-            _ => (all, tiled_threads(side, size), tiled_shared_bytes(side, stages, is_clustered)),
+            _ => (
+                all,
+                tiled_threads(side, size),
+                tiled_shared_bytes(side, info.target.unwrap_or(90), is_clustered),
+            ),
         };
         let meets_in_memory = parts > 1 && !is_clustered;
         Draft {

@@ -46,6 +46,12 @@ impl<const IS_CONV: bool> Loader<IS_CONV> {
         Self { origins, column, left, side, thread }
     }
 
+    /// Bits that are known once [`Self::new`] has done its work.
+    #[inline(always)]
+    pub fn bits(&self) -> u32 {
+        self.origins[0].line ^ self.origins[TURNS - 1].line ^ self.column
+    }
+
     /// Starts to copy `step` to `stage`: the input's rows, then the weight's. Padding and the end
     /// of the sum become zeros. Rows outside the result are left as they are; nothing reads their sums.
     #[inline(always)]

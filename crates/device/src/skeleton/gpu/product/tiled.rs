@@ -9,6 +9,7 @@ use super::{
 use crate::{
     Float,
     arch::{
+        self,
         memory::{await_copy_groups, close_copy_group, dynamic_shared},
         sync,
     },
@@ -19,9 +20,19 @@ use crate::{
     unroll::unroll,
 };
 
-/// The shared memory that [`tiled`] needs for tiles of `side`, with 2, 3, 4 or 6 `stages`.
-pub const fn tiled_shared_bytes(side: u32, stages: u32, is_clustered: bool) -> u32 {
-    stages * 2 * side * STEP_BYTES + if is_clustered { 4 * side * side + 16 } else { 0 }
+/// The steps that shared memory holds. Before sm_80 copies do not overlap, and there is less room.
+const fn stages(side: u32, has_async_copies: bool) -> u32 {
+    match (has_async_copies, side) {
+        (false, _) => 2,
+        (true, 64) => 4,
+        (true, _) => 3,
+    }
+}
+
+/// The shared memory that [`tiled`] needs for tiles of `side`, in PTX for `target`.
+pub const fn tiled_shared_bytes(side: u32, target: u32, is_clustered: bool) -> u32 {
+    stages(side, target >= 80) * 2 * side * STEP_BYTES
+        + if is_clustered { 4 * side * side + 16 } else { 0 }
 }
 
 /// The threads that [`tiled`] needs. In a small 16-bit tile, copies take as long as products, so
@@ -64,7 +75,7 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
     space: &Space,
     schedule: &ProductSchedule,
 ) -> Patch {
-    let (stages, stage_bytes) = (schedule.stages as u32, 2 * SIDE * STEP_BYTES);
+    let (stages, stage_bytes) = (stages(SIDE, arch::HAS_ASYNC_COPIES), 2 * SIDE * STEP_BYTES);
     // A patch takes the place of the steps, unless other blocks may write it while those are in use.
     // The first word is where blocks that are no cluster learn which of them is last.
     let offset = match (SIDE, schedule.is_clustered) {
@@ -93,36 +104,39 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
         let first = share.part * schedule.span as u32;
         let count = (schedule.steps as u32).saturating_sub(first).min(schedule.span as u32);
 
-        let mut sums: Sums<ROWS> = [[0.0; 8]; ROWS];
-        // The compiler would otherwise make a copy of the loop for each of its first turns.
-        let (mut turn, mut filling) = (sync::compute_now(0) as u32, 0);
-        while turn < count + stages - 1 {
-            let is_full = turn >= stages - 1;
-            // Waiting here lets all that is hoisted out of the loop overlap the kernel before.
-            if turn == 0 {
-                sync::await_previous_kernel();
-            }
-            if is_full {
-                match stages {
-                    6 => await_copy_groups::<4>(),
-                    4 => await_copy_groups::<2>(),
-                    3 => await_copy_groups::<1>(),
-                    _ => await_copy_groups::<0>(),
-                }
-                sync::block_barrier();
-            }
-            if loads && turn < count {
+        sync::await_previous_kernel_after(loader.bits() ^ count);
+
+        // Each branch that a step takes shows in its time, so the first steps have a loop of their own.
+        let (last_copied, mut filling) = (if loads { count } else { 0 }, 0);
+        let mut copy = |step: u32| {
+            if step < last_copied {
                 let stage = dynamic_shared() + u64::from(filling);
-                loader.start(schedule, size_of::<T>() as u32, first + turn, stage);
+                loader.start(schedule, size_of::<T>() as u32, first + step, stage);
             }
             close_copy_group();
             filling = if filling == (stages - 1) * stage_bytes { 0 } else { filling + stage_bytes };
+            filling
+        };
+        // An opaque start keeps this loop rolled.
+        let mut step = sync::compute_now(0) as u32;
+        while step < stages - 1 {
+            copy(step);
+            step += 1;
+        }
+        let mut sums: Sums<ROWS> = [[0.0; 8]; ROWS];
+        for step in stages - 1..count + stages - 1 {
+            if stages == 4 {
+                await_copy_groups::<2>()
+            } else {
+                await_copy_groups::<1>()
+            }
+            sync::block_barrier();
             // The stage that is filled next is the oldest.
-            if is_full && has_work {
-                let rows_from = |row: u32| dynamic_shared() + u64::from(filling + row * STEP_BYTES);
+            let oldest = copy(step);
+            if has_work {
+                let rows_from = |row: u32| dynamic_shared() + u64::from(oldest + row * STEP_BYTES);
                 multiply::<T, ROWS>(&mut sums, rows_from(top), rows_from(SIDE + left));
             }
-            turn += 1;
         }
 
         share.await_room();
