@@ -13,7 +13,8 @@ if [ ! -x "$folder/@PROGRAM@" ]; then
     rm "$folder/$$.all"
     chmod +x "$folder/$$"
     # Another launcher may have got there first, and its program must stay where it is running from.
-    ln "$folder/$$" "$folder/@PROGRAM@" 2>/dev/null || mv -n "$folder/$$" "$folder/@PROGRAM@" || true
+    ln "$folder/$$" "$folder/@PROGRAM@" 2>/dev/null || [ -x "$folder/@PROGRAM@" ] ||
+        mv "$folder/$$" "$folder/@PROGRAM@"
     rm -f "$folder/$$"
 fi
 export KFUSE_COMMIT=@COMMIT@
