@@ -76,7 +76,7 @@ def as_results(found: list[Findings], files: list[Path]) -> dict[str, Any]:
             row[rate] = like.get(rate) and like[rate] * like["median_us"] / time
         rows.append(row)
     left_out = {json.dumps(case): case for findings in found for case in findings.left_out}
-    run = runs[0]["run"] | {"peers": {k: v for it in found for k, v in it.versions.items()}}
+    run = runs[-1]["run"] | {"peers": {k: v for it in found for k, v in it.versions.items()}}
     return {**runs[0], "run": run, "rows": rows, "left_out": list(left_out.values())}
 
 

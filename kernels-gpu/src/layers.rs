@@ -96,7 +96,7 @@ pub fn squeeze(x: Tensor, w: Tensor, bias: PerColumn<f32>) -> Tensor {
     silu(biased)
 }
 
-/// The second: `sigmoid(x·wᵀ + bias)`.
+/// The second layer of squeeze-and-excite: `sigmoid(x·wᵀ + bias)`.
 #[pipeline(precisions(f32, f16), shapes("32x48x1152"))]
 pub fn excite(x: Tensor, w: Tensor, bias: PerColumn<f32>) -> Tensor {
     let product = matmul(x, w);

@@ -122,6 +122,9 @@ fn weights_and_pictures_that_do_not_fit_are_named() {
     model("mobilenet_v2 --weights weights").assert(2, &["cut off", "download it again"]);
     fs::write(folder.path().join("text.png"), "This is no picture.").unwrap();
     model("resnet18 --image text.png").assert(2, &["text.png", "PNG or JPEG"]);
+    kfuse::lab::write_floats(&folder.path().join("array"), &[("x", &[2, 2], &[0.0; 4])]).unwrap();
+    model("resnet18 --image array").assert(2, &["is no picture"]);
+    model("resnet18 --export nowhere/all").assert(2, &["cannot write nowhere/all"]);
     model("resnet18 --precision bf16").assert(2, &["f32 and f16"]);
     model("resnet19").assert(2, &["resnet18", "efficientnet_b0"]);
 }

@@ -23,7 +23,7 @@ pub(crate) struct Explanation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stage {
     pub name: String,
-    /// Such as `Tensor`, or `PerRow, a Max`.
+    /// Such as `Tensor`, or `PerRow, by Max`.
     pub kind: String,
     /// The inputs that it reads, and the earlier stages by their place in the list.
     pub inputs: Vec<String>,
@@ -95,7 +95,7 @@ pub(crate) fn stages(program: &Program) -> Vec<Stage> {
         Stage {
             name: graph.stage_name(id),
             kind: match stage.reduction {
-                Some(reduction) => format!("{extent}, a {:?}", reduction.fold),
+                Some(reduction) => format!("{extent}, by {:?}", reduction.fold),
                 None if let Some(product) = stage.product => {
                     format!("{extent}, a {}", product.operator.name())
                 }

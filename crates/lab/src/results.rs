@@ -162,7 +162,7 @@ impl Results {
         );
         self.graphs.extend(other.graphs);
         self.run.peers.extend(other.run.peers);
-        self.run.copy_gb_per_s = self.run.copy_gb_per_s.or(other.run.copy_gb_per_s);
+        self.run.copy_gb_per_s = other.run.copy_gb_per_s.or(self.run.copy_gb_per_s);
         Ok(())
     }
 

@@ -172,9 +172,13 @@ impl Product {
             }
         };
         if channels != inner {
+            let hint = if operator == Operator::Matmul { "" } else { ", since channels come last" };
             return refuse(&format!(
-                "the inner sizes {channels} and {inner} differ; they are the last axis of both"
+                "the inner sizes {channels} and {inner} differ; they are the last axis of both{hint}"
             ));
+        }
+        if operator == Operator::GlobalMeanPool && image.contains(&0) {
+            return refuse("an image with no pixels has no mean");
         }
         if [filter, stride, dilation].as_flattened().contains(&0) {
             return refuse("a window, a stride and a dilation are each 1 or more");

@@ -42,7 +42,7 @@ impl Alarm {
         });
         Err(error!(
             Fault,
-            "`{pipeline}` looked up a negative or too large index in `{table}`, and took zero for that element: keep each index within the table's shape"
+            "`{pipeline}` looked up a negative or too large index in `{table}`, so its results are wrong: keep each index from 0 to below that operand's length"
         ))
     }
 }

@@ -81,6 +81,12 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
     }
     let device = options.open()?;
     let mut recorder = Recorder::new(&device, crate::ptx(), &options.out, options.quick)?;
+    if let Some(path) = &options.export {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        tempfile::tempfile_in(folder.unwrap_or(".".as_ref())).map_err(|cause| {
+            bad_input(format!("cannot write {}: {cause}; choose another place", path.display()))
+        })?;
+    }
     let preparation = options.preparation()?;
     let picture = options.image.as_ref().map(|source| preparation.apply(source)).transpose()?;
     say(format!("{name} on {} ({})", device.info().name, device.backend()));

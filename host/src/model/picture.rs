@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use image::{
-    Rgb32FImage,
+    ImageReader, Rgb32FImage,
     imageops::{self, FilterType},
 };
 use kfuse::{Result, lab::read_floats};
@@ -70,9 +70,12 @@ impl Preparation {
     /// The middle of the picture at `source`, resized and normalised, as `[height, width, 3]`.
     pub fn apply(&self, source: &str) -> Result<Vec<f32>> {
         let (shape, planes) = read_floats(source, "--image")?;
+        // An array's scale is unknown, so it is not taken for a picture.
+        let format = ImageReader::open(source).and_then(ImageReader::with_guessed_format);
+        let is_picture = format.is_ok_and(|reader| reader.format().is_some());
         let (channels, height, width) = match *shape {
-            [height @ (1..), width @ (1..)] => (1, height, width),
-            [3, height @ (1..), width @ (1..)] => (3, height, width),
+            [height @ (1..), width @ (1..)] if is_picture => (1, height, width),
+            [3, height @ (1..), width @ (1..)] if is_picture => (3, height, width),
             _ => return Err(bad_input(format!("{source} is no picture: use a PNG or a JPEG"))),
         };
         // Cutting a square first keeps a long thin picture from growing huge.

@@ -58,7 +58,7 @@ impl Weights {
             fs::read(path).map_err(|cause| bad_input(format!("cannot read {file}: {cause}")))?;
         let stored = SafeTensors::deserialize(&bytes).map_err(|cause| {
             bad_input(format!(
-                "{file} is cut off, damaged or no .safetensors file ({cause}): delete it, and download it again"
+                "{file} is cut off, damaged or no .safetensors file ({cause}): if it was downloaded, delete it and download it again"
             ))
         })?;
         let mut tensors = BTreeMap::new();

@@ -5,7 +5,7 @@ use kfuse::prelude::*;
 #[cfg(not(target_arch = "nvptx64"))]
 use {super::reference, kfuse::Exact};
 
-/// Rotary position embedding: `x·cos + (−second half, first half)·sin`.
+/// Rotary position embedding: `x·cos + (−second half, first half)·sin`. Both tables are as wide as `x`.
 #[pipeline(shapes("16384x32x128"), reference = |x, cos, sin| x * cos + rotated(x) * sin)]
 pub fn rope(x: Tensor, #[shape(.., 1, _)] cos: Tensor, #[shape(.., 1, _)] sin: Tensor) -> Tensor {
     // Arithmetic in 32 bits takes half the instructions.

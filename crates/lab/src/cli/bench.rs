@@ -33,7 +33,7 @@ pub(super) struct Options {
     /// f32, f16, bf16 or mixed [default: all]
     #[arg(long, value_name = "P", value_delimiter = ',')]
     precision: Vec<Precision>,
-    /// N, RxC, or MxKxN for a matrix product [default: the operation's own, or 1024 to 102400000 elements]
+    /// N or RxC; MxKxN, NxHxWxCxO or NxHxWxC for a product [default: the operation's own, or 1024 to 102400000 elements]
     #[arg(long, value_delimiter = ',')]
     shape: Vec<Shape>,
     /// stream, graph or cold [default: all three on a GPU]

@@ -15,7 +15,7 @@ pub(super) struct Options {
     /// f32, f16, bf16 or mixed [default: all]
     #[arg(long, value_name = "P")]
     precision: Option<Precision>,
-    /// Give every case this shape, as N, RxC, or MxKxN for a matrix product
+    /// Give every case this shape, written as for bench
     #[arg(long)]
     shape: Option<Shape>,
     /// Generated cases in each precision

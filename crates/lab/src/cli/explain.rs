@@ -11,7 +11,7 @@ use crate::{Subject, explain::Question, inputs::Case, output, problem::Form, ptx
 pub(super) struct Options {
     /// A pipeline from `list`
     name: String,
-    /// N, RxC, or MxKxN for a matrix product [default: the pipeline's own, or 16384x4096]
+    /// N or RxC; MxKxN, NxHxWxCxO or NxHxWxC for a product [default: the pipeline's own, or 16384x4096]
     #[arg(long)]
     shape: Option<Shape>,
     /// f32, f16, bf16 or mixed [default: the first that it has]

@@ -207,6 +207,15 @@ fn convert(slot: &Slot, given: Given) -> Result<Array> {
             let array = file.convert(name, dtype)?;
             if file.stored.dtype() != Some(dtype) {
                 eprintln!("note: `{name}` is converted from {} to {dtype}", file.stored.name());
+                let infinite = |array: &Array| {
+                    (0..array.len()).filter(|&at| array.value(at).is_infinite()).count()
+                };
+                let is_narrowed = dtype.size() == 2 && infinite(&array) > 0;
+                if is_narrowed && infinite(&array) > infinite(&file.convert(name, DType::F32)?) {
+                    eprintln!(
+                        "warning: `{name}` has values too large for {dtype}, which become infinite: use --precision f32"
+                    );
+                }
             }
             Ok(array)
         }

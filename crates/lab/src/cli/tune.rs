@@ -24,7 +24,7 @@ pub(super) struct Options {
     /// f32, f16, bf16 or mixed [default: all]
     #[arg(long, value_name = "P", value_delimiter = ',')]
     precision: Vec<Precision>,
-    /// N or RxC; a winner serves shapes within the same power of two [default: as for bench]
+    /// As for bench; a winner serves shapes within the same power of two [default: as for bench]
     #[arg(long, value_delimiter = ',')]
     shape: Vec<Shape>,
     /// Small sizes, and few samples

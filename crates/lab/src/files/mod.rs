@@ -43,7 +43,9 @@ pub(crate) fn read(source: &str, operand: &str) -> Result<FileArray> {
         .into_iter()
         .chain(named)
         .find(|(path, _)| Path::new(path).is_file())
-        .ok_or_else(|| error!(Input, "`{operand}`: there is no file {source}"))?;
+        .ok_or_else(|| {
+            error!(Input, "`{operand}`: there is no file {source}; it takes an array from a file")
+        })?;
     let open = || {
         let mut file = File::open(path).map_err(|cause| error!(Input, "{cause}"))?;
         let length = file.metadata().map_or(0, |about| about.len());
