@@ -65,12 +65,6 @@ fn shrunk_size(message: &str) -> usize {
 }
 
 #[test]
-fn a_check_of_no_cases_is_refused() {
-    let outcome = Check::new(increments(0, 1)).cases(0).run(&Device::emulator());
-    assert!(outcome.unwrap_err().to_string().contains("no cases"));
-}
-
-#[test]
 fn a_right_pair_passes() -> kfuse::Result<()> {
     Check::new(increments(0, 0)).run(&Device::emulator())
 }

@@ -70,10 +70,6 @@ impl Check {
 
     /// Runs the check. A wrong result is an error of the kind `Mismatch`.
     pub fn run(&self, device: &Device) -> Result<()> {
-        kfuse_runtime::require!(
-            self.cases > 0,
-            "a check of no cases shows nothing: ask for 1 or more"
-        );
         let seed = self.seed.map_or_else(seed_from_environment, Ok)?;
         let precisions =
             self.precision.map_or_else(|| self.subject.precisions(), |only| vec![only]);

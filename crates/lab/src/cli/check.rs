@@ -18,7 +18,7 @@ pub(super) struct Options {
     /// Give every case this shape, written as for bench
     #[arg(long)]
     shape: Option<Shape>,
-    /// Generated cases in each precision
+    /// Generated cases in each precision, after one ordinary case that always runs
     #[arg(long, default_value_t = 24, value_name = "N")]
     cases: u32,
     /// The seed that a failure printed [default: KFUSE_SEED, or 1]
