@@ -41,7 +41,10 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
     let wrapper = wrapper::write(&package_dir, &package_dir.join(kernel_crate), &work_dir)?;
     let mut archives = String::new();
     let mut hasher = DefaultHasher::new();
-    for target in target::chosen()? {
+    let targets = target::chosen()?;
+    // Several targets are for shipping, where size counts for more than the time of a build.
+    let level = if targets.len() > 1 { 19 } else { 16 };
+    for target in targets {
         let text = compile::to_ptx(&wrapper, target, &work_dir)?;
         let module = module::Module::parse(&text, target)?;
         let (common, specific) = module.whole();
@@ -57,7 +60,7 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
         let archive = module.by_entry();
         archive.hash(&mut hasher);
         let path = out_dir.join(format!("sm_{target}.ptx.zst"));
-        let compressed = compress(&archive).context("compress", &path)?;
+        let compressed = compress(&archive, level).context("compress", &path)?;
         write_if_changed(&path, &compressed)?;
         archives += &format!("({target}, include_bytes!({path:?})), ");
     }
@@ -68,8 +71,8 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
 }
 
 /// Kernels resemble others that lie far away in the archive, which a wide window finds.
-fn compress(archive: &str) -> std::io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(16)?;
+fn compress(archive: &str, level: i32) -> std::io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(level)?;
     compressor.set_parameter(CParameter::WindowLog(25))?;
     compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
     compressor.compress(archive.as_bytes())
