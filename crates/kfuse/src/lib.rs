@@ -129,8 +129,8 @@ pub use {
 #[cfg(all(feature = "lab", not(target_arch = "nvptx64")))]
 pub mod lab {
     pub use kfuse_lab::{
-        Agreement, Check, Cli, Operands, Pair, Recorder, Subject, Workload, read_floats,
-        write_floats,
+        Agreement, Check, Cli, Operands, Pair, Recorder, Subject, Workload, open_device,
+        read_floats, write_floats,
     };
 }
 

@@ -24,7 +24,7 @@ mod tune;
 mod workload;
 
 pub use check::Check;
-pub use cli::Cli;
+pub use cli::{Cli, open_device};
 pub use files::{read_floats, safetensors::write_floats};
 pub use pair::{Agreement, Operands, Pair};
 pub use subject::Subject;

@@ -11,8 +11,8 @@ use std::{ffi::OsString, io::Write, path::PathBuf};
 
 use clap::Parser;
 use kfuse::{
-    Backend, Device, Error, ErrorKind, Precision, Result, f16,
-    lab::{Recorder, write_floats},
+    Backend, Error, ErrorKind, Precision, Result, f16,
+    lab::{Recorder, open_device, write_floats},
 };
 
 use self::{
@@ -48,7 +48,7 @@ struct Options {
     #[arg(long, value_name = "B")]
     backend: Option<Backend>,
     /// Which GPU to use, counted from 0
-    #[arg(long, value_name = "N", conflicts_with = "backend")]
+    #[arg(long, value_name = "N")]
     device: Option<usize>,
     /// Seeded weights in place of trained ones, and so no network
     #[arg(long, conflicts_with = "weights")]
@@ -79,7 +79,7 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
     if options.precision.iter().any(|it| ![Precision::F32, Precision::F16].contains(it)) {
         return Err(bad_input("the models are compiled for --precision f32 and f16".into()));
     }
-    let device = options.open()?;
+    let device = open_device(crate::ptx(), options.backend, options.device)?;
     let mut recorder = Recorder::new(&device, crate::ptx(), &options.out, options.quick)?;
     if let Some(path) = &options.export {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
@@ -127,15 +127,6 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
 }
 
 impl Options {
-    fn open(&self) -> Result<Device> {
-        match (self.backend, self.device) {
-            (None, None) => Device::best(crate::ptx()),
-            (Some(Backend::Cpu), _) => Ok(Device::cpu()),
-            (Some(Backend::Emulator), _) => Ok(Device::emulator()),
-            (_, index) => Device::cuda(crate::ptx(), index.unwrap_or(0)),
-        }
-    }
-
     fn preparation(&self) -> Result<Preparation> {
         let (repository, crop) = self.name.checkpoint();
         let path = match &self.weights {

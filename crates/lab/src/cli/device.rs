@@ -16,22 +16,27 @@ pub(super) struct Options {
 
 impl Options {
     pub fn open(&self, ptx: Ptx) -> Result<Device> {
-        match (self.backend, self.device) {
-            (None, None) => {
-                let device = Device::best(ptx)?;
-                if device.backend() != Backend::Cuda && Device::has_nvidia_driver() {
-                    Device::cuda(ptx, 0).err().inspect(|why| eprintln!("note: {why}"));
-                }
-                Ok(device)
+        open_device(ptx, self.backend, self.device)
+    }
+}
+
+/// Opens the device that the options `--backend` and `--device` ask for, as kfuse's own commands do.
+pub fn open_device(ptx: Ptx, backend: Option<Backend>, index: Option<usize>) -> Result<Device> {
+    match (backend, index) {
+        (None, None) => {
+            let device = Device::best(ptx)?;
+            if device.backend() != Backend::Cuda && Device::has_nvidia_driver() {
+                Device::cuda(ptx, 0).err().inspect(|why| eprintln!("note: {why}"));
             }
-            (None | Some(Backend::Cuda), index) => Device::cuda(ptx, index.unwrap_or(0)),
-            (Some(backend), index) => {
-                require!(
-                    index.is_none(),
-                    "--device chooses a GPU, and the {backend} back end has none: drop one of them"
-                );
-                Ok(if backend == Backend::Emulator { Device::emulator() } else { Device::cpu() })
-            }
+            Ok(device)
+        }
+        (None | Some(Backend::Cuda), index) => Device::cuda(ptx, index.unwrap_or(0)),
+        (Some(backend), index) => {
+            require!(
+                index.is_none(),
+                "--device chooses a GPU, and the {backend} back end has none: drop one of them"
+            );
+            Ok(if backend == Backend::Emulator { Device::emulator() } else { Device::cpu() })
         }
     }
 }

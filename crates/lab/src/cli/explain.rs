@@ -1,7 +1,7 @@
 //! `explain`
 
 use clap::Args;
-use kfuse_plan::{Precision, occupancy::Limits};
+use kfuse_plan::{Precision, Profile, occupancy::Limits};
 use kfuse_runtime::{Backend, Described, Device, DeviceInfo, Result, Shape, error, tuning};
 
 use super::{Cli, say};
@@ -28,6 +28,15 @@ pub(super) struct Options {
     json: bool,
 }
 
+/// What a card with this profile would report.
+fn stand_in_for(profile: &Profile) -> DeviceInfo {
+    let mut info = DeviceInfo::default();
+    info.multiprocessors = profile.multiprocessors;
+    (info.target, info.capability) = (Some(profile.capability), Some(profile.capability));
+    info.shared_bytes = Limits::of(profile.capability).shared_bytes;
+    info
+}
+
 impl Options {
     pub fn run(self, cli: &Cli) -> Result<()> {
         let pipeline = cli.pipeline(&self.name)?;
@@ -48,48 +57,39 @@ impl Options {
                 Some(Device::best(cli.ptx)?).filter(|device| device.backend() == Backend::Cuda)
             }
         };
-        let explanation = if let Some(device) = device {
-            let (profile, info, cache) =
-                (tuning::profile_of(&device), device.info().clone(), tuning::Cache::load(&device));
-            let resources = &|launch: &Described| launch.resources(&device);
-            Question {
-                pipeline,
-                precision,
-                shape,
-                sizes,
-                profile,
-                info,
-                cache,
-                resources_from: "driver",
-                resources,
+        let (profile, info, cache) = match &device {
+            Some(device) => {
+                (tuning::profile_of(device), device.info().clone(), tuning::Cache::load(device))
             }
-            .answer()?
-        } else {
-            let profile = tuning::profile_named(self.profile.as_deref().unwrap_or("h200"))?;
-            let mut info = DeviceInfo::default();
-            (info.multiprocessors, info.target) =
-                (profile.multiprocessors, Some(profile.capability));
-            info.capability = info.target;
-            info.shared_bytes = Limits::of(profile.capability).shared_bytes;
-            let ptxas = Ptxas::find(cli.ptx, profile.capability);
-            let resources = &|launch: &Described| {
-                ptxas.as_ref().map_or(Ok(None), |ptxas| ptxas.resources(launch))
-            };
-            let (resources_from, cache) =
-                (if ptxas.is_some() { "ptxas" } else { "none" }, Default::default());
-            Question {
-                pipeline,
-                precision,
-                shape,
-                sizes,
-                profile,
-                info,
-                cache,
-                resources_from,
-                resources,
+            None => {
+                let profile = tuning::profile_named(self.profile.as_deref().unwrap_or("h200"))?;
+                let info = stand_in_for(&profile);
+                (profile, info, tuning::Cache::default())
             }
-            .answer()?
         };
+        let ptxas = device.is_none().then(|| Ptxas::find(cli.ptx, profile.capability)).flatten();
+        let resources_from = match (&device, &ptxas) {
+            (Some(_), _) => "driver",
+            (_, Some(_)) => "ptxas",
+            _ => "none",
+        };
+        let resources = &|launch: &Described| match (&device, &ptxas) {
+            (Some(device), _) => launch.resources(device),
+            (_, Some(ptxas)) => ptxas.resources(launch),
+            _ => Ok(None),
+        };
+        let question = Question {
+            pipeline,
+            precision,
+            shape,
+            sizes,
+            profile,
+            info,
+            cache,
+            resources_from,
+            resources,
+        };
+        let explanation = question.answer()?;
         match self.json {
             true => say!(
                 "{}",

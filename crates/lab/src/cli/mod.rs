@@ -15,6 +15,7 @@ use std::{ffi::OsString, io::Write, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use kfuse_runtime::{ErrorKind, Pipeline, Ptx, Result, error, require};
 
+pub use self::device::open_device;
 use crate::{Pair, Subject, bench::CpuPeer};
 
 /// Prints a line. A closed pipe, as with `| head`, is no reason to panic or to lose results.
