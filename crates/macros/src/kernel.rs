@@ -6,7 +6,8 @@ use syn::{Error, Ident, ItemFn, Result, Token, Type, parse::Parser, spanned::Spa
 
 use crate::target::{entry_stem, identifier, on_gpu, on_host, outer_type, parameter_name};
 
-/// Each array takes two words, its address and its length; each number takes one.
+/// Each takes a word: a number, or an array's address. The arrays' lengths follow, since most go
+/// unread, and each 64 bytes of parameters that a kernel touches cost it a cache miss.
 enum Parameter<'a> {
     Array { element: &'a Type, is_mutable: bool },
     Number(&'a Type),
@@ -30,13 +31,13 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let stem = entry_stem(name, &[&options, &item]);
     let (gpu, host, bounds) = (on_gpu(), on_host(), &generics.where_clause);
 
-    let mut words = Vec::new();
-    let mut next_word = || {
-        words.push(format_ident!("word_{}", words.len()));
-        words[words.len() - 1].clone()
-    };
-    let unpacked: Vec<TokenStream> =
-        parameters.iter().map(|(_, parameter)| parameter.unpack(&mut next_word)).collect();
+    let mut words: Vec<Ident> =
+        (0..parameters.len()).map(|at| format_ident!("word_{at}")).collect();
+    let unpacked: Vec<TokenStream> = parameters
+        .iter()
+        .enumerate()
+        .map(|(at, (_, parameter))| parameter.unpack(at, &mut words))
+        .collect();
     let count = words.len();
     let entries = instances.iter().map(|types| {
         let suffix: String = types.iter().map(|ty| format!("_{}", ty.to_token_stream())).collect();
@@ -153,11 +154,14 @@ fn instances(options: TokenStream, signature: &syn::Signature) -> Result<Vec<Vec
 }
 
 impl Parameter<'_> {
-    fn unpack(&self, next_word: &mut impl FnMut() -> Ident) -> TokenStream {
-        let first = next_word();
+    /// The argument that word number `at` gives. An array adds a word for its length.
+    fn unpack(&self, at: usize, words: &mut Vec<Ident>) -> TokenStream {
+        let first = words[at].clone();
         match self {
             Self::Array { is_mutable, .. } => {
-                let (len, mutability) = (next_word(), is_mutable.then(|| quote!(mut)));
+                let (len, mutability) =
+                    (format_ident!("length_{at}"), is_mutable.then(|| quote!(mut)));
+                words.push(len.clone());
                 quote!(&#mutability ::kfuse::Global::from_raw_parts(#first, #len as usize))
             }
             Self::Number(ty) if is_usize(ty) => quote!(#first as usize),

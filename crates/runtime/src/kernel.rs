@@ -60,15 +60,17 @@ pub unsafe fn launch(
             Argument::Number(_, bits) => launch.parameters.push(*bits),
             Argument::Read(view) | Argument::Write(view) => {
                 let (address, bytes) = view.contiguous_on(device, name)?;
-                let length =
-                    (code.origin == Origin::HandWritten).then(|| view.shape().elements() as u64);
-                launch.parameters.extend([address].into_iter().chain(length));
+                launch.parameters.push(address);
                 launch.traffic += bytes;
                 if device.backend() == Backend::Emulator {
                     launch.allowances.push(view.allowance(matches!(argument, Argument::Write(_))));
                 }
             }
         }
+    }
+    if code.origin == Origin::HandWritten {
+        let arrays = arguments.iter().filter_map(Argument::view);
+        launch.parameters.extend(arrays.map(|view| view.shape().elements() as u64));
     }
     if blocks == 0 {
         return Ok(());

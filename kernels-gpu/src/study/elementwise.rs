@@ -6,7 +6,7 @@ use kfuse::prelude::*;
 #[kernel(<f32>, <f16>)]
 pub unsafe fn add<T: Float>(a: &Global<T>, b: &Global<T>, out: &mut Global<T>) {
     let index = thread::index_1d();
-    if index < out.len() {
+    if index < a.len() {
         // SAFETY: the index is in bounds, and is this thread's alone.
         unsafe { out.write(index, T::narrow(a.read(index).widen() + b.read(index).widen())) }
     }
@@ -16,7 +16,7 @@ pub unsafe fn add<T: Float>(a: &Global<T>, b: &Global<T>, out: &mut Global<T>) {
 #[kernel(<f32>, <f16>)]
 pub unsafe fn copy<T: Float>(a: &Global<T>, out: &mut Global<T>) {
     let index = thread::index_1d();
-    if index < out.len() {
+    if index < a.len() {
         // SAFETY: the index is in bounds, and is this thread's alone.
         unsafe { out.write(index, a.read(index)) }
     }
@@ -26,7 +26,7 @@ pub unsafe fn copy<T: Float>(a: &Global<T>, out: &mut Global<T>) {
 #[kernel(<f32>, <f16>)]
 pub unsafe fn multiply<T: Float>(a: &Global<T>, b: &Global<T>, out: &mut Global<T>) {
     let index = thread::index_1d();
-    if index < out.len() {
+    if index < a.len() {
         // SAFETY: the index is in bounds, and is this thread's alone.
         unsafe { out.write(index, T::narrow(a.read(index).widen() * b.read(index).widen())) }
     }
@@ -36,7 +36,7 @@ pub unsafe fn multiply<T: Float>(a: &Global<T>, b: &Global<T>, out: &mut Global<
 #[kernel(<f32>, <f16>)]
 pub unsafe fn scale<T: Float>(a: &Global<T>, alpha: f32, out: &mut Global<T>) {
     let index = thread::index_1d();
-    if index < out.len() {
+    if index < a.len() {
         // SAFETY: the index is in bounds, and is this thread's alone.
         unsafe { out.write(index, T::narrow(alpha * a.read(index).widen())) }
     }
@@ -46,7 +46,7 @@ pub unsafe fn scale<T: Float>(a: &Global<T>, alpha: f32, out: &mut Global<T>) {
 #[kernel(<f32>, <f16>)]
 pub unsafe fn rectify<T: Float>(a: &Global<T>, out: &mut Global<T>) {
     let index = thread::index_1d();
-    if index < out.len() {
+    if index < a.len() {
         // SAFETY: the index is in bounds, and is this thread's alone.
         unsafe { out.write(index, T::narrow(relu(a.read(index).widen()))) }
     }
@@ -61,7 +61,7 @@ pub unsafe fn fused_fma<T: Float>(
     out: &mut Global<T>,
 ) {
     let index = thread::index_1d();
-    if index < out.len() {
+    if index < a.len() {
         // SAFETY: the index is in bounds, and is this thread's alone.
         unsafe {
             let exact =
@@ -80,7 +80,7 @@ pub unsafe fn fused_scaled_add_relu<T: Float>(
     out: &mut Global<T>,
 ) {
     let index = thread::index_1d();
-    if index < out.len() {
+    if index < a.len() {
         // SAFETY: the index is in bounds, and is this thread's alone.
         unsafe {
             let scaled = T::rounded(alpha * a.read(index).widen());
