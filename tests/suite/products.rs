@@ -1,8 +1,8 @@
 //! Matrix products, convolutions and pooling, against plain loops over small integers.
 
 use kfuse::{
-    __private::plan::{Core, order::Machine, tiling::Tiling},
-    Device, ErrorKind, Float, Precision, Result, bf16, f16,
+    __private::plan::{Core, tiling::Tiling},
+    Device, ErrorKind, Float, Pipeline, Precision, Result, bf16, f16,
     lab::Check,
 };
 use kfuse_kernels::{layers::*, *};
@@ -13,12 +13,6 @@ use crate::support::{assert_bits, assert_fails, assert_gives, filled, floats, no
 
 fn integers(shape: &[usize], seed: u32) -> Vec<f32> {
     noise(shape.iter().product(), seed).iter().map(|value| (2.0 * value).round()).collect()
-}
-
-fn machine(device: &Device) -> Machine {
-    let (info, has_clusters) = (device.info(), device.info().target >= Some(90));
-    let has_wgmma = has_clusters && info.capability == Some(90);
-    Machine { multiprocessors: info.multiprocessors, has_clusters, has_wgmma }
 }
 
 /// Asserts the exact product, twice, and says how the device laid it out.
@@ -35,10 +29,20 @@ fn multiplies_exactly<T: Float>(device: &Device, [m, k, n]: [usize; 3]) -> Resul
         let wrong = found.iter().zip(&expected).position(|(found, expected)| found != expected);
         assert_eq!((found.len(), wrong), (m * n, None), "{m}x{k}x{n} in {}", T::DTYPE);
     }
-    let graph = &exact_product::pipeline().program().graph;
-    let (shapes, (_, product)) = ([x.shape(), w.shape()], graph.products().next().unwrap());
-    let dimensions = product.dimensions(graph, |id| shapes[id], |_| 0).unwrap();
-    Ok(Tiling::new(&dimensions, size_of::<T>(), machine(device)))
+    Ok(tiling::<T>(device, exact_product::pipeline(), [x.shape(), w.shape()], [0; 3]))
+}
+
+/// How the device lays out the pipeline's product. Its operands are two factors, then any `settings`.
+fn tiling<T>(
+    device: &Device,
+    pipeline: &'static Pipeline,
+    shapes: [&[usize]; 2],
+    settings: [usize; 3],
+) -> Tiling {
+    let graph = &pipeline.program().graph;
+    let (_, product) = graph.products().next().unwrap();
+    let dimensions = product.dimensions(graph, |id| shapes[id], |id| settings[id - 2] as u64);
+    Tiling::new(&dimensions.unwrap(), size_of::<T>(), device.info().machine())
 }
 
 fn convolves_exactly<T: Float>(
@@ -46,7 +50,7 @@ fn convolves_exactly<T: Float>(
     [batch, height, width, channels, outputs]: [usize; 5],
     [tall, wide]: [usize; 2],
     [stride, padding, dilation]: [usize; 3],
-) -> Result<()> {
+) -> Result<Core> {
     let shapes = [[batch, height, width, channels], [outputs, tall, wide, channels]];
     let (image, filters) = (integers(&shapes[0], 3), integers(&shapes[1], 4));
     let length =
@@ -70,7 +74,13 @@ fn convolves_exactly<T: Float>(
     let found = exact_conv::run(device, &x, &w, stride as u32, padding as u32, dilation as u32)?;
     assert_eq!(found.shape(), [batch, down, across, outputs]);
     assert!(found.to_vec()? == expected, "{shapes:?} in {}", T::DTYPE);
-    Ok(())
+    Ok(tiling::<T>(
+        device,
+        exact_conv::pipeline(),
+        [x.shape(), w.shape()],
+        [stride, padding, dilation],
+    )
+    .core)
 }
 
 on_backends! { [emulator, cpu, cuda]
@@ -90,21 +100,23 @@ on_backends! { [emulator, cpu, cuda]
         // Empty and lone axes; ragged ones; a sum split in a cluster, and one split in memory.
         let mut shapes = vec![[0, 5, 3], [3, 0, 5], [3, 5, 0], [1, 1, 1], [67, 131, 70], [3, 2000, 70], [1, 40_003, 9]];
         // Enough tiles for the large cores.
-        shapes.push(if on.is_emulated() { [250, 200, 251] } else { [2047, 1000, 2300] });
+        shapes.extend(if on.is_emulated() { &[[250, 200, 251]][..] } else { &[[1400, 330, 1403], [1403, 1100, 3000]] });
         let mut tilings = Vec::new();
         for shape in shapes {
             tilings.push(multiplies_exactly::<f32>(&on.tests, shape)?);
             tilings.push(multiplies_exactly::<f16>(&on.tests, shape)?);
             tilings.push(multiplies_exactly::<bf16>(&on.tests, shape)?);
         }
-        let machine = machine(&on.tests);
+        let machine = on.tests.info().machine();
         if on.tests.info().target.is_some() {
             let has = |core, is_split: bool, is_clustered| {
                 tilings.iter().any(|it| (it.core, it.parts > 1, it.is_clustered) == (core, is_split, is_clustered))
             };
-            assert!(has(Core::Small, false, false) && has(Core::Small, true, false) );
-            assert_eq!(has(Core::Large, false, false), !machine.has_wgmma);
-            assert_eq!((has(Core::Small, true, true), has(Core::Hopper, false, false)), (machine.has_clusters, machine.has_wgmma));
+            let splits = |core| [has(core, false, false), has(core, true, false), has(core, true, true)];
+            assert_eq!(splits(Core::Small), [true, true, machine.has_clusters]);
+            assert_eq!(splits(Core::HopperSmall), [machine.has_wgmma; 3]);
+            let large = [Core::Large, Core::HopperLarge, Core::HopperWide].map(|core| has(core, false, false));
+            assert_eq!(large, [!machine.has_wgmma, machine.has_wgmma, machine.has_wgmma]);
         }
     }
 
@@ -147,8 +159,29 @@ on_backends! { [emulator, cpu, cuda]
 }
 
 on_backends! { [cuda]
+    fn tensor_maps_bring_each_tap_up_to_their_limits(on) {
+        let (small, large) = (Core::HopperSmall, Core::HopperLarge);
+        for (shape, filter, settings, on_hopper) in [
+            ([3, 9, 11, 61, 70], [3, 2], [2, 1, 1], small),
+            ([2, 20, 7, 125, 9], [5, 1], [3, 0, 4], small),
+            ([1, 1, 1, 64, 8], [1, 1], [1, 0, 1], small),
+            ([5, 57, 55, 60, 127], [3, 3], [1, 1, 2], large),
+            ([1, 3, 2, 64, 8], [2, 2], [8, 127, 127], small),
+            // Each is one past a limit, and so is gathered by the threads.
+            ([1, 30, 30, 64, 8], [2, 2], [9, 0, 1], Core::Small),
+            ([1, 3, 2, 64, 8], [2, 2], [8, 128, 1], Core::Small),
+            ([1, 3, 2, 64, 8], [2, 2], [8, 100, 128], Core::Small),
+            ([1, 0, 2, 64, 8], [2, 2], [1, 1, 1], Core::Small),
+            // So few channels would leave most of each copy empty.
+            ([5, 57, 55, 8, 127], [5, 5], [1, 2, 1], Core::Large),
+        ] {
+            let core = convolves_exactly::<f16>(&on.tests, shape, filter, settings)?;
+            assert!(core == on_hopper || !on.tests.info().machine().has_wgmma, "{shape:?}: {core:?}");
+        }
+    }
+
     fn the_large_cores_agree_at_ragged_sizes(on) {
-        for shape in [[2047, 520, 2301], [2300, 513, 2056]] {
+        for shape in [[1400, 330, 1403], [1403, 513, 3000]] {
             Check::new(rich_epilogue::pipeline()).shape(&shape).cases(2).run(&on.tests)?;
             for precision in [Precision::F32, Precision::Bf16] {
                 Check::new(linear_gelu_residual::pipeline()).precision(precision).shape(&shape).cases(2).run(&on.catalogue)?;

@@ -70,8 +70,11 @@ on_backends! { [emulator, cpu, cuda]
     }
 
     fn stencil_tiles_agree_inside_and_at_every_edge(on) {
-        // A tile is 32 by 120, so these have none, one and two that touch no edge.
-        for shape in [&[32, 120][..], &[33, 121], &[70, 250], &[2, 67, 245]] {
+        // A tile is 120 wide, and the more there are the taller each is. The last three have tiles that touch no edge.
+        let machine = on.catalogue.info().machine();
+        let copies = |height| (1..).find(|copies| order::tile_height(67, 3 * copies, machine) >= height).unwrap();
+        for shape in [[1, 2, 120], [1, 33, 121], [1, 7, 250], [copies(8), 67, 245], [copies(order::TILE_HEIGHT), 67, 245]] {
+            let shape = &shape;
             Check::new(edges::pipeline()).precision(Precision::F16).shape(shape).cases(2).run(&on.catalogue)?;
             Check::new(language::long_stencil::pipeline()).shape(shape).cases(1).run(&on.tests)?;
         }

@@ -47,6 +47,7 @@ on_backends! { [emulator, cpu, cuda]
         })?;
         assert_eq!((graph.launches(), total.to_vec()?), (3, vec![0.0]));
         drop(ones);
+        device.trim_memory();
         // These would take the dropped tensors' memory, and outgrow the scratch that was captured.
         let others = [filled::<f32>(device, &[length], 7.0)?, filled(device, &[4 * length], 7.0)?];
         dot::call(&others[1], &others[1]).plan(Plan::Unfused).run(device)?;

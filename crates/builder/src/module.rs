@@ -1,6 +1,9 @@
 //! Finishes the compiler's PTX, and splits it by entry: the driver compiles all that it is given.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+};
 
 use crate::{Error, fail};
 
@@ -8,9 +11,7 @@ use crate::{Error, fail};
 const SEPARATOR: &str = "// kfuse_entry ";
 
 /// Ends the parameters of an entry that uses `wgmma`; see the device layer's `ptx/hopper.rs`.
-const HOPPER_SIGNATURE: &str =
-    ",\n\t.param .align 64 .b8 kfuse_tensor_maps[256]\n)\n.maxntid 384, 1, 1\n.minnctapersm 1\n";
-
+const TENSOR_MAPS: &str = ",\n\t.param .align 64 .b8 kfuse_tensor_maps[256]";
 pub(crate) struct Module {
     header: String,
     items: Vec<Item>,
@@ -34,7 +35,7 @@ impl Module {
             if [".version", ".target", ".address_size"].iter().any(|key| code.starts_with(key)) {
                 header += &format!("{code}\n");
             } else if !code.is_empty() {
-                text += code;
+                text += &with_short_label(code);
                 text.push('\n');
                 is_in_body = code == "{" || is_in_body && code != "}";
                 if !is_in_body && (code == "}" || code.ends_with(';')) {
@@ -114,7 +115,12 @@ impl Item {
         let name = word.and_then(|word| identifiers(word).next()).unwrap_or_default().to_owned();
         let mut item = Self { name, text };
         if item.is_entry() && item.is_specific() {
-            item.text = item.text.replacen("\n)\n", HOPPER_SIGNATURE, 1);
+            // A block whose warps trade registers has a multiprocessor to itself, and others share one.
+            let (threads, blocks) =
+                if item.text.contains("setmaxnreg.") { (384, 1) } else { (288, 2) };
+            let end =
+                format!("{TENSOR_MAPS}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n");
+            item.text = item.text.replacen("\n)\n", &end, 1);
         }
         item
     }
@@ -127,6 +133,16 @@ impl Item {
     fn is_entry(&self) -> bool {
         self.text.starts_with(".visible .entry")
     }
+}
+
+/// Drops the function's number from a label. Like kernels then read alike, and compress better.
+fn with_short_label(code: &str) -> Cow<'_, str> {
+    let parts = code
+        .split_once("$L__BB")
+        .and_then(|(before, rest)| Some((before, rest.split_once('_')?.1)));
+    parts.map_or(code.into(), |(before, after)| {
+        format!("{before}$L{}", with_short_label(after)).into()
+    })
 }
 
 fn identifiers(text: &str) -> impl Iterator<Item = &str> {
@@ -177,6 +193,14 @@ mod tests {
         let specific = specific.unwrap();
         assert!(specific.contains(".target sm_90a\n") && !specific.contains("second"));
         assert!(specific.contains("first_param_0,\n\t.param .align 64"), "{specific}");
+    }
+
+    #[test]
+    fn every_label_loses_its_functions_number() {
+        assert_eq!(
+            with_short_label("@%p1 bra $L__BB12_3; // $L__BB12_40"),
+            "@%p1 bra $L3; // $L40"
+        );
     }
 
     #[test]

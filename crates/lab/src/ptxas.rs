@@ -23,16 +23,12 @@ impl Ptxas {
     /// As the runtime does, this caps the registers only if a block would not fit otherwise.
     pub fn resources(&self, launch: &Described) -> Result<Option<Resources>> {
         let Some(module) = self.modules.get(launch.code.entry) else { return Ok(None) };
-        let fitting = 65_536 / launch.geometry.threads.next_power_of_two() as usize;
-        let free = self.assemble(module, None)?;
-        Ok(Some(if free.registers > fitting {
-            self.assemble(module, Some(fitting))?
-        } else {
-            free
-        }))
+        let needs = (launch.geometry.threads, launch.is_streaming);
+        let settled = Resources::settle(needs, None, |cap| Ok(((), self.assemble(module, cap)?)));
+        settled.map(|((), resources)| Some(resources))
     }
 
-    fn assemble(&self, module: &str, cap: Option<usize>) -> Result<Resources> {
+    fn assemble(&self, module: &str, cap: Option<u32>) -> Result<Resources> {
         let run = || {
             let folder = tempfile::tempdir()?;
             fs::write(folder.path().join("kernel.ptx"), module)?;

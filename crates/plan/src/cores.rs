@@ -16,22 +16,35 @@ pub enum Core {
     Held,
     /// The same over four times the threads, which is quicker while the card has room for them.
     Spread,
-    /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. It alone splits the sum.
+    /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. Blocks may share a sum.
     Small,
     /// 128×128 tiles by `mma`.
     Large,
-    /// 128×256 tiles by `wgmma`, fed by the tensor memory accelerator.
-    Hopper,
+    /// 64×64 tiles by `wgmma`. Blocks may share a sum.
+    HopperSmall,
+    /// 128×128 tiles by `wgmma`.
+    HopperLarge,
+    /// 128×256 tiles by `wgmma`, in persistent blocks.
+    HopperWide,
     /// A thread for each chunk of channels: depthwise filters and pooling.
     Taps,
 }
 
 impl Core {
+    /// Whether only Hopper runs it, with factors that come by tensor maps.
+    pub fn uses_wgmma(self) -> bool {
+        matches!(self, Self::HopperSmall | Self::HopperLarge | Self::HopperWide)
+    }
+
     /// The cores that are compiled for `operator` on elements of `size` bytes.
     pub fn compiled(operator: Operator, size: usize) -> &'static [Self] {
         match operator {
-            Operator::Matmul if size == 2 => &[Self::Small, Self::Large, Self::Hopper],
-            Operator::Conv if size == 2 => &[Self::Small, Self::Large],
+            Operator::Matmul if size == 2 => {
+                &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge, Self::HopperWide]
+            }
+            Operator::Conv if size == 2 => {
+                &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge]
+            }
             // Multiply-adds are slow enough that small tiles keep up with their loads.
             Operator::Matmul | Operator::Conv => &[Self::Small],
             _ => &[Self::Taps],

@@ -99,6 +99,16 @@ pub fn row(width: usize, lanes: usize, has_clusters: bool) -> Row {
     Row { threads, span, parts }
 }
 
+/// The most rows in a stencil's tile.
+pub const TILE_HEIGHT: usize = 32;
+
+/// The rows in a stencil's tile, where `strips` of tiles each run down an image of `height`.
+pub fn tile_height(height: usize, strips: usize, machine: Machine) -> usize {
+    // A thread walks down its tile, so short ones finish sooner until the card is full.
+    let fills = |&rows: &usize| strips * height.div_ceil(rows) >= 8 * machine.multiprocessors;
+    [TILE_HEIGHT, 16, 8, 4].into_iter().find(fills).unwrap_or(2)
+}
+
 /// The layout of a column reduction: a grid of `strips` across and `parts` down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Columns {
@@ -123,6 +133,6 @@ pub fn columns(rows: usize, columns: usize, lanes: usize, machine: Machine) -> C
     let most_parts = (3 * machine.multiprocessors / strips).max(1);
     let threads = (across * rows.div_ceil(4).next_power_of_two()).clamp(64, 256);
     let down = threads / across;
-    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(8 * down);
+    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(4 * down);
     Columns { threads, across, strips, span, parts: rows.div_ceil(span).max(1) }
 }

@@ -215,6 +215,13 @@ impl Product {
     }
 }
 
+impl Sweep {
+    /// How far the filter's last tap is from its first.
+    pub fn reach(&self) -> usize {
+        (self.filter - 1) * self.dilation
+    }
+}
+
 impl Dimensions {
     /// The result's rows: one for each pixel.
     pub fn rows(&self) -> usize {

@@ -2,7 +2,7 @@
 //!
 //! Like the layouts in `order`, this fixes the order of sums, so it sees sizes and the device only.
 
-use crate::{Core, Dimensions, Operator, order::Machine};
+use crate::{Core, Dimensions, Operator, Sweep, order::Machine};
 
 /// The bytes of each row that one step of a product's loop takes.
 pub const STEP_BYTES: usize = 128;
@@ -26,6 +26,23 @@ pub struct Tiling {
     pub is_clustered: bool,
 }
 
+impl Core {
+    /// The bytes in which it copies a line of channels. What the last piece lacks, it multiplies as zeros.
+    pub fn piece_bytes(self) -> usize {
+        if self.uses_wgmma() { STEP_BYTES } else { 16 }
+    }
+}
+
+impl Dimensions {
+    /// Whether the tensor memory accelerator can bring the factors. It keeps a filter's place in a byte.
+    fn fits_tensor_maps(&self) -> bool {
+        let fits = |sweep: &Sweep| {
+            sweep.length > 0 && sweep.stride <= 8 && sweep.padding < 128 && sweep.reach() < 128
+        };
+        self.channels > 0 && self.sweeps.iter().all(fits)
+    }
+}
+
 impl Tiling {
     /// The layout for elements of `size` bytes.
     pub fn new(dimensions: &Dimensions, size: usize, machine: Machine) -> Self {
@@ -41,21 +58,21 @@ impl Tiling {
                 false => cut(Core::Taps, [32, 32], taps),
             };
         }
-        let steps = (taps * (dimensions.channels * size).next_multiple_of(16)).div_ceil(STEP_BYTES);
-        // Two 16-bit blocks on a multiprocessor wait for each other's loads; two f32 ones fill its gaps.
-        let small =
-            cut(Core::Small, [64, 64], steps).split(2, if size == 2 { 1 } else { 2 }, machine);
-        if size != 2 {
-            return small;
-        }
-        let has_hopper = machine.has_wgmma
-            && steps > 0
-            && Core::compiled(dimensions.operator, size).contains(&Core::Hopper);
-        let large = match has_hopper {
-            true => cut(Core::Hopper, [128, 256], steps),
-            false => cut(Core::Large, [128, 128], steps),
-        };
-        if large.cycles(size, machine) < small.cycles(size, machine) { large } else { small }
+        let has_maps = machine.has_wgmma && dimensions.fits_tensor_maps();
+        let cores = Core::compiled(dimensions.operator, size).iter();
+        let candidates = cores.filter(|core| has_maps || !core.uses_wgmma()).map(|&core| {
+            let line = (dimensions.channels * size).next_multiple_of(core.piece_bytes());
+            let steps = (taps * line).div_ceil(STEP_BYTES);
+            match core {
+                Core::Large | Core::HopperLarge => cut(core, [128, 128], steps),
+                Core::HopperWide => cut(core, [128, 256], steps),
+                // Two 16-bit blocks on a multiprocessor wait for each other's loads; two f32 ones fill its gaps.
+                _ => cut(core, [64, 64], steps).split(2, if size == 2 { 1 } else { 2 }, machine),
+            }
+        });
+        candidates
+            .min_by_key(|tiling| tiling.cycles(size, machine))
+            .expect("every product has a core")
     }
 
     /// Splits the sum into parts of at least `fewest_steps`, up to `blocks_each` to a multiprocessor.
@@ -87,10 +104,12 @@ impl Tiling {
     /// About how many cycles the busiest multiprocessor spends in the loop. Measured on Hopper.
     pub fn cycles(&self, size: usize, machine: Machine) -> usize {
         let (step, tile) = match (self.core, size) {
-            (Core::Small, 2) => (500, 2500),
+            (Core::Small, 2) => (560, 2500),
             (Core::Small, _) => (1550, 2500),
-            (Core::Large, _) => (1300, 7000),
-            (Core::Hopper, _) => (1120, 6000),
+            (Core::Large, _) => (1950, 6500),
+            (Core::HopperSmall, _) => (350, 1500),
+            (Core::HopperLarge, _) => (850, 4600),
+            (Core::HopperWide, _) => (1570, 10_000),
             _ => (self.tile[0] * 2, 200),
         };
         (self.count() * self.parts).div_ceil(machine.multiprocessors) * (self.span() * step + tile)

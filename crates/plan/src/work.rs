@@ -98,7 +98,9 @@ impl Work {
                 work.rounds =
                     PLANE_ROUNDS * kernel.planes(graph).len() as f64 + WHOLE_WORD_ROUNDS * words;
                 work.combines_blocks = words > 0.0;
-                (rows.div_ceil(32) * columns.div_ceil(120), rows.min(32), 4)
+                let across = columns.div_ceil(120);
+                let height = order::tile_height(rows, across, machine);
+                (rows.div_ceil(height) * across, rows.min(height), 4)
             }
             Traversal::Product(stage) => {
                 let element = kernel.product(graph, precision).map_or(4, |(_, size)| size);

@@ -1,6 +1,7 @@
 //! The work that a device's queue takes.
 
 use kfuse_device::emulator::{Allowance, Entry, Geometry};
+use kfuse_plan::Sweep;
 use smallvec::SmallVec;
 
 /// One kernel, on every back end.
@@ -21,21 +22,26 @@ pub struct Code {
 pub enum Origin {
     /// `#[pipeline]`: one struct.
     Pipeline,
-    /// `#[kernel]`: a word for each number, and two for each array.
+    /// `#[kernel]`: a word for each parameter, then one for each array's length.
     HandWritten,
     /// This module from another compiler: a word for each parameter.
     Foreign(&'static str),
 }
 
-/// A matrix of 16-bit elements, and the boxes in which the tensor memory accelerator copies it.
-/// Lengths are innermost first.
-#[derive(Clone, Copy)]
+/// An array of 16-bit elements, and how the tensor memory accelerator copies it. Axes are innermost
+/// first, and each but the first two lies right around the one before.
+#[derive(Clone)]
 #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub(crate) struct TensorMap {
     pub address: u64,
-    pub lengths: [u64; 2],
+    pub lengths: SmallVec<[u64; 4]>,
+    /// The bytes from one line to the next.
     pub pitch: u64,
-    pub box_lengths: [u32; 2],
+    /// The elements of a line in one copy, and its lines.
+    pub piece: u32,
+    pub lines: u32,
+    /// For images, how a filter moves across and down. Other lines are taken along the last axis.
+    pub sweeps: Option<[Sweep; 2]>,
 }
 
 /// Addresses in a command are valid for it: whoever makes one checks that, and keeps the memory.
@@ -59,6 +65,8 @@ pub(crate) struct Launch {
     /// The bytes that it must read and write.
     pub traffic: usize,
     pub register_cap: Option<u32>,
+    /// Whether it gains from more warps; see `Resources::settle`.
+    pub is_streaming: bool,
     /// The address and the bytes of the counts that its blocks share, which are zero between launches.
     pub counters: (u64, usize),
     /// A second parameter, for a kernel that uses `wgmma`.
@@ -76,19 +84,9 @@ impl Launch {
             allowances: Vec::new(),
             traffic: 0,
             register_cap: None,
+            is_streaming: false,
             counters: (0, 0),
             tensor_maps: None,
         }
     }
-}
-
-/// What a compiled kernel takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Resources {
-    /// Registers for each thread.
-    pub registers: usize,
-    /// Stack for each thread, which holds what is spilled.
-    pub local_bytes: usize,
-    /// The blocks that fit on a multiprocessor, if the driver was asked.
-    pub resident_blocks: Option<usize>,
 }

@@ -61,7 +61,8 @@ pub struct DeviceInfo {
 
 impl DeviceInfo {
     /// What the order of sums depends on.
-    pub(crate) fn machine(&self) -> Machine {
+    #[doc(hidden)]
+    pub fn machine(&self) -> Machine {
         let has_clusters = self.target >= Some(90);
         let has_wgmma = has_clusters && self.capability == Some(90);
         Machine { multiprocessors: self.multiprocessors, has_clusters, has_wgmma }

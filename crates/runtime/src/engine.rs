@@ -5,9 +5,10 @@ use std::sync::Arc;
 use crate::{
     Backend, Result,
     alarm::Alarm,
-    command::{Command, Launch, Resources},
+    command::{Command, Launch},
     host,
     memory::{Buffer, Heap},
+    resources::Resources,
     tuning::Chooser,
 };
 

@@ -26,11 +26,12 @@ mod kernel;
 mod memory;
 mod pipeline;
 mod ptx;
+mod resources;
 mod tensor;
 pub mod timing;
 pub mod tuning;
 
-pub use command::{Code, Origin, Resources};
+pub use command::{Code, Origin};
 pub use device::{Backend, Device, DeviceInfo};
 pub use error::{Error, ErrorKind, Result};
 pub use exact::{Exact, Expected};
@@ -43,6 +44,7 @@ pub use pipeline::{
     Plan, Registration, Request, window_from_raw,
 };
 pub use ptx::Ptx;
+pub use resources::Resources;
 pub use tensor::{
     AnyTensor, AnyView, Argument, Layout, MAX_ELEMENTS, MAX_RANK, Shape, Tensor, View, ViewMut,
 };

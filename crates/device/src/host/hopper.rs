@@ -26,6 +26,18 @@ absent! {
     give_up_registers();
     take_registers();
     start_box(_: u64, _: (u32, u32), _: u32, _: Barrier);
-    start_step(_: bool, _: &mut [f32; 128], _: u32, _: u32);
-    finish_steps(_: &mut [f32; 128]);
+    prefetch(_: u64);
+    prefetch_map(_: u64);
+    start_pixels(_: [u32; 4], _: [u32; 2], _: u32, _: Barrier);
+    start_filters(_: [u32; 3], _: u32, _: Barrier);
 }
+
+pub trait Sums {
+    unsafe fn start_step(&mut self, _: bool, _: u32, _: u32) {
+        unreachable!("only Hopper has this instruction")
+    }
+
+    unsafe fn finish_steps(&mut self) {}
+}
+
+impl<const COUNT: usize> Sums for [[f32; 8]; COUNT] {}

@@ -1,6 +1,6 @@
 //! Hopper's `wgmma` and tensor memory accelerator. Shared addresses are 32 bits here.
 //!
-//! The builder gives an entry that uses these the target `sm_90a`, 384 threads, and a parameter
+//! The builder gives an entry that uses these the target `sm_90a`, bounds on its launch, and a parameter
 //! `kfuse_tensor_maps`: rustc cannot align one to the 64 bytes that a map needs.
 
 use core::arch::asm;
@@ -76,6 +76,25 @@ pub(crate) unsafe fn take_registers() {
     unsafe { asm!("setmaxnreg.inc.sync.aligned.u32 232;", options(nostack)) }
 }
 
+/// Starts to bring the global memory at `address` into the L2 cache.
+#[inline(always)]
+pub(crate) unsafe fn prefetch(address: u64) {
+    // SAFETY: the caller's: it may read there.
+    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address, options(nostack)) }
+}
+
+/// Fetches tensor map number `map` ahead of its first box.
+#[inline(always)]
+pub(crate) unsafe fn prefetch_map(map: u64) {
+    // SAFETY: the caller's: the launch passes that map.
+    unsafe {
+        asm!(
+            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, {};",
+            "prefetch.tensormap [m]; }}", in(reg64) 128 * map, options(nostack)
+        );
+    }
+}
+
 /// Starts to copy the box at a row and column of tensor map number `map`. What lies outside is zero.
 #[inline(always)]
 pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, barrier: Barrier) {
@@ -90,59 +109,111 @@ pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, bar
     }
 }
 
-/// Calls `$then!` with the indices of all sums but the first.
-macro_rules! with_indices {
-    ($then:ident $($argument:tt)*) => {
-        $then!($($argument)*;
-            1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32
-            33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61
-            62 63 64 65 66 67 68 69 70 71 72 73 74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89 90
-            91 92 93 94 95 96 97 98 99 100 101 102 103 104 105 106 107 108 109 110 111 112 113 114
-            115 116 117 118 119 120 121 122 123 124 125 126 127)
+/// The same for a convolution's input, which is map 0: the cells at `reach` from the filter's first,
+/// for a run of outputs. `first` is a channel, and the run's first cell across, down and by image.
+#[inline(always)]
+pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, barrier: Barrier) {
+    // SAFETY: the caller's, as for `start_box`.
+    unsafe {
+        asm!(
+            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m;",
+            "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes",
+            "[{}], [m, {{{}, {}, {}, {}}}], [{}], {{{}, {}}}; }}",
+            in(reg32) to, in(reg32) first[0], in(reg32) first[1], in(reg32) first[2], in(reg32) first[3],
+            in(reg32) barrier.0, in(reg16) reach[0] as u16, in(reg16) reach[1] as u16, options(nostack)
+        );
+    }
+}
+
+/// The same for its filters, which are map 1. `first` is a channel, a tap and a filter.
+#[inline(always)]
+pub(crate) unsafe fn start_filters(first: [u32; 3], to: u32, barrier: Barrier) {
+    // SAFETY: the caller's, as for `start_box`.
+    unsafe {
+        asm!(
+            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, 128;",
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [m, {{{}, {}, {}}}], [{}]; }}",
+            in(reg32) to, in(reg32) first[0], in(reg32) first[1], in(reg32) first[2], in(reg32) barrier.0,
+            options(nostack)
+        );
+    }
+}
+
+/// A thread's sums of a warpgroup's 64 rows: half as many as there are columns.
+pub trait Sums {
+    /// Starts to add the rows at `input` times those at `weight`, each of 64 swizzled elements, and
+    /// waits for the step before. Nothing may touch the sums until [`Self::finish_steps`].
+    unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32);
+
+    /// Waits for the last step. The sums pass through, so that no use of them moves above the wait.
+    unsafe fn finish_steps(&mut self);
+}
+
+/// The 128-byte swizzle, 1,024 bytes from one group of eight rows to the next, and the address.
+#[inline(always)]
+fn describe(address: u32) -> u64 {
+    1 << 62 | 64 << 32 | 1 << 16 | u64::from(address >> 4 & 0x3fff)
+}
+
+/// One instruction, over 16 elements of each row.
+macro_rules! slice {
+    ($columns:literal, $type:literal; $($index:literal)*) => {
+        concat!(
+            "wgmma.mma_async.sync.aligned.m64n", $columns, "k16.f32.", $type, ".", $type,
+            " {{{0}", $(", {", $index, "}",)* "}}, a, b, 1, 1, 1, 0, 0; add.u64 a, a, 2; add.u64 b, b, 2;"
+        )
     };
 }
 
-/// Starts to add 64 rows at `input` times 256 rows at `weight`, each of 64 swizzled elements, and
-/// waits for the step before. Nothing may touch `sums` until [`finish_steps`].
-#[inline(always)]
-pub(crate) unsafe fn start_step(is_bf16: bool, sums: &mut [f32; 128], input: u32, weight: u32) {
-    // The 128-byte swizzle, 1,024 bytes from one group of eight rows to the next, and the address.
-    let describe = |address: u32| 1 << 62 | 64 << 32 | 1 << 16 | u64::from(address >> 4 & 0x3fff);
-    macro_rules! slice {
-        ($type:literal; $($index:literal)*) => {
-            concat!(
-                "wgmma.mma_async.sync.aligned.m64n256k16.f32.", $type, ".", $type,
-                " {{{0}", $(", {", $index, "}",)* "}}, a, b, 1, 1, 1, 0, 0; add.u64 a, a, 2; add.u64 b, b, 2;"
-            )
-        };
-    }
-    macro_rules! step {
-        ($type:literal; $($index:literal)*) => {
-            asm!(
-                "{{ .reg .b64 a, b; mov.b64 a, {128}; mov.b64 b, {129}; wgmma.fence.sync.aligned;",
-                slice!($type; $($index)*), slice!($type; $($index)*),
-                slice!($type; $($index)*), slice!($type; $($index)*),
-                "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1; }}",
-                inout(reg32) sums[0], $(inout(reg32) sums[$index],)*
-                in(reg64) describe(input), in(reg64) describe(weight), options(nostack)
-            )
-        };
-    }
-    // SAFETY: the caller's: the whole warpgroup is here, and the stage is filled.
-    unsafe { if is_bf16 { with_indices!(step "bf16") } else { with_indices!(step "f16") } }
+macro_rules! step {
+    ($sums:ident, $input:ident, $weight:ident, $columns:literal, $type:literal; $($index:literal)*) => {
+        asm!(
+            "{{ .reg .b64 a, b; mov.b64 a, {input}; mov.b64 b, {weight}; wgmma.fence.sync.aligned;",
+            slice!($columns, $type; $($index)*), slice!($columns, $type; $($index)*),
+            slice!($columns, $type; $($index)*), slice!($columns, $type; $($index)*),
+            "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1; }}",
+            inout(reg32) $sums[0][0], $(inout(reg32) $sums[$index / 8][$index % 8],)*
+            input = in(reg64) describe($input), weight = in(reg64) describe($weight), options(nostack)
+        )
+    };
 }
 
-/// Waits for the last step. The sums pass through, so that no use of them moves above the wait.
-#[inline(always)]
-pub(crate) unsafe fn finish_steps(sums: &mut [f32; 128]) {
-    macro_rules! wait {
-        (; $($index:literal)*) => {
-            asm!(
-                concat!("wgmma.wait_group.sync.aligned 0; // {0}", $(" {", $index, "}",)*),
-                inout(reg32) sums[0], $(inout(reg32) sums[$index],)* options(nostack)
-            )
-        };
-    }
-    // SAFETY: the caller's: the whole warpgroup is here.
-    unsafe { with_indices!(wait) }
+/// Takes the indices of all sums but the first.
+macro_rules! sums {
+    ($columns:literal: $($index:literal)*) => {
+        impl Sums for [[f32; 8]; $columns / 16] {
+            #[inline(always)]
+            unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32) {
+                // SAFETY: the caller's: the whole warpgroup is here, and the stage is filled.
+                unsafe {
+                    match is_bf16 {
+                        true => step!(self, input, weight, $columns, "bf16"; $($index)*),
+                        false => step!(self, input, weight, $columns, "f16"; $($index)*),
+                    }
+                }
+            }
+
+            #[inline(always)]
+            unsafe fn finish_steps(&mut self) {
+                // SAFETY: the caller's: the whole warpgroup is here.
+                unsafe {
+                    asm!(
+                        concat!("wgmma.wait_group.sync.aligned 0; // {0}", $(" {", $index, "}",)*),
+                        inout(reg32) self[0][0], $(inout(reg32) self[$index / 8][$index % 8],)* options(nostack)
+                    )
+                }
+            }
+        }
+    };
 }
+
+sums!(64: 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+sums!(128:
+    1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36
+    37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
+sums!(256:
+    1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36
+    37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63 64 65 66 67 68 69
+    70 71 72 73 74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89 90 91 92 93 94 95 96 97 98 99 100 101
+    102 103 104 105 106 107 108 109 110 111 112 113 114 115 116 117 118 119 120 121 122 123 124 125
+    126 127);

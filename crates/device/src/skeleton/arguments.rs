@@ -122,6 +122,8 @@ plain! {
     pub struct TilesSchedule {
         /// The rows of one image.
         pub height: u64,
+        /// The rows of one tile.
+        pub tile_height: u64,
         /// Tiles across one image.
         pub across: Divisor,
         /// Tiles down one image.

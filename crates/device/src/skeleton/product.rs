@@ -36,8 +36,8 @@ plain! {
         pub weight: Factor,
         /// The elements in a line.
         pub channels: u64,
-        /// The 16-byte vectors in a line, the last perhaps ragged.
-        pub vectors: Divisor,
+        /// The pieces in which a line is copied, the last perhaps ragged: vectors, or by tensor maps, steps.
+        pub pieces: Divisor,
         /// Down the image.
         pub down: Sweep,
         /// Across it.
@@ -46,7 +46,7 @@ plain! {
         pub taps: u64,
         /// Those in one row of it.
         pub filter_width: Divisor,
-        /// The rows of a tile.
+        /// The rows of a tile, or fewer where the whole result has fewer and a tensor map brings them.
         pub tile_height: u64,
         /// Tiles down the result.
         pub tiles_down: u64,
@@ -81,8 +81,8 @@ pub mod pooling {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Pixel {
     pub line: u32,
-    y: u32,
-    x: u32,
+    pub y: u32,
+    pub x: u32,
 }
 
 impl Pixel {
@@ -97,6 +97,12 @@ impl ProductSchedule {
     /// The pixel under the first tap of the result's `row`.
     #[inline(always)]
     pub(super) fn origin(&self, row: u32) -> Pixel {
+        self.place(row).1
+    }
+
+    /// The same, after its image.
+    #[inline(always)]
+    pub(super) fn place(&self, row: u32) -> (u32, Pixel) {
         let (rest, x) = self.across.output.divide_small(row);
         let (image, y) = self.down.output.divide_small(rest);
         let first = |sweep: &Sweep, output: u32| {
@@ -104,7 +110,7 @@ impl ProductSchedule {
         };
         let (y, x) = (first(&self.down, y), first(&self.across, x));
         let line = image.wrapping_mul(self.down.length as u32).wrapping_add(y);
-        Pixel { line: line.wrapping_mul(self.across.length as u32).wrapping_add(x), y, x }
+        (image, Pixel { line: line.wrapping_mul(self.across.length as u32).wrapping_add(x), y, x })
     }
 
     /// How far `tap` is from the first.

@@ -1,5 +1,7 @@
 //! What reductions compute. Where each term goes is the skeletons' business.
 
+use core::hint::select_unpredictable;
+
 use crate::{
     arch::approx,
     math::{max, min, mul_add},
@@ -101,13 +103,12 @@ impl Reduction for MeanVariance {
         let shift = step * (count_b * approx::reciprocal(count));
         let merged =
             (count, (mean_a + shift, mul_add(step * shift, count_a, squares_a + squares_b)));
-        if count_b == 0.0 {
-            first
-        } else if count_a == 0.0 {
-            second
-        } else {
-            merged
-        }
+        // A branch here would keep neighbouring merges from overlapping.
+        let pick = |is_first: bool, (a, (b, c)): Self::State, (x, (y, z)): Self::State| {
+            let one = |first, second| select_unpredictable(is_first, first, second);
+            (one(a, x), (one(b, y), one(c, z)))
+        };
+        pick(count_b == 0.0, first, pick(count_a == 0.0, second, merged))
     }
 
     #[inline(always)]

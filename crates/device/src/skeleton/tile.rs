@@ -7,8 +7,6 @@ use crate::{Element, Window};
 
 /// The columns of a plane, border included.
 pub const PITCH: u32 = 128;
-/// The rows that a tile produces.
-pub const HEIGHT: u32 = 32;
 /// The rows of a strip, which one thread computes at once so that windows share their loads.
 pub const STRIP: usize = 4;
 
@@ -18,8 +16,8 @@ pub const fn width(margin: u32) -> u32 {
 }
 
 /// The size of one plane, whose cells are 32 bits.
-pub const fn plane_bytes(margin: u32) -> u32 {
-    4 * PITCH * (HEIGHT + 2 * margin)
+pub const fn plane_bytes(height: u32, margin: u32) -> u32 {
+    4 * PITCH * (height + 2 * margin)
 }
 
 /// Where a tile lies. Its cells are counted from the corner of its border.
@@ -33,6 +31,8 @@ pub struct Frame {
     /// The first and last cells that lie in the image, down and across.
     pub(super) rows: (u32, u32),
     pub(super) columns: (u32, u32),
+    /// The rows that the tile produces, and its border.
+    pub(super) height: u32,
     pub(super) margin: u32,
 }
 
@@ -41,21 +41,22 @@ impl Frame {
     pub(super) fn new(space: &Space, schedule: &TilesSchedule, tile: u64, margin: u32) -> Self {
         let (rest, across) = schedule.across.divide(tile);
         let (image, down) = schedule.down.divide(rest);
-        let top = (down * u64::from(HEIGHT)) as i64 - i64::from(margin);
+        let height = schedule.tile_height as u32;
+        let top = (down * u64::from(height)) as i64 - i64::from(margin);
         let left = (across * u64::from(width(margin))) as i64 - i64::from(margin);
         let inside = |start: i64, length: u64, cells: u32| {
             ((-start).max(0) as u32, (length as i64 - start).min(cells.into()) as u32 - 1)
         };
-        let rows = inside(top, schedule.height, HEIGHT + 2 * margin);
+        let rows = inside(top, schedule.height, height + 2 * margin);
         let columns = inside(left, space.columns, width(margin) + 2 * margin);
-        Self { image: space.row(image * schedule.height), top, left, rows, columns, margin }
+        Self { image: space.row(image * schedule.height), top, left, rows, columns, height, margin }
     }
 
     /// Whether the whole tile, border included, lies in the image.
     #[inline(always)]
     pub(super) fn is_interior(&self) -> bool {
         let border = 2 * self.margin - 1;
-        self.rows == (0, HEIGHT + border) && self.columns == (0, width(self.margin) + border)
+        self.rows == (0, self.height + border) && self.columns == (0, width(self.margin) + border)
     }
 
     /// The cells in the image within `reach` of the tile proper: rows and columns, ends excluded.
@@ -64,7 +65,7 @@ impl Frame {
         let clip = |(first, last): (u32, u32), length: u32| {
             (first.max(self.margin - reach), (last + 1).min(self.margin + length + reach))
         };
-        (clip(self.rows, HEIGHT), clip(self.columns, width(self.margin)))
+        (clip(self.rows, self.height), clip(self.columns, width(self.margin)))
     }
 }
 

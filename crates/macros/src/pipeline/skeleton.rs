@@ -262,7 +262,9 @@ impl Emitter<'_> {
         let skeleton = match core {
             Core::Small => quote!(tiled::<#ty, 64, 4, #is_conv, L, _, _>),
             Core::Large => quote!(tiled::<#ty, 128, 8, #is_conv, L, _, _>),
-            Core::Hopper => quote!(hopper::<#ty, L, _, _>),
+            Core::HopperSmall => quote!(hopper_square::<#ty, 64, 4, #is_conv, L, _, _>),
+            Core::HopperLarge => quote!(hopper_square::<#ty, 128, 8, #is_conv, L, _, _>),
+            Core::HopperWide => quote!(hopper_wide::<#ty, L, _, _>),
             Core::General | Core::Held | Core::Spread => {
                 unreachable!("these are no cores of a product")
             }

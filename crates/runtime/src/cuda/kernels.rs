@@ -12,18 +12,12 @@ use rustc_hash::FxHashMap;
 use super::status::driver;
 use crate::{
     Error, Ptx, Result,
-    command::{Code, Launch, Origin, Resources},
+    command::{Code, Launch, Origin},
     error,
+    resources::Resources,
 };
 
-/// The registers that a block can have, on every card since Turing.
-const REGISTERS: u32 = 65_536;
-
-#[derive(Clone, Copy)]
-struct Loaded {
-    function: sys::CUfunction,
-    most_threads: u32,
-}
+type Loaded = (sys::CUfunction, Resources);
 
 pub(super) struct Kernels {
     ptx: Ptx,
@@ -51,36 +45,27 @@ impl Kernels {
     /// The kernel of `launch`. The caller has entered the context.
     #[inline]
     pub fn function(&mut self, launch: &Launch) -> Result<sys::CUfunction> {
-        let (key, threads) = (std::ptr::from_ref(launch.code) as usize, launch.geometry.threads);
-        let mut register_cap = launch.register_cap;
-        loop {
-            let loaded = match self.functions.get(&(key, register_cap)) {
-                Some(&loaded) => loaded,
-                None => {
-                    let loaded = self.compile(launch.code, register_cap)?;
-                    *self.functions.entry((key, register_cap)).or_insert(loaded)
-                }
-            };
-            // Left alone, the compiler picks registers well, but may pick too many for a large block.
-            let fitting = Some((REGISTERS / threads.next_power_of_two()).min(255));
-            if threads <= loaded.most_threads || register_cap == fitting {
-                return Ok(loaded.function);
+        self.settled(launch).map(|(function, _)| function)
+    }
+
+    #[inline]
+    fn settled(&mut self, launch: &Launch) -> Result<Loaded> {
+        let needs = (launch.geometry.threads, launch.is_streaming);
+        Resources::settle(needs, launch.register_cap, |cap| {
+            let key = (std::ptr::from_ref(launch.code) as usize, cap);
+            if let Some(&loaded) = self.functions.get(&key) {
+                return Ok(loaded);
             }
-            register_cap = fitting;
-        }
+            let loaded = self.compile(launch.code, cap)?;
+            Ok(*self.functions.entry(key).or_insert(loaded))
+        })
     }
 
     pub fn resources(&mut self, launch: &Launch) -> Result<Resources> {
-        let (function, geometry) = (self.function(launch)?, launch.geometry);
-        let (mut registers, mut local_bytes, mut blocks) = (0, 0, 0);
-        // SAFETY: the function is loaded, and the pointers are to locals.
+        let ((function, resources), geometry, mut blocks) =
+            (self.settled(launch)?, launch.geometry, 0);
+        // SAFETY: the function is loaded, and the pointer is to a local.
         unsafe {
-            driver!(cuFuncGetAttribute(&mut registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function))?;
-            driver!(cuFuncGetAttribute(
-                &mut local_bytes,
-                CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
-                function
-            ))?;
             driver!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
                 &mut blocks,
                 function,
@@ -88,11 +73,7 @@ impl Kernels {
                 geometry.shared_bytes as usize
             ))?;
         }
-        Ok(Resources {
-            registers: registers as usize,
-            local_bytes: local_bytes as usize,
-            resident_blocks: Some(blocks as usize),
-        })
+        Ok(Resources { resident_blocks: Some(blocks as usize), ..resources })
     }
 
     #[cold]
@@ -121,7 +102,8 @@ impl Kernels {
             (log.len() - 1) as *mut c_void,
             register_cap.unwrap_or(0) as usize as _,
         ];
-        let (option_count, mut most_threads) = (2 + u32::from(register_cap.is_some()), 0);
+        let (option_count, mut registers, mut local_bytes) =
+            (2 + u32::from(register_cap.is_some()), 0, 0);
         let (mut module, mut function, mut static_bytes) = (null_mut(), null_mut(), 0);
         // SAFETY: the strings end in NUL, there is a value for each option, and the rest are locals.
         unsafe {
@@ -146,9 +128,10 @@ impl Kernels {
                 CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
                 function
             ))?;
+            driver!(cuFuncGetAttribute(&mut registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function))?;
             driver!(cuFuncGetAttribute(
-                &mut most_threads,
-                CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                &mut local_bytes,
+                CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
                 function
             ))?;
             let dynamic_bytes = self.shared_limit as i32 - static_bytes;
@@ -158,7 +141,8 @@ impl Kernels {
                 dynamic_bytes
             ))?;
         }
-        Ok(Loaded { function, most_threads: most_threads as u32 })
+        let (registers, local_bytes) = (registers as usize, local_bytes as usize);
+        Ok((function, Resources { registers, local_bytes, resident_blocks: None }))
     }
 
     /// # Safety

@@ -1,5 +1,5 @@
-//! The driver's launch call, and the tensor maps that go with some launches. Both are newer than
-//! `cust`, and are looked up, so that an old driver gets as far as its error.
+//! The driver's launch call. It is newer than `cust`, and is looked up, so that an old driver gets as
+//! far as its error.
 
 use std::{
     ffi::{CStr, c_void},
@@ -8,10 +8,10 @@ use std::{
 
 use cust::sys;
 
-use super::status::{self, driver};
+use super::{status::driver, tensor_map::Encoder};
 use crate::{
     Result,
-    command::{Launch, Origin, TensorMap},
+    command::{Launch, Origin},
     error,
 };
 
@@ -36,35 +36,15 @@ struct Config {
     attribute_count: u32,
 }
 
-/// `CUtensorMap`.
-#[derive(Default)]
-#[repr(C, align(64))]
-struct Encoded([u64; 16]);
-
 type LaunchKernel =
     unsafe extern "C" fn(*const Config, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
-type EncodeTiled = unsafe extern "C" fn(
-    *mut Encoded,
-    u32,
-    u32,
-    u64,
-    *const u64,
-    *const u64,
-    *const u32,
-    *const u32,
-    u32,
-    u32,
-    u32,
-    u32,
-) -> u32;
-
 pub(super) struct Launcher {
     launch_kernel: LaunchKernel,
-    encode_tiled: EncodeTiled,
+    encoder: Encoder,
     has_dependent_launch: bool,
 }
 
-fn look_up(name: &CStr) -> Result<*mut c_void> {
+pub(super) fn look_up(name: &CStr) -> Result<*mut c_void> {
     let mut address = null_mut();
     // SAFETY: the name ends in NUL, and the pointer is to a local.
     unsafe { driver!(cuGetProcAddress(name.as_ptr(), &mut address, 12_000, 0)) }?;
@@ -76,15 +56,10 @@ fn look_up(name: &CStr) -> Result<*mut c_void> {
 
 impl Launcher {
     pub fn new(target: u32) -> Result<Self> {
-        let (launch, encode) = (look_up(c"cuLaunchKernelEx")?, look_up(c"cuTensorMapEncodeTiled")?);
-        // SAFETY: in CUDA 12.0 the functions have these signatures.
-        unsafe {
-            Ok(Self {
-                launch_kernel: std::mem::transmute::<*mut c_void, LaunchKernel>(launch),
-                encode_tiled: std::mem::transmute::<*mut c_void, EncodeTiled>(encode),
-                has_dependent_launch: target >= 90,
-            })
-        }
+        let launch = look_up(c"cuLaunchKernelEx")?;
+        // SAFETY: in CUDA 12.0 the function has this signature.
+        let launch_kernel = unsafe { std::mem::transmute::<*mut c_void, LaunchKernel>(launch) };
+        Ok(Self { launch_kernel, encoder: Encoder::new()?, has_dependent_launch: target >= 90 })
     }
 
     /// Gives the driver's code.
@@ -122,7 +97,7 @@ impl Launcher {
         };
         let words = launch.parameters.as_ptr().cast_mut();
         if let Some(maps) = &launch.tensor_maps {
-            let mut maps = [self.encode(&maps[0])?, self.encode(&maps[1])?];
+            let mut maps = [self.encoder.encode(&maps[0])?, self.encoder.encode(&maps[1])?];
             return Ok(call([words.cast(), maps.as_mut_ptr().cast()].as_mut_ptr(), null_mut()));
         }
         if launch.code.origin != Origin::Pipeline {
@@ -140,30 +115,5 @@ impl Launcher {
             null_mut(),
             [buffer, words.cast(), length, (&raw mut size).cast(), null_mut()].as_mut_ptr(),
         ))
-    }
-
-    fn encode(&self, map: &TensorMap) -> Result<Encoded> {
-        const UINT16: u32 = 1;
-        const SWIZZLE_128: u32 = 3;
-        const PROMOTE_256: u32 = 3;
-        let mut encoded = Encoded::default();
-        // SAFETY: each array has an entry for each of the two axes, and the strides one fewer.
-        let code = unsafe {
-            (self.encode_tiled)(
-                &mut encoded,
-                UINT16,
-                2,
-                map.address,
-                map.lengths.as_ptr(),
-                &map.pitch,
-                map.box_lengths.as_ptr(),
-                [1, 1].as_ptr(),
-                0,
-                SWIZZLE_128,
-                PROMOTE_256,
-                0,
-            )
-        };
-        status::check("cuTensorMapEncodeTiled", code).map(|()| encoded)
     }
 }

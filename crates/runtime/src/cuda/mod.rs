@@ -11,6 +11,7 @@ mod pool;
 mod status;
 mod stopwatch;
 mod stream;
+mod tensor_map;
 
 use std::sync::Arc;
 

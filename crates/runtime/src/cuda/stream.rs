@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     Error, Result,
-    command::{Command, Launch, Resources},
+    command::{Command, Launch},
     error,
+    resources::Resources,
 };
 
 /// The first kernel fault in this process. The driver fails everything after it.

@@ -40,8 +40,7 @@ impl Exact {
         })
     }
 
-    #[doc(hidden)]
-    pub fn from_blocks(
+    fn from_blocks(
         shape: &[usize],
         fill: impl Fn(usize, &mut [f64]) + Send + Sync + 'static,
     ) -> Self {

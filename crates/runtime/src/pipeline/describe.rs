@@ -6,12 +6,12 @@ use kfuse_plan::{Passing, Sizes, Source, Traversal};
 use super::{
     Request,
     product::Factors,
+    schedule::Schedule,
     space::{Operands, Place},
     whole::{self, Lines},
 };
 use crate::{
-    Code, Device, DeviceInfo, Layout, Result, Shape,
-    command::{Launch, Resources},
+    Code, Device, DeviceInfo, Layout, Result, Shape, command::Launch, resources::Resources,
 };
 
 /// One launch of a plan, on contiguous and aligned operands.
@@ -23,6 +23,8 @@ pub struct Described {
     pub geometry: Geometry,
     /// The bytes that it must move.
     pub bytes: usize,
+    /// Whether it gains from more warps.
+    pub is_streaming: bool,
 }
 
 impl Request {
@@ -55,7 +57,8 @@ impl Request {
             let schedule =
                 facts.schedule(&mut operands, full, factors.as_ref(), info, self.tuning)?;
             let bytes = kernel.bytes(graph, self.precision, sizes);
-            Ok(Described { code: schedule.code, geometry: schedule.geometry, bytes })
+            let Schedule { code, geometry, is_streaming, .. } = schedule;
+            Ok(Described { code, geometry, bytes, is_streaming })
         });
         steps.collect()
     }
@@ -66,6 +69,7 @@ impl Described {
     pub fn resources(&self, device: &Device) -> Result<Option<Resources>> {
         device.engine().resources(&Launch {
             geometry: self.geometry,
+            is_streaming: self.is_streaming,
             ..Launch::new(self.code, self.code.entry)
         })
     }

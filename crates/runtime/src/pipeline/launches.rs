@@ -211,6 +211,7 @@ impl Launches<'_> {
         let mut launch = Launch::new(schedule.code, request.pipeline.name());
         // A product's registers are laid out by hand.
         launch.register_cap = request.tuning.registers.filter(|_| factors.is_none());
+        launch.is_streaming = schedule.is_streaming;
         (launch.geometry, launch.tensor_maps) =
             (schedule.geometry, schedule.tensor_maps.map(Box::new));
         let factors =

@@ -3,11 +3,12 @@
 use kfuse_device::skeleton::{
     Divisor, Factor, Partials, ProductSchedule, Sweep,
     gpu::{
-        HOPPER_SHARED_BYTES, HOPPER_THREADS, TAPS_SHARED_BYTES, tiled_shared_bytes, tiled_threads,
+        HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, TAPS_SHARED_BYTES,
+        hopper_square_shared_bytes, hopper_square_threads, tiled_shared_bytes, tiled_threads,
     },
 };
 use kfuse_plan::{
-    Core, Dimensions,
+    Core, Dimensions, Operator,
     tiling::{STEP_BYTES, Tiling},
 };
 
@@ -31,7 +32,12 @@ impl Factors {
         let (dimensions, size) = (&self.dimensions, self.lines[0].size);
 
         let tiling = Tiling::new(dimensions, size, info.machine());
-        let Tiling { core, tile, tiles, steps, parts, is_clustered } = tiling;
+        let Tiling { core, mut tile, tiles, steps, parts, is_clustered } = tiling;
+        let has_maps = core.uses_wgmma();
+        if has_maps {
+            tile[0] = dimensions.rows().next_multiple_of(8).clamp(8, tile[0]);
+        }
+
         let [input, weight] =
             self.lines.map(|it| Factor { address: it.address, pitch: it.pitch as u64 });
         let [down, across] = dimensions.sweeps.map(|sweep| Sweep {
@@ -46,7 +52,7 @@ impl Factors {
             input,
             weight,
             channels: dimensions.channels as u64,
-            vectors: Divisor::new((dimensions.channels * size).div_ceil(16)),
+            pieces: Divisor::new((dimensions.channels * size).div_ceil(core.piece_bytes())),
             down,
             across,
             taps: dimensions.taps() as u64,
@@ -56,13 +62,17 @@ impl Factors {
             tiles_across: tiles[1] as u64,
             steps: steps as u64,
             span: tiling.span() as u64,
+
             parts: Divisor::new(parts),
             is_clustered: is_clustered.into(),
             is_aligned: is_aligned.into(),
             partials: Partials::default(),
         });
         let (blocks, threads, shared_bytes) = match core {
-            Core::Hopper => (all.min(info.multiprocessors), HOPPER_THREADS, HOPPER_SHARED_BYTES),
+            Core::HopperWide => {
+                (all.min(info.multiprocessors), HOPPER_WIDE_THREADS, HOPPER_WIDE_SHARED_BYTES)
+            }
+            _ if has_maps => (all, hopper_square_threads(side), hopper_square_shared_bytes(side)),
             Core::Taps => (all, 64 * size as u32, TAPS_SHARED_BYTES),
             _ => (
                 all,
@@ -82,18 +92,20 @@ impl Factors {
                 tiling.count(),
             ),
             core,
-            tensor_maps: (core == Core::Hopper)
-                .then(|| [0, 1].map(|it| self.tensor_map(it, tile[it]))),
+            tensor_maps: has_maps.then(|| [0, 1].map(|it| self.tensor_map(it, tile[it]))),
         }
     }
 
     fn tensor_map(&self, factor: usize, rows: usize) -> TensorMap {
         let Lines { address, count, length, size, pitch, .. } = self.lines[factor];
-        TensorMap {
-            address,
-            lengths: [length as u64, count as u64],
-            pitch: pitch as u64,
-            box_lengths: [(STEP_BYTES / size) as u32, rows as u32],
-        }
+        let Dimensions { operator, images, sweeps: [down, across], columns, .. } = self.dimensions;
+        let (lengths, sweeps): (&[usize], _) = match (operator, factor) {
+            (Operator::Matmul, _) => (&[length, count], None),
+            (_, 0) => (&[length, across.length, down.length, images], Some([across, down])),
+            _ => (&[length, self.dimensions.taps(), columns], None),
+        };
+        let lengths = lengths.iter().map(|&length| length as u64).collect();
+        let (piece, lines) = ((STEP_BYTES / size) as u32, rows as u32);
+        TensorMap { address, lengths, pitch: pitch as u64, piece, lines, sweeps }
     }
 }

@@ -56,6 +56,8 @@ pub(super) struct Schedule {
     pub tensor_maps: Option<[TensorMap; 2]>,
     pub work: Work,
     pub geometry: Geometry,
+    /// Whether it streams elements, and so gains from each warp that a multiprocessor has room for.
+    pub is_streaming: bool,
     /// The bytes of partial results, and the number of counters, that blocks share.
     pub partials: (usize, usize),
 }
@@ -107,7 +109,7 @@ impl KernelFacts {
             Traversal::Elements(_) => self.elements(operands, machine, threads),
             Traversal::Rows => self.rows(operands, machine, info.shared_bytes, threads)?,
             Traversal::Columns => self.columns(operands, machine),
-            Traversal::Tiles => self.tiles(operands, full, machine),
+            Traversal::Tiles => self.tiles(operands, full, info),
             Traversal::Product(_) => {
                 let is_whole = (operands.space.columns as usize).is_multiple_of(self.lanes);
                 factors
@@ -138,6 +140,7 @@ impl KernelFacts {
         let core = self.cores.iter().position(|&it| it == core).filter(|_| info.target.is_some());
         Ok(Schedule {
             code: self.code[core.unwrap_or(0)],
+            is_streaming: matches!(work, Work::Elements(_)),
             tensor_maps,
             work,
             geometry: Geometry { blocks, threads, cluster, shared_bytes },
@@ -189,11 +192,17 @@ impl KernelFacts {
         self.combining(work, layout.blocks, layout.threads, 0)
     }
 
-    fn tiles(&self, operands: &Operands, full: &[usize], machine: Machine) -> Draft {
+    fn tiles(&self, operands: &Operands, full: &[usize], info: &DeviceInfo) -> Draft {
         let height = full.len().checked_sub(2).map_or(1, |axis| full[axis]);
         let across = (operands.space.columns as usize).div_ceil(tile::width(self.margin) as usize);
-        let down = height.div_ceil(tile::HEIGHT as usize);
-        let count = across * down * (operands.space.rows as usize / height.max(1));
+        let (strips, machine) =
+            (across * (operands.space.rows as usize / height.max(1)), info.machine());
+        let tile_height = match info.target {
+            Some(_) => order::tile_height(height, strips, machine),
+            None => order::TILE_HEIGHT,
+        };
+        let down = height.div_ceil(tile_height);
+        let count = strips * down;
         // With a reduction, fewer blocks take several tiles each, and one runs even for none.
         let blocks = match self.state_words {
             0 => count,
@@ -203,6 +212,7 @@ impl KernelFacts {
             (Divisor::new(across), Divisor::new(down), Partials::default());
         let work = Work::Tiles(TilesSchedule {
             height: height as u64,
+            tile_height: tile_height as u64,
             across,
             down,
             count: count as u64,
@@ -212,7 +222,7 @@ impl KernelFacts {
             work,
             blocks,
             tile::PITCH as usize,
-            self.planes * tile::plane_bytes(self.margin) as usize,
+            self.planes * tile::plane_bytes(tile_height as u32, self.margin) as usize,
         )
     }
 
@@ -251,7 +261,7 @@ impl KernelFacts {
             (layout.threads, 1)
         } else if is_held {
             let share = (rows * layout.threads).div_ceil(machine.multiprocessors);
-            let threads = tuned.unwrap_or(share.next_power_of_two().clamp(32, 128));
+            let threads = tuned.unwrap_or(share.next_power_of_two().clamp(32, 64));
             (threads, threads / layout.threads)
         } else {
             let threads = tuned.unwrap_or(128);

@@ -48,7 +48,8 @@ impl<R: Reduction> Tile<R> {
         sources: (I, W),
         stages: impl Fn(Values<I>, W::Values) -> T,
     ) -> Plane<T> {
-        let mut cells = vec![0u32; tile::plane_bytes(self.frame.margin) as usize / 4];
+        let mut cells =
+            vec![0u32; tile::plane_bytes(self.frame.height, self.frame.margin) as usize / 4];
         let keep = |row: u32, column: u32, words: &[u32]| {
             cells[(row * PITCH + column) as usize..][..words.len()].copy_from_slice(words);
         };

@@ -56,6 +56,8 @@ pub trait Access: Lines {
     /// Bits that are known once the first line's address is.
     fn address_bits(&self) -> u32;
 
+    /// Starts to bring the elements at `column` into the L2 cache, in lines that differ from row to row.
+    unsafe fn prefetch(&self, column: u64);
     /// One element of each.
     unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values;
     /// Stores one element of each.
@@ -151,6 +153,7 @@ impl Access for () {
     fn address_bits(&self) -> u32 {
         0
     }
+    unsafe fn prefetch(&self, _: u64) {}
     unsafe fn read<const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write(&self, _: u64, (): ()) {}
     unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
@@ -205,6 +208,17 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     #[inline(always)]
     fn address_bits(&self) -> u32 {
         self.0.address as u32
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch(&self, column: u64) {
+        // SAFETY: the skeletons' contract.
+        unsafe {
+            if !T::IS_POSITION && !IS_PER_ROW && self.0.pitch != 0 {
+                crate::arch::hopper::prefetch(self.0.dense_at(column));
+            }
+            self.1.prefetch(column);
+        }
     }
 
     #[inline(always)]

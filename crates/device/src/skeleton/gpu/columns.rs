@@ -39,21 +39,19 @@ pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
 
     // SAFETY: the skeletons' contract. Each element goes to one thread.
     unsafe {
-        if column + L as u64 <= space.columns {
-            while schedule.is_aligned != 0 && row < end {
-                let mut chunks = [I::Lines::no_chunks::<L>(); U];
-                // A turn past the end loads the first row again, so that no branch splits the loads.
-                let is_wanted = |turn: usize| row + turn as u64 * step < end;
-                let index = |turn: usize| {
-                    RowIndex::flat(if is_wanted(turn) { row + turn as u64 * step } else { row })
-                };
-                unroll!(turn in U => chunks[turn] = inputs.lines(&index(turn)).read_aligned::<L, false>(column));
-                unroll!(turn in U => if turn == 0 || is_wanted(turn) {
-                    let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[turn], &stages, &mut push);
-                    outputs.lines(&index(turn)).write_aligned(column, &results);
-                });
-                row += U as u64 * step;
-            }
+        while schedule.is_aligned != 0 && column + L as u64 <= space.columns && row < end {
+            // A turn past the end loads the first row again, so that no branch splits the loads.
+            let is_wanted = |turn: usize| row + turn as u64 * step < end;
+            let index = |turn: usize| {
+                RowIndex::flat(if is_wanted(turn) { row + turn as u64 * step } else { row })
+            };
+            let mut chunks = [I::Lines::no_chunks::<L>(); U];
+            unroll!(turn in U => chunks[turn] = inputs.lines(&index(turn)).read_aligned::<L, false>(column));
+            unroll!(turn in U => if turn == 0 || is_wanted(turn) {
+                let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[turn], &stages, &mut push);
+                outputs.lines(&index(turn)).write_aligned(column, &results);
+            });
+            row += U as u64 * step;
         }
         while column < space.columns && row < end {
             let index = space.row(row);
@@ -83,7 +81,7 @@ pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
 #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
 unsafe fn combine_parts<const L: usize, R: Reduction>(
-    states: [R::State; L],
+    mut states: [R::State; L],
     schedule: &ColumnsSchedule,
     part: u64,
     strip: u64,
@@ -96,20 +94,19 @@ unsafe fn combine_parts<const L: usize, R: Reduction>(
     // for each thread; the partials have one for each column in each part.
     unsafe {
         let down_slots = |count: u32| {
-            let (mut total, mut slot) = (R::EMPTY, thread);
-            while thread < width && slot < count {
-                total = R::merge(total, combine::load::<R>(Region::Shared, slots, slot.into()));
-                slot += width;
-            }
-            total
+            let count = if thread < width { count } else { 0 };
+            combine::strided::<R>(Region::Shared, slots, thread.into(), width.into(), count.into())
         };
-        unroll!(lane in L => {
-            let state = combine::across_lanes::<R>(states[lane], across, 32);
-            if thread % 32 < across {
-                let slot = thread / 32 * width + thread % 32 * L as u32 + lane as u32;
-                combine::store::<R>(Region::Shared, slots, slot.into(), state);
-            }
-        });
+        // The columns go side by side, so that one's wait for a shuffle hides the others'.
+        let mut distance = across;
+        while distance < 32 {
+            unroll!(lane in L => states[lane] = combine::with_lane::<R>(states[lane], thread % 32, distance));
+            distance *= 2;
+        }
+        if thread % 32 < across {
+            let first = thread / 32 * width + thread % 32 * L as u32;
+            unroll!(lane in L => combine::store::<R>(Region::Shared, slots, (first + lane as u32).into(), states[lane]));
+        }
         sync::block_barrier();
         let mut total = down_slots(threads / 32 * width);
         if schedule.parts > 1 {
@@ -125,7 +122,13 @@ unsafe fn combine_parts<const L: usize, R: Reduction>(
             ) {
                 return None;
             }
-            let state = combine::strided::<R>(partials, thread.into(), threads.into(), count);
+            let state = combine::strided::<R>(
+                Region::Global,
+                partials,
+                thread.into(),
+                threads.into(),
+                count,
+            );
             combine::store::<R>(Region::Shared, slots, thread.into(), state);
             sync::block_barrier();
             total = down_slots(threads);

@@ -40,38 +40,57 @@ pub(super) unsafe fn across_lanes<R: Reduction>(
     high: u32,
 ) -> R::State {
     let lane = sync::compute_now(sync::thread_index().into()) as u32 % 32;
-    unroll!(step in 5 => {
-        let distance = 1 << step;
-        if low <= distance && distance < high {
-            // SAFETY: the caller's: the whole warp is here.
-            let other = state.map_words(0, &mut |_, bits| unsafe { sync::shuffle(bits, lane ^ distance) });
-            let is_first = R::COMMUTES || lane & distance == 0;
-            let (first, second) = if is_first { (state, other) } else { (other, state) };
-            state = R::merge(first, second);
-        }
+    unroll!(step in 5 => if (low..high).contains(&(1 << step)) {
+        // SAFETY: the caller's: the whole warp is here.
+        state = unsafe { with_lane::<R>(state, lane, 1 << step) };
     });
     state
+}
+
+/// Merges the states of each two lanes that are `distance`, a power of two, apart.
+#[inline(always)]
+pub(super) unsafe fn with_lane<R: Reduction>(
+    state: R::State,
+    lane: u32,
+    distance: u32,
+) -> R::State {
+    // SAFETY: the caller's: the whole warp is here.
+    let other = state.map_words(0, &mut |_, bits| unsafe { sync::shuffle(bits, lane ^ distance) });
+    let is_first = R::COMMUTES || lane & distance == 0;
+    let (first, second) = if is_first { (state, other) } else { (other, state) };
+    R::merge(first, second)
 }
 
 /// Merges states `first`, `first + step`, … below `end`, with several loads in flight.
 #[inline(always)]
 pub(super) unsafe fn strided<R: Reduction>(
+    region: Region,
     states: u64,
     first: u64,
     step: u64,
     end: u64,
 ) -> R::State {
+    // Eight large states would not fit in registers.
+    let at_once = (32 / R::State::COUNT.max(1)).clamp(1, 8) as usize;
     let (mut state, mut index) = (R::EMPTY, first);
     while index < end {
         let mut loaded = [R::EMPTY; 8];
-        for slot in &mut loaded {
+        unroll!(slot in 8 => if slot < at_once {
             if index < end {
                 // SAFETY: the caller's.
-                *slot = unsafe { load::<R>(Region::Global, states, index) };
+                loaded[slot] = unsafe { load::<R>(region, states, index) };
             }
             index += step;
+        });
+        if matches!(region, Region::Global) && R::State::COUNT > 1 {
+            // `ptxas` cannot know that this is zero, so all the loads start before a merge waits for one.
+            let mut zero = (states >> 63) as u32;
+            unroll!(slot in 8 => if slot < at_once {
+                loaded[slot].map_words(0, &mut |_, bits| { zero &= bits; bits });
+            });
+            state = state.map_words(0, &mut |_, bits| bits | zero);
         }
-        unroll!(slot in 8 => state = R::merge(state, loaded[slot]));
+        unroll!(slot in 8 => if slot < at_once { state = R::merge(state, loaded[slot]) });
     }
     state
 }
@@ -129,6 +148,7 @@ pub(super) unsafe fn across_grid<R: Reduction>(
             }
             let step = sync::block_size().into();
             state = across_block::<R>(strided::<R>(
+                Region::Global,
                 partials.states,
                 thread.into(),
                 step,

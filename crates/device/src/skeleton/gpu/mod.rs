@@ -17,7 +17,8 @@ pub use columns::columns;
 pub use elements::elements;
 pub use held::{Held, HeldRow, held_rows};
 pub use product::{
-    HOPPER_SHARED_BYTES, HOPPER_THREADS, TAPS_SHARED_BYTES, hopper, taps, tiled,
+    HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, TAPS_SHARED_BYTES, hopper_square,
+    hopper_square_shared_bytes, hopper_square_threads, hopper_wide, taps, tiled,
     tiled_shared_bytes, tiled_threads,
 };
 pub use rows::{Row, rows};

@@ -63,7 +63,7 @@ impl<R: Reduction> Tile<R> {
         stages: impl Fn(Values<I>, W::Values) -> T,
     ) -> Plane<T> {
         let plane = Plane::new(self.next_plane);
-        self.next_plane += u64::from(tile::plane_bytes(self.frame.margin));
+        self.next_plane += u64::from(tile::plane_bytes(self.frame.height, self.frame.margin));
         // SAFETY: the skeletons' contract. The launch has room for every plane.
         unsafe {
             let keep = |row: u32, column: u32, value: T| {
@@ -122,14 +122,14 @@ unsafe fn sweep<const S: usize, I: Arrays<Lines: Access>, W: Windows, Out: Copy>
     // SAFETY: the skeletons' contract. Each cell is in the image, and the planes reach further.
     unsafe {
         let load = |address: u64| memory::load::<u32>(Region::Shared, address);
-        let mut next = || {
+        let mut next = |moves_on: bool| {
             let values = lines.read::<false>(image_column);
-            lines = lines.below(1);
+            lines = lines.below(moves_on.into());
             values
         };
         while (size_of::<W>() == 0 || frame.is_interior()) && row + S as u32 <= end {
-            let mut values = [next(); S];
-            unroll!(turn in S => if turn > 0 { values[turn] = next() });
+            let mut values = [next(true); S];
+            unroll!(turn in S => if turn > 0 { values[turn] = next(true) });
             let around = |turn: usize| windows.around(row + turn as u32, column, None, &load);
             let mut results = [stages(values[0], around(0)); S];
             unroll!(turn in S => if turn > 0 { results[turn] = stages(values[turn], around(turn)) });
@@ -137,8 +137,15 @@ unsafe fn sweep<const S: usize, I: Arrays<Lines: Access>, W: Windows, Out: Copy>
             row += S as u32;
         }
         while row < end {
-            take(row, column, stages(next(), windows.around(row, column, Some(frame), &load)));
-            row += 1;
+            // A turn past the end repeats the last row, so that no branch splits the loads.
+            let own = |turn: usize| (row + turn as u32).min(end - 1);
+            let mut values = [next(own(1) > row); STRIP];
+            unroll!(turn in STRIP => if turn > 0 { values[turn] = next(own(turn + 1) > own(turn)) });
+            let around = |turn: usize| windows.around(own(turn), column, Some(frame), &load);
+            let mut results = [stages(values[0], around(0)); STRIP];
+            unroll!(turn in STRIP => if turn > 0 { results[turn] = stages(values[turn], around(turn)) });
+            unroll!(turn in STRIP => if row + (turn as u32) < end { take(own(turn), column, results[turn]) });
+            row += STRIP as u32;
         }
     }
 }

@@ -8,6 +8,8 @@ use crate::{
 
 /// The bytes of each row in one step.
 pub(super) const STEP_BYTES: u32 = 128;
+#[cfg(not(target_arch = "nvptx64"))]
+const _: () = assert!(STEP_BYTES as usize == kfuse_plan::tiling::STEP_BYTES);
 /// The rows of each factor that a thread copies a vector of.
 const TURNS: usize = 4;
 
@@ -76,7 +78,7 @@ impl<const IS_CONV: bool> Loader<IS_CONV> {
         let (thread, taps) = (self.thread, if IS_CONV { schedule.taps as u32 } else { 1 });
         let vector = step * (STEP_BYTES / 16) + thread % 8;
         let (tap, vector) =
-            if IS_CONV { schedule.vectors.divide_small(vector) } else { (0, vector) };
+            if IS_CONV { schedule.pieces.divide_small(vector) } else { (0, vector) };
         let rest = (schedule.channels as u32 * size).saturating_sub(16 * vector);
         let (bytes, skip) = (if tap < taps { rest.min(16) } else { 0 }, u64::from(16 * vector));
         let (reach, first) =

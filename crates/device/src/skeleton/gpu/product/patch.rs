@@ -16,6 +16,28 @@ pub(super) fn cell(row: u32, column: u32) -> u64 {
     (4 * (column ^ (row % 4 * 8) ^ (column >> 3 & 4))).into()
 }
 
+/// Has a warp bring the epilogue's operands into the cache, for `rows` of the tile at `corner`.
+#[inline(always)]
+pub(super) unsafe fn prefetch<const WIDTH: u32, I: Arrays<Lines: Access>>(
+    (space, schedule): (&Space, &ProductSchedule),
+    (corner, rows): ((u32, u32), u32),
+    inputs: I,
+) {
+    if size_of::<I>() == 0 || schedule.is_aligned == 0 {
+        return;
+    }
+    // 64 bytes of 16-bit elements, which did better than half or twice as many.
+    let apart = 32;
+    let (lane, side_by_side) = (crate::arch::sync::thread_index() % 32, WIDTH / apart);
+    let column = u64::from(corner.1 + lane % side_by_side * apart);
+    let (mut row, end) = (corner.0 + lane / side_by_side, (corner.0 + rows).min(space.rows as u32));
+    while column < space.columns && row < end {
+        // SAFETY: the skeletons' contract; the cell is in the result.
+        unsafe { inputs.lines(&RowIndex::flat(row.into())).prefetch(column) };
+        row += 32 / side_by_side;
+    }
+}
+
 /// Every `1 << step_bits`th row of a tile, in shared memory, as `parts` addends one after another.
 #[derive(Clone, Copy)]
 pub(super) struct Patch {

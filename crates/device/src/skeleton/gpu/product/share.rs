@@ -8,7 +8,7 @@ use crate::{
         memory::{self, dynamic_shared},
         sync,
     },
-    skeleton::{Partials, ProductSchedule, Sum, gpu::combine},
+    skeleton::{Partials, ProductSchedule, Space, Sum, gpu::combine},
 };
 
 /// Where a block puts its sums.
@@ -24,8 +24,11 @@ pub(super) enum Route {
 
 /// One block's part of a tile of `HEIGHT` × `WIDTH`.
 pub(super) struct Share<const HEIGHT: u32, const WIDTH: u32> {
-    pub tile: u32,
-    pub part: u32,
+    /// The result's row and column at the tile's corner, and the tile's rows that are in the result.
+    pub corner: (u32, u32),
+    pub rows: u32,
+    tile: u32,
+    part: u32,
     parts: u32,
     route: Route,
     patch: u64,
@@ -38,7 +41,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
     /// The patch is `offset` bytes into shared memory. In a cluster nothing else may use it, and a
     /// mailbox follows it.
     #[inline(always)]
-    pub unsafe fn new(schedule: &ProductSchedule, offset: u32) -> Self {
+    pub unsafe fn new(space: &Space, schedule: &ProductSchedule, offset: u32) -> Self {
         let (tile, part) = schedule.parts.divide_small(sync::block_index());
         let parts = schedule.parts.value() as u32;
         let route = match schedule.is_clustered {
@@ -47,7 +50,11 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
             _ => Route::Cluster,
         };
         let patch = dynamic_shared() + u64::from(offset);
-        let share = Self { tile, part, parts, route, patch, partials: schedule.partials };
+        let (down, across) = schedule.tile(tile);
+        let corner = (down * schedule.tile_height as u32, across * WIDTH);
+        let rows = (space.rows as u32 - corner.0).min(schedule.tile_height as u32);
+        let share =
+            Self { corner, rows, tile, part, parts, route, patch, partials: schedule.partials };
         if route == Route::Cluster {
             // SAFETY: the caller's: every thread of the cluster is here.
             unsafe {
@@ -65,6 +72,13 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
         self.route
     }
 
+    /// The steps of the sum that fall to this block, which may be none.
+    #[inline(always)]
+    pub fn steps(&self, schedule: &ProductSchedule) -> core::ops::Range<u32> {
+        let start = |part: u32| (part * schedule.span as u32).min(schedule.steps as u32);
+        start(self.part)..start(self.part + 1)
+    }
+
     #[inline(always)]
     fn mailbox(&self) -> u64 {
         self.patch + u64::from(Self::BYTES)
@@ -75,16 +89,12 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
         self.partials.states + u64::from(self.tile * self.parts) * u64::from(Self::BYTES)
     }
 
-    /// Waits until [`Self::put`] may be called.
+    /// Waits until any other blocks can be sent to.
     #[inline(always)]
-    pub unsafe fn await_room(&self) {
-        // SAFETY: the caller's: every thread of the cluster is here.
-        unsafe {
-            if self.route == Route::Cluster {
-                cluster::await_blocks()
-            } else {
-                sync::block_barrier()
-            }
+    pub unsafe fn await_cluster(&self) {
+        if self.route == Route::Cluster {
+            // SAFETY: the caller's: every thread of the cluster is here.
+            unsafe { cluster::await_blocks() }
         }
     }
 
@@ -110,10 +120,20 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
         }
     }
 
-    /// Waits for every part of the tile's first `rows`, and gives those that this block finishes.
+    /// Calls `body` with this share's route as a constant.
+    #[inline(always)]
+    pub fn by_route(&self, body: impl Fn(Route)) {
+        match self.route {
+            Route::Cluster => body(Route::Cluster),
+            Route::Global => body(Route::Global),
+            Route::Own => body(Route::Own),
+        }
+    }
+
+    /// Waits for every part of the tile, and gives the cells that this block finishes.
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
-    pub unsafe fn gather(&self, corner: (u32, u32), rows: u32) -> Patch {
-        let whole = Patch::whole(self.patch, corner, rows);
+    pub unsafe fn gather(&self) -> Patch {
+        let (rows, whole) = (self.rows, Patch::whole(self.patch, self.corner, self.rows));
         // SAFETY: the caller's: every thread of the cluster is here. The partials have a patch for
         // each part of each tile, and a counter for each tile.
         unsafe {
@@ -125,12 +145,18 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
             if self.route == Route::Global {
                 let counter = self.partials.counters + 4 * u64::from(self.tile);
                 if !combine::is_last_block(counter, self.parts) {
-                    return Patch::whole(self.patch, corner, 0);
+                    return Patch::whole(self.patch, self.corner, 0);
                 }
                 let (step, mut pair) = (u64::from(Self::BYTES / 8), sync::thread_index());
                 while pair < rows * WIDTH / 2 {
                     let (from, end) = (self.first_part(), step * u64::from(self.parts));
-                    let sums = combine::strided::<(Sum, Sum)>(from, pair.into(), step, end);
+                    let sums = combine::strided::<(Sum, Sum)>(
+                        Region::Global,
+                        from,
+                        pair.into(),
+                        step,
+                        end,
+                    );
                     combine::store::<(Sum, Sum)>(Region::Shared, self.patch, pair.into(), sums);
                     pair += sync::block_size();
                 }

@@ -60,16 +60,15 @@ unsafe fn compute<T: Float, const V: usize, const POOLING: u8>(
     let (slot, across) = (thread / (SIDE / V as u32), thread % (SIDE / V as u32) * V as u32);
     // SAFETY: the skeletons' contract. Lines are whole vectors, and only those in the image are read.
     unsafe {
-        let share = Share::<SIDE, SIDE>::new(schedule, PATCH_BYTES);
-        let (down, right) = schedule.tile(share.tile);
-        let (corner, first) = ((down * height, right * SIDE), share.part * schedule.span as u32);
+        let share = Share::<SIDE, SIDE>::new(space, schedule, PATCH_BYTES);
+        let (corner, rows, taps) = (share.corner, share.rows, share.steps(schedule));
         let (row, own, step) = if height == 1 { (0, slot, SIDE) } else { (slot, 0, 1) };
-        let (rows, column) = ((space.rows as u32 - corner.0).min(height), corner.1 + across);
+        let column = corner.1 + across;
         let has_work = row < rows && column < space.columns as u32;
-        let last = (first + schedule.span as u32).min(schedule.taps as u32);
-        let (mut tap, end) = (first + own, if has_work { last } else { 0 });
+        let (mut tap, end) = (taps.start + own, if has_work { taps.end } else { 0 });
         let (origin, skip) =
             (schedule.origin(corner.0 + row), u64::from(column) * size_of::<T>() as u64);
+        share.await_cluster();
         sync::await_previous_kernel_after(origin.line);
 
         let nothing = if POOLING == MAX { f32::NEG_INFINITY } else { 0.0 };
@@ -112,7 +111,6 @@ unsafe fn compute<T: Float, const V: usize, const POOLING: u8>(
         });
         if is_shared {
             sync::block_barrier();
-            share.await_room();
             if thread < SIDE / 2 {
                 let total = |column: u32| {
                     let of_slot =
@@ -126,6 +124,6 @@ unsafe fn compute<T: Float, const V: usize, const POOLING: u8>(
                 );
             }
         }
-        share.gather(corner, rows)
+        share.gather()
     }
 }

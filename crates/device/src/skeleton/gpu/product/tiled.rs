@@ -41,7 +41,7 @@ pub const fn tiled_threads(side: u32, size: usize) -> u32 {
     if size == 2 { 256 } else { 2 * side }
 }
 
-/// Computes a tile of `SIDE` = `16 * ROWS` , and stores `stages` of it.
+/// Computes a tile of `SIDE` = `16 * ROWS`, and stores `stages` of it.
 #[inline(always)]
 pub unsafe fn tiled<
     T,
@@ -89,10 +89,8 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
     let (top, left) = (warp % 2 * (SIDE / 2), warp / 2 * 32);
     // SAFETY: the skeletons' contract. A barrier parts each stage's copies from its products.
     unsafe {
-        let share = Share::<SIDE, SIDE>::new(schedule, offset);
-        let (down, across) = schedule.tile(share.tile);
-        let corner = (down * SIDE, across * SIDE);
-        let rows = (space.rows as u32 - corner.0).min(SIDE);
+        let share = Share::<SIDE, SIDE>::new(space, schedule, offset);
+        let (corner, rows, steps) = (share.corner, share.rows, share.steps(schedule));
         let has_work = multiplies && top < rows && corner.1 + left < space.columns as u32;
         let loader = Loader::<IS_CONV>::new(
             space,
@@ -101,9 +99,8 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
             SIDE,
             sync::thread_index() % (2 * SIDE),
         );
-        let first = share.part * schedule.span as u32;
-        let count = (schedule.steps as u32).saturating_sub(first).min(schedule.span as u32);
-
+        let (first, count) = (steps.start, steps.end - steps.start);
+        share.await_cluster();
         sync::await_previous_kernel_after(loader.bits() ^ count);
 
         // Each branch that a step takes shows in its time, so the first steps have a loop of their own.
@@ -139,7 +136,9 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
             }
         }
 
-        share.await_room();
+        if share.route() != Route::Cluster {
+            sync::block_barrier();
+        }
         let put_all = |route: Route| {
             unroll!(i in ROWS => {
                 let row = top + 8 * i as u32 + lane / 4;
@@ -149,11 +148,7 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
                 });
             });
         };
-        match share.route() {
-            Route::Cluster => put_all(Route::Cluster),
-            Route::Global => put_all(Route::Global),
-            Route::Own => put_all(Route::Own),
-        }
-        share.gather(corner, rows)
+        share.by_route(put_all);
+        share.gather()
     }
 }

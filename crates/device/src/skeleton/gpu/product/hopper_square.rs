@@ -1,0 +1,108 @@
+//! Matrix products and convolutions by Hopper's `wgmma`, with a block for each square tile or part of
+//! one. Only a GPU runs this.
+//!
+//! Two blocks fit on a multiprocessor, so one finishes its tile while the other multiplies.
+
+use super::{ring::Ring, share::Share};
+use crate::{
+    Float,
+    arch::{
+        hopper::{self, Sums},
+        memory::dynamic_shared,
+        sync,
+    },
+    skeleton::{
+        Arrays, ProductSchedule, Space,
+        gpu::{access::Access, elements::Values},
+    },
+    unroll::unroll,
+};
+
+const FINISHING_THREADS: u32 = 256;
+
+/// The steps in flight, and where the patch and the ring start.
+const fn layout(side: u32) -> (u32, u32, u32) {
+    match side {
+        // Other blocks may write this patch at any time. A mailbox follows it, and the first word is
+        // where blocks that are no cluster learn which of them is last.
+        64 => (5, 128, 128 + 4 * 64 * 64 + 16),
+        _ => (3, 0, 0),
+    }
+}
+
+/// The threads that [`hopper_square`] needs. A warp multiplies 16 rows, and the one after them copies.
+pub const fn hopper_square_threads(side: u32) -> u32 {
+    if side == 64 { FINISHING_THREADS } else { 2 * side + 32 }
+}
+
+/// Its shared memory.
+pub const fn hopper_square_shared_bytes(side: u32) -> u32 {
+    let (stages, _, ring) = layout(side);
+    ring + super::ring::bytes(2 * side, stages)
+}
+
+/// Computes a tile of `SIDE` = `16 * EIGHTS`, and stores `stages` of it. The launch passes tensor maps.
+#[inline(always)]
+pub unsafe fn hopper_square<
+    T: Float,
+    const SIDE: u32,
+    const EIGHTS: usize,
+    const IS_CONV: bool,
+    const L: usize,
+    I,
+    O,
+>(
+    space: &Space,
+    schedule: &ProductSchedule,
+    operands: (I, O),
+    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
+) where
+    I: Arrays<Lines: Access>,
+    O: Arrays<Lines: Access>,
+    [[f32; 8]; EIGHTS]: Sums,
+{
+    if !hopper::IS_PRESENT {
+        return;
+    }
+    let (thread, (in_flight, patch, ring)) = (sync::thread_index(), layout(SIDE));
+    let shares_memory = patch == ring;
+    // SAFETY: the skeletons' contract. Rows of a stage that no box fills give sums that are dropped.
+    unsafe {
+        let share = Share::<SIDE, SIDE>::new(space, schedule, patch);
+        let mut ring = Ring::<SIDE, SIDE>::open(dynamic_shared() as u32 + ring, in_flight);
+        let steps = share.steps(schedule);
+        share.await_cluster();
+        sync::await_previous_kernel_after(share.corner.0 ^ share.corner.1 ^ steps.end);
+
+        let mut sums = [[0.0; 8]; EIGHTS];
+        if thread < 2 * SIDE {
+            sums = ring.multiply::<T, EIGHTS>(steps.end - steps.start);
+        } else if thread == 2 * SIDE {
+            ring.fill::<IS_CONV>(schedule, share.corner, steps);
+        }
+        sync::warp_barrier();
+        if shares_memory {
+            sync::block_barrier();
+        }
+
+        share.by_route(
+            #[inline(always)]
+            |route| {
+                unroll!(half in 2 => {
+                    let row = thread / 32 * 16 + 8 * half as u32 + thread % 32 / 4;
+                    unroll!(pair in 16 => if pair < 2 * EIGHTS && row < share.rows {
+                        let (eight, first) = (&sums[pair / 2], pair % 2 * 4 + 2 * half);
+                        let column = 8 * pair as u32 + thread % 4 * 2;
+                        share.put(route, (row, column), [eight[first], eight[first + 1]]);
+                    });
+                });
+            },
+        );
+        let (patch, threads) = (share.gather(), (thread, FINISHING_THREADS));
+        if SIDE == 64 {
+            patch.finish::<SIDE, L, 2, I, O>((space, schedule), threads, operands, &stages);
+        } else if thread < FINISHING_THREADS {
+            patch.finish::<SIDE, L, 4, I, O>((space, schedule), threads, operands, &stages);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Large matrix products by Hopper's `wgmma`, in persistent blocks. Only a GPU runs this.
+//!
+//! One thread has the tensor memory accelerator fill a ring of stages. Two warpgroups multiply
+//! them, each 64 rows of a 128×256 tile. While they finish a tile, the next one's stages arrive.
+
+use super::{
+    patch::{Patch, cell, prefetch},
+    ring::{self, Ring},
+};
+use crate::{
+    Float, Region,
+    arch::{self, hopper as hardware, memory::dynamic_shared, sync},
+    skeleton::{
+        Arrays, ProductSchedule, Space,
+        gpu::{access::Access, elements::Values},
+    },
+    unroll::unroll,
+};
+
+const HEIGHT: u32 = 128;
+const WIDTH: u32 = 256;
+const STAGES: u32 = 4;
+const MULTIPLYING_WARPS: u32 = 8;
+/// A warp finishes its 16 rows this many columns at a time.
+const SLAB: u32 = 64;
+const PATCH_BYTES: u32 = 4 * 16 * SLAB;
+const RING_OFFSET: u32 = MULTIPLYING_WARPS * PATCH_BYTES;
+
+/// The threads that [`hopper_wide`] needs.
+pub const HOPPER_WIDE_THREADS: u32 = 384;
+/// Its shared memory.
+pub const HOPPER_WIDE_SHARED_BYTES: u32 = RING_OFFSET + ring::bytes(HEIGHT + WIDTH, STAGES);
+
+/// Computes every `grid_size`th tile, and stores `stages` of it. The launch passes tensor maps.
+#[inline(always)]
+pub unsafe fn hopper_wide<T: Float, const L: usize, I, O>(
+    space: &Space,
+    schedule: &ProductSchedule,
+    operands: (I, O),
+    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
+) where
+    I: Arrays<Lines: Access>,
+    O: Arrays<Lines: Access>,
+{
+    if !hardware::IS_PRESENT {
+        return;
+    }
+    let (warp, lane) = (sync::thread_index() / 32, sync::thread_index() % 32);
+    let tiles = schedule.tiles_down as u32 * schedule.tiles_across as u32;
+    let mut tile = sync::block_index();
+    // SAFETY: the skeletons' contract. A stage is written only after every warp has emptied it, and
+    // read only once it is filled; each warp has a patch of its own.
+    unsafe {
+        let mut ring = Ring::<HEIGHT, WIDTH>::open(dynamic_shared() as u32 + RING_OFFSET, STAGES);
+        sync::await_previous_kernel();
+        if warp >= MULTIPLYING_WARPS {
+            hardware::give_up_registers();
+            while warp == MULTIPLYING_WARPS && tile < tiles {
+                let (down, across) = schedule.tile(tile);
+                let corner = (down * HEIGHT, across * WIDTH);
+                if lane == 0 {
+                    ring.fill::<false>(schedule, corner, 0..schedule.steps as u32);
+                }
+                sync::warp_barrier();
+                prefetch::<WIDTH, I>((space, schedule), (corner, HEIGHT), operands.0);
+                tile += sync::grid_size();
+            }
+        } else {
+            hardware::take_registers();
+            while tile < tiles {
+                let (down, across) = schedule.tile(tile);
+                let (top, address) =
+                    (down * HEIGHT + 16 * warp, dynamic_shared() + u64::from(warp * PATCH_BYTES));
+                let rows = (space.rows as u32).saturating_sub(top).min(16);
+                let patch =
+                    |slab: u32| Patch::whole(address, (top, across * WIDTH + slab * SLAB), rows);
+                let sums = ring.multiply::<T, 16>(schedule.steps as u32);
+                let mut slab = sync::compute_now(0) as u32;
+                while slab < WIDTH / SLAB {
+                    store_slab(&sums, slab, address, lane);
+                    patch(slab).finish::<SLAB, L, 4, I, O>(
+                        (space, schedule),
+                        (lane, 32),
+                        operands,
+                        &stages,
+                    );
+                    slab += 1;
+                }
+                tile += sync::grid_size();
+            }
+        }
+    }
+}
+
+/// Moves 64 columns of a warp's sums to its patch.
+#[inline(always)]
+unsafe fn store_slab(sums: &[[f32; 8]; 16], slab: u32, patch: u64, lane: u32) {
+    // SAFETY: the caller's: the whole warp is here.
+    unsafe {
+        sync::warp_barrier();
+        unroll!(which in 4 => if slab == which as u32 {
+            unroll!(pair in 16 => {
+                let (row, column) = (pair as u32 % 2 * 8 + lane / 4, pair as u32 / 2 * 8 + lane % 4 * 2);
+                let (eight, first) = (&sums[4 * which + pair / 4], pair % 4 * 2);
+                let words = [eight[first].to_bits(), eight[first + 1].to_bits(), 0, 0];
+                let address = patch + u64::from(4 * SLAB * row) + cell(row, column);
+                arch::memory::store(Region::Shared, address, 8, words);
+            });
+            // Or the compiler would join the four, and choose each register by a chain of tests.
+            sync::keep_apart(which);
+        });
+        sync::warp_barrier();
+    }
+}
