@@ -245,10 +245,16 @@ impl Graph {
             || self.overwritten_by(value).is_some()
     }
 
-    /// The name of a stage: that of its results.
+    /// The name of a stage: that of its results. One that shadows an earlier stage is numbered, as `y#2`.
     pub fn stage_name(&self, stage: StageId) -> String {
-        let names = self.stages[stage].results.iter().map(|&value| &*self.values[value].name);
-        names.collect::<Vec<_>>().join(", ")
+        let names = |stage: StageId| {
+            self.stages[stage].results.iter().map(|&value| &*self.values[value].name)
+        };
+        let name = names(stage).collect::<Vec<_>>().join(", ");
+        match (0..stage).filter(|&earlier| names(earlier).eq(names(stage))).count() {
+            0 => name,
+            shadowed => format!("{name}#{}", shadowed + 1),
+        }
     }
 
     /// The stages that something visible needs, in source order.

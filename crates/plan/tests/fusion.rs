@@ -172,3 +172,11 @@ fn more_operands_than_a_kernel_takes_are_cut() {
     );
     assert_eq!(outline(&program, "fused").0, "high | low | out");
 }
+
+#[test]
+fn stages_that_share_a_name_are_told_apart() {
+    let mut it = Sketch::default();
+    let x = it.input(Extent::Full);
+    let out = ["y", "z", "y", "y"].into_iter().fold(x, |value, name| it.map(name, &[value]));
+    assert_eq!(outline(&it.returning(&[out]), "fused").0, "y z y#2 y#3");
+}

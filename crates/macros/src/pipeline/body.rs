@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use kfuse_plan::{
-    DType, Fold, Graph, GraphBuilder, Passing, Position, Read, Reduction, StageSpec, ValueId,
+    DType, Fold, Graph, GraphBuilder, GraphError, Passing, Position, Read, Reduction, StageSpec,
+    ValueId,
 };
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
@@ -51,6 +52,8 @@ pub(super) struct Destination {
 #[derive(Default)]
 pub(super) struct Body {
     pub bindings: HashMap<String, Binding>,
+    /// The first name that looks like a variable and is none of the pipeline's.
+    pub stranger: Option<Ident>,
     builder: GraphBuilder,
     sources: Vec<StageSource>,
     building: TokenStream,
@@ -86,8 +89,8 @@ pub(super) fn parse(
             return Err(Error::new(first.span, "end the body with this result, and no semicolon"));
         }
     }
-    let graph =
-        body.builder.finish().map_err(|error| Error::new(function.sig.ident.span(), error))?;
+    let graph = body.builder.finish();
+    let graph = graph.map_err(|error| refusal(&body.stranger, function.sig.ident.span(), error))?;
     Ok((graph, body.sources, body.building))
 }
 
@@ -177,7 +180,8 @@ impl Body {
 
     fn output(&mut self, name: &str, value: ValueId, marker: &Marker) -> Result<()> {
         let Marker { extent, dtype, span } = *marker;
-        self.builder.output(name, value, extent, dtype).map_err(|error| Error::new(span, error))?;
+        let outcome = self.builder.output(name, value, extent, dtype);
+        outcome.map_err(|error| refusal(&self.stranger, span, error))?;
         let (extent, dtype) = (variant(extent), optional(dtype.map(variant)));
         self.building.extend(quote!(builder.output(#name, #value, #extent, #dtype)?;));
         Ok(())
@@ -245,12 +249,23 @@ impl Body {
             cuts: &cuts,
             operations: super::operations::estimate(&source.expression),
         };
-        let values = self.builder.stage(spec).map_err(|error| Error::new(span, error))?;
+        let values =
+            self.builder.stage(spec).map_err(|error| refusal(&self.stranger, span, error))?;
         let spec = spec_tokens(spec);
         self.building.extend(quote!(builder.stage(#spec)?;));
         self.sources.push(source);
         Ok(values)
     }
+}
+
+/// A misspelt name counts as a constant, which changes shapes, so the graph objects before rustc can.
+fn refusal(stranger: &Option<Ident>, span: Span, cause: GraphError) -> Error {
+    let refusal = Error::new(span, cause);
+    let Some(name) = stranger else { return refusal };
+    let hint = format!("`{name}` is no operand or earlier stage of this pipeline: is it misspelt?");
+    let mut both = Error::new(name.span(), hint);
+    both.combine(refusal);
+    both
 }
 
 fn stage_name(pattern: &Pat) -> Result<String> {

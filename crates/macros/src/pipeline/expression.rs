@@ -172,6 +172,11 @@ impl Reader<'_> {
 
     fn expression(&mut self, expression: &mut Expr) -> Result<()> {
         if let Some(name) = plain_name(expression) {
+            let text = name.unraw().to_string();
+            let is_known = self.locals.contains(&text) || self.body.bindings.contains_key(&text);
+            if !is_known && text.starts_with(char::is_lowercase) {
+                self.body.stranger.get_or_insert_with(|| name.clone());
+            }
             return self.use_name(name);
         }
         let is_stage = reduction(expression)?.is_some() || product::operator(expression).is_some();
