@@ -10,7 +10,11 @@ use crate::cargo::target_dir;
 const DEMONSTRATION: &str = "demo_";
 
 pub fn run(ptxas: &Path) -> Result<()> {
-    let modules = fs::read_dir(target_dir().join("ptx"))?
+    let folder = target_dir().join("ptx");
+    let modules = fs::read_dir(&folder)
+        .with_context(|| {
+            format!("cannot read {}: run `cargo clean`, and try again", folder.display())
+        })?
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<Vec<_>>>()?;
     ensure!(!modules.is_empty(), "there is no PTX to assemble: unset KFUSE_TARGETS");

@@ -34,8 +34,7 @@ use zstd::zstd_safe::CParameter;
 /// A readable copy of each module goes to `ptx/` in cargo's target folder.
 pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
     let out_dir = variable("OUT_DIR")?;
-    let is_target_dir = |folder: &&Path| folder.join("CACHEDIR.TAG").is_file();
-    let target_dir = out_dir.ancestors().find(is_target_dir).unwrap_or(&out_dir);
+    let target_dir = target_dir_of(&out_dir);
     let (work_dir, package_dir) = (target_dir.join("kfuse"), variable("CARGO_MANIFEST_DIR")?);
 
     let wrapper = wrapper::write(&package_dir, &package_dir.join(kernel_crate), &work_dir)?;
@@ -70,6 +69,12 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
     write_if_changed(&out_dir.join("kfuse_ptx.rs"), index.as_bytes())
 }
 
+/// An output folder is in `TARGET/PROFILE/build`. Cargo marks `TARGET` only if it made it itself.
+fn target_dir_of(out_dir: &Path) -> &Path {
+    let build = out_dir.ancestors().find(|folder| folder.ends_with("build"));
+    build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out_dir)
+}
+
 /// Kernels resemble others that lie far away in the archive, which a wide window finds.
 fn compress(archive: &str, level: i32) -> std::io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(level)?;
@@ -95,4 +100,16 @@ fn write_if_changed(path: &Path, contents: &[u8]) -> Result<(), Error> {
         .and_then(|()| fs::write(&partial, contents))
         .and_then(|()| fs::rename(&partial, path))
         .context("write", path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_target_folder_is_found_with_no_marker_in_it() {
+        let found = |out_dir| target_dir_of(Path::new(out_dir));
+        assert_eq!(found("/build/target/release/build/host-12/out"), Path::new("/build/target"));
+        assert_eq!(found("/elsewhere/out"), Path::new("/elsewhere/out"));
+    }
 }
