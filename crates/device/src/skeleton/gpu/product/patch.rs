@@ -9,6 +9,9 @@ use crate::{
     unroll::unroll,
 };
 
+/// The most that a thread loads ahead. More would spill where two blocks share the registers.
+const HELD_BYTES: usize = 256;
+
 /// The bytes from the start of a patch's line to `column`. Cells are shuffled by the tile's `row`,
 /// so that neither a core's stores nor the epilogue's loads meet in a bank.
 #[inline(always)]
@@ -68,7 +71,7 @@ impl Patch {
     }
 
     /// Stores `stages` at each of its cells that is in the result. `threads` share the work, and
-    /// each loads the operands of `U` chunks before it computes.
+    /// each loads the operands of up to `U` chunks before it computes.
     #[inline(always)]
     pub unsafe fn finish<const WIDTH: u32, const L: usize, const U: usize, I, O>(
         &self,
@@ -113,13 +116,14 @@ impl Patch {
             while column < space.columns && is_inside(line) {
                 let index = |line: u32| RowIndex::flat(row(line).into());
                 let mut chunks = [I::Lines::no_chunks::<L>(); U];
+                let turns = (HELD_BYTES / size_of_val(&chunks[0]).max(1)).max(1);
                 // A turn past the end loads the first chunk again, so that no branch splits the loads.
-                unroll!(turn in U => {
+                unroll!(turn in U => if turn < turns {
                     let wanted = line + turn as u32 * step;
                     let line = if is_inside(wanted) { wanted } else { line };
                     chunks[turn] = inputs.lines(&index(line)).read_aligned::<L, false>(column);
                 });
-                unroll!(turn in U => if turn == 0 || is_inside(line) {
+                unroll!(turn in U => if turn == 0 || turn < turns && is_inside(line) {
                     let sums = self.sums::<L>(|part, offset| at(part, line, across + offset));
                     let mut results = O::Lines::no_results::<L>();
                     unroll!(lane in L => {
