@@ -63,7 +63,17 @@ fn data_sheets_predict_the_studys_published_speedups() {
 fn three_hundred_live_values_are_reported_and_a_split_is_chosen() {
     let words =
         ["holds about 3", "spills", "more values than fit in its registers", "`auto` runs `split`"];
-    kfuse(tempdir().unwrap().path(), "explain demo_many_moments --profile h100").assert(0, &words);
+    let folder = tempdir().unwrap();
+    for rows in [1, 10, 100, 1000, 10000, 100000] {
+        let command = format!("explain demo_many_moments --profile h200 --shape {rows}x1024");
+        kfuse(folder.path(), &command).assert(0, &words).assert(0, &["that need not spill"]);
+    }
+}
+
+#[test]
+fn only_a_kernel_that_spills_is_said_to_and_a_wildcard_names_no_stage() {
+    let words = ["105 values at once, and the registers for them lower its occupancy", "a; b; c"];
+    kfuse(tempdir().unwrap().path(), "explain demo_many_moments --profile h200").assert(0, &words);
 }
 
 on_backends! { [cuda]

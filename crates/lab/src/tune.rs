@@ -31,9 +31,9 @@ pub(crate) fn search(
     loaded.reset(device, Plan::Unfused)?;
     loaded.enqueue(device, Plan::Unfused, &[])?;
     let baseline = loaded.results()?;
-    let is_gpu = device.backend() == Backend::Cuda;
 
-    let mut race = |candidates: Vec<(Plan, Tuning)>| -> Result<Vec<Timed>> {
+    // The first of the `candidates`, and the winner. Their times are by the first of the `methods`.
+    let mut race = |candidates: &[(Plan, Tuning)], methods: &[Method]| -> Result<(Timed, Timed)> {
         let checked = candidates.iter().map(|&(plan, tuning)| {
             loaded.tuning = tuning;
             let (work, ()) = device.capture(|device| loaded.enqueue(device, plan, &[]))?;
@@ -42,36 +42,65 @@ pub(crate) fn search(
             equivalence::check(&loaded, plan, &baseline, &loaded.results()?).map(|()| work)
         });
         let works: Vec<Graph> = checked.collect::<Result<_>>()?;
-        // A graph shows the kernels alone; fewer launches also never lose in a stream.
-        let contenders = works
-            .iter()
-            .map(|work| rule.contender(work, if is_gpu { Method::Graph } else { Method::Stream }));
-        let (samples, _) = rule.race(&mut contenders.collect::<Result<Vec<_>>>()?)?;
-        let timed = candidates.into_iter().zip(samples);
-        Ok(timed
-            .map(|((plan, tuning), samples)| Timed {
-                plan,
-                tuning,
-                median_us: Summary::of(&samples).median,
-            })
-            .collect())
+        let medians = methods.iter().map(|&method| {
+            let contenders = works.iter().map(|work| rule.contender(work, method));
+            let (samples, _) = rule.race(&mut contenders.collect::<Result<Vec<_>>>()?)?;
+            Ok(samples.iter().map(|samples| Summary::of(samples).median).collect())
+        });
+        let medians: Vec<Vec<f64>> = medians.collect::<Result<_>>()?;
+        let timed = |index: usize| {
+            let (plan, tuning) = candidates[index];
+            Timed { plan, tuning, median_us: medians[0][index] }
+        };
+        Ok((timed(0), timed(winner(&medians))))
     };
-    let fastest = |timed: &[Timed], default: usize| {
-        let best = timed.iter().min_by(|a, b| a.median_us.total_cmp(&b.median_us));
-        *best
-            .filter(|best| best.median_us < MARGIN * timed[default].median_us)
-            .unwrap_or(&timed[default])
-    };
-    let plain = fastest(
-        &race(variant.subject.plans().into_iter().map(|plan| (plan, Tuning::default())).collect())?,
-        1,
-    );
-    if !is_gpu {
-        return Ok((plain, plain));
+
+    let mut plans = variant.subject.plans();
+    plans.sort_by_key(|&plan| plan != Plan::Fused);
+    let plans: Vec<_> = plans.into_iter().map(|plan| (plan, Tuning::default())).collect();
+    if device.backend() != Backend::Cuda {
+        let (_, best) = race(&plans, &[Method::Stream])?;
+        return Ok((best, best));
     }
+    // One winner serves calls and graphs, and more launches can win in a graph yet lose as calls.
+    let (_, best) = race(&plans, &[Method::Graph, Method::Stream])?;
     let shapes = [None, Some(64), Some(128), Some(256), Some(512)]
         .map(|threads| Tuning { threads, registers: None });
     let caps = [32, 40, 64, 128].map(|cap| Tuning { threads: None, registers: Some(cap) });
-    let timed = race(shapes.into_iter().chain(caps).map(|tuning| (plain.plan, tuning)).collect())?;
-    Ok((timed[0], fastest(&timed, 0)))
+    let settings: Vec<_> = shapes.into_iter().chain(caps).map(|it| (best.plan, it)).collect();
+    // These make the same calls, so a graph shows their difference best.
+    race(&settings, &[Method::Graph])
+}
+
+/// The candidate that trails least by its worst method, given each method's times. The first is the default.
+fn winner(times_by_method: &[Vec<f64>]) -> usize {
+    let lag = |candidate: usize| {
+        let by =
+            |times: &Vec<f64>| times[candidate] / times.iter().copied().fold(f64::MAX, f64::min);
+        times_by_method.iter().map(by).fold(1.0, f64::max)
+    };
+    let best = (0..times_by_method[0].len()).min_by(|&a, &b| lag(a).total_cmp(&lag(b)));
+    best.filter(|&best| lag(best) < MARGIN * lag(0)).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::winner;
+
+    #[test]
+    fn a_small_win_in_a_graph_does_not_buy_a_large_loss_as_calls() {
+        assert_eq!(winner(&[vec![6.15, 5.17]]), 1);
+        assert_eq!(winner(&[vec![6.15, 5.17], vec![6.59, 11.36]]), 0);
+    }
+
+    #[test]
+    fn a_candidate_that_is_faster_by_both_methods_wins() {
+        assert_eq!(winner(&[vec![354.0, 117.0, 77.0], vec![356.0, 140.0, 81.0]]), 2);
+    }
+
+    #[test]
+    fn noise_does_not_replace_the_default() {
+        assert_eq!(winner(&[vec![100.0, 99.5]]), 0);
+        assert_eq!(winner(&[vec![0.0, 0.0]]), 0);
+    }
 }

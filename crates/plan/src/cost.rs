@@ -8,6 +8,8 @@ use crate::{Grouping, Precision, Profile, Program, Sizes, ValueId, work::Work};
 
 /// The values that a thread can keep in registers, beside the skeleton's own.
 pub const REGISTER_BUDGET: usize = 96;
+/// The registers that a thread can have at all. More values than this must spill.
+pub const MOST_REGISTERS: usize = 255;
 
 /// The cycles from one instruction of a lone warp to its next.
 const CYCLES_ALONE: f64 = 1.8;
@@ -83,16 +85,28 @@ pub fn predict(
     prediction
 }
 
+/// Whether some kernel of `plan` holds more values than a thread has registers.
+pub fn must_spill(program: &Program, plan: &Grouping, precision: Precision) -> bool {
+    let graph = &program.graph;
+    let mut kernels = plan.steps.iter().map(|step| &program.kernels[step.kernel]);
+    kernels.any(|kernel| kernel.live_values(graph, kernel.lanes(graph, precision)) > MOST_REGISTERS)
+}
+
 /// The plan that should be fastest; `fused` where it is as good as any.
+///
+/// One that must spill comes last, since [`predict`] counts the traffic of spills and not their latency.
 pub fn best_plan<'a>(
     program: &'a Program,
     precision: Precision,
     sizes: &Sizes,
     profile: &Profile,
 ) -> &'a Grouping {
-    let time = |plan: &Grouping| predict(program, plan, precision, sizes, profile).stream_us();
+    let rank = |plan: &Grouping| {
+        let time = predict(program, plan, precision, sizes, profile).stream_us();
+        (must_spill(program, plan, precision), time)
+    };
     program
         .plans
         .iter()
-        .fold(&program.plans[1], |best, plan| if time(plan) < time(best) { plan } else { best })
+        .fold(&program.plans[1], |best, plan| if rank(plan) < rank(best) { plan } else { best })
 }

@@ -245,10 +245,13 @@ impl Graph {
             || self.overwritten_by(value).is_some()
     }
 
-    /// The name of a stage: that of its results. One that shadows an earlier stage is numbered, as `y#2`.
+    /// The name of a stage: that of its results, but for any `_` beside a named one. One that shadows
+    /// an earlier stage is numbered, as `y#2`.
     pub fn stage_name(&self, stage: StageId) -> String {
         let names = |stage: StageId| {
-            self.stages[stage].results.iter().map(|&value| &*self.values[value].name)
+            let all = self.stages[stage].results.iter().map(|&value| &*self.values[value].name);
+            let has_name = all.clone().any(|name| name != "_");
+            all.filter(move |&name| name != "_" || !has_name)
         };
         let name = names(stage).collect::<Vec<_>>().join(", ");
         match (0..stage).filter(|&earlier| names(earlier).eq(names(stage))).count() {

@@ -1,5 +1,7 @@
 //! An explanation as text.
 
+use kfuse_plan::cost::{MOST_REGISTERS, REGISTER_BUDGET};
+
 use super::{figure, or_blank, table::plain, times};
 use crate::explain::{Explanation, Plan};
 
@@ -80,9 +82,15 @@ fn describe(plan: &Plan) -> String {
         if let Some(why) = kernel.boundary.as_ref().filter(|_| plan.name != "unfused") {
             text += &format!("\nKernel {number} is apart because {why}.");
         }
-        if kernel.live_values > kfuse_plan::cost::REGISTER_BUDGET {
+        if kernel.live_values > REGISTER_BUDGET {
+            let spills =
+                kernel.spill_bytes.map_or(kernel.live_values > MOST_REGISTERS, |bytes| bytes > 0);
+            let outcome = match spills {
+                true => "more than fit in registers, so it spills to memory",
+                false => "and the registers for them lower its occupancy",
+            };
             text += &format!(
-                "\nKernel {number} holds about {} values at once, more than fit in registers, so it spills to memory.",
+                "\nKernel {number} holds about {} values at once, {outcome}.",
                 kernel.live_values
             );
         }

@@ -100,12 +100,15 @@ pub fn decide(
     match cache.winner(pipeline, precision, size_class(pipeline, &sizes.full)) {
         Some((plan, tuning)) => (plan, tuning, "which `tune` found fastest"),
         None => {
-            let best = cost::best_plan(pipeline.program(), precision, sizes, profile);
-            (
-                Plan::named(&best.name),
-                Tuning::default(),
-                "which the cost model expects to be fastest",
-            )
+            let program = pipeline.program();
+            let best = cost::best_plan(program, precision, sizes, profile);
+            let spills = |plan| cost::must_spill(program, plan, precision);
+            let why = if program.plans.iter().any(spills) && !spills(best) {
+                "which the cost model expects to be fastest of those that need not spill"
+            } else {
+                "which the cost model expects to be fastest"
+            };
+            (Plan::named(&best.name), Tuning::default(), why)
         }
     }
 }
