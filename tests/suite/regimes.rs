@@ -52,6 +52,28 @@ on_backends! { [emulator, cuda]
     }
 }
 
+on_backends! { [cpu]
+    fn dense_operands_take_one_long_loop_and_sum_as_strided_ones_do(on) {
+        let device = &on.catalogue;
+        for (rows, width) in [(1, 31), (1, 32), (1, 545), (1, 32_813), (3, 20_011), (700, 99)] {
+            let (shape, data) = ([rows, width], noise(rows * width, 1));
+            let spread = |each: usize, pitch: usize| {
+                let mut spread = vec![f32::NAN; rows * pitch];
+                data.iter().enumerate().for_each(|(at, &value)| spread[at / width * pitch + at % width * each] = value);
+                floats::<f32>(device, &[spread.len()], &spread)
+            };
+            let mut found = Vec::new();
+            for (each, pitch) in [(2, 2 * width), (1, width + 5), (1, width)] {
+                let memory = spread(each, pitch)?;
+                let x = || memory.strided(0, &shape, &[pitch, each]);
+                let (sum, scaled) = (dot::run(device, x()?, x()?)?, standardize::run(device, x()?, 1e-5)?);
+                found.push([values(&sum)?, values(&scaled)?].concat());
+            }
+            found[1..].iter().for_each(|it| assert_bits(it, &found[0]));
+        }
+    }
+}
+
 on_backends! { [emulator, cpu, cuda]
     fn a_row_gives_the_same_bits_alone_in_a_batch_and_misaligned(on) {
         for width in [1, 3, 8, 31, 128, 1000, 4099, 50_257] {

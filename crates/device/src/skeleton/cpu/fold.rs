@@ -16,7 +16,7 @@ impl<R: Reduction> Fold<R> {
         Self { lanes: [R::EMPTY; LANES], used: 1 }
     }
 
-    /// Adds a run of terms. Only the last run may be shorter than the others.
+    /// Adds a run of terms. All runs but the last have a multiple of [`LANES`].
     #[inline(never)]
     pub fn push(&mut self, terms: &[R::Term]) {
         self.used = self.used.max(terms.len().min(LANES));
@@ -34,8 +34,33 @@ impl<R: Reduction> Fold<R> {
         );
     }
 
+    /// Adds as many of the first `count` terms as fill all lanes, straight from `term`. Returns how many.
+    #[inline(always)]
+    pub fn push_computed(&mut self, count: usize, term: impl Fn(usize) -> R::Term) -> usize {
+        let whole = count - count % LANES;
+        self.used = self.used.max(whole.min(LANES));
+        let before = self.lanes;
+        self.lanes = vectorized(
+            #[inline(always)]
+            move || {
+                let mut lanes = before;
+                for turn in 0..whole / LANES {
+                    for (lane, state) in lanes.iter_mut().enumerate() {
+                        *state = R::push(*state, term(turn * LANES + lane));
+                    }
+                }
+                lanes
+            },
+        );
+        whole
+    }
+
     pub fn total(mut self) -> R::State {
-        merge_tree::<R>(&mut self.lanes[..self.used])
+        match self.used {
+            // The same tree, which a known length unrolls.
+            LANES => merge_pairwise::<R>(&mut self.lanes),
+            used => merge_tree::<R>(&mut self.lanes[..used]),
+        }
     }
 }
 
@@ -50,6 +75,11 @@ pub(super) fn push_each<R: Reduction>(states: &mut [R::State], terms: &[R::Term]
 /// Merges `states` pairwise, using them up.
 #[inline(never)]
 pub(super) fn merge_tree<R: Reduction>(states: &mut [R::State]) -> R::State {
+    merge_pairwise::<R>(states)
+}
+
+#[inline(always)]
+fn merge_pairwise<R: Reduction>(states: &mut [R::State]) -> R::State {
     let mut count = states.len();
     while count > 1 {
         let kept = count.div_ceil(2);

@@ -23,6 +23,8 @@ pub trait Runs: Lines {
 
     /// Whether a run of one of these lines would start at `address`.
     fn starts_at(&self, column: u64, address: u64) -> bool;
+    /// Whether a run from `column` on needs no buffer, and so may be of any length.
+    fn is_direct(&self, column: u64, is_written: &impl Fn(u64) -> bool) -> bool;
     /// Makes a run readable. It is copied if `is_written`, as a vectorised loop needs no overlap.
     unsafe fn open_input(
         &self,
@@ -41,6 +43,13 @@ pub trait Runs: Lines {
     unsafe fn set(pointers: Self::Pointers, index: usize, values: Self::Values);
 }
 
+/// Whether [`evaluate`] uses no buffer from `column` on.
+#[inline]
+pub(super) fn is_direct<I: Runs, O: Runs>((inputs, outputs): (&I, &O), column: u64) -> bool {
+    inputs.is_direct(column, &|address| outputs.starts_at(column, address))
+        && outputs.is_direct(column, &|_| false)
+}
+
 /// Evaluates `stages` at `count` elements from `column` on, and leaves their terms at `terms`.
 #[inline(never)]
 pub(super) unsafe fn evaluate<I: Runs, O: Runs, Term>(
@@ -51,7 +60,8 @@ pub(super) unsafe fn evaluate<I: Runs, O: Runs, Term>(
 ) {
     let mut buffers = (MaybeUninit::<I::Buffers>::uninit(), MaybeUninit::<O::Buffers>::uninit());
     let is_written = |address: u64| outputs.starts_at(column, address);
-    // SAFETY: the skeletons' contract; `count` is at most `RUN`, and `terms` has that much room.
+    // SAFETY: the skeletons' contract. `terms` has room for `count`, which is at most `RUN` unless
+    // the lines are direct.
     unsafe {
         let from = inputs.open_input(column, count, buffers.0.as_mut_ptr(), &is_written);
         let to = outputs.open_output(column, buffers.1.as_mut_ptr());
@@ -117,6 +127,9 @@ impl Runs for () {
     fn starts_at(&self, _: u64, _: u64) -> bool {
         false
     }
+    fn is_direct(&self, _: u64, _: &impl Fn(u64) -> bool) -> bool {
+        true
+    }
     unsafe fn open_input(&self, _: u64, _: usize, _: *mut (), _: &impl Fn(u64) -> bool) {}
     unsafe fn open_output(&self, _: u64, _: *mut ()) {}
     unsafe fn close_output(&self, _: u64, _: usize, (): ()) {}
@@ -133,6 +146,13 @@ impl<T: Element, const P: bool, Rest: Runs> Runs for (Line<T, P>, Rest) {
     #[inline]
     fn starts_at(&self, column: u64, address: u64) -> bool {
         self.0.at(column) == address || self.1.starts_at(column, address)
+    }
+
+    #[inline]
+    fn is_direct(&self, column: u64, is_written: &impl Fn(u64) -> bool) -> bool {
+        self.0.holds_values()
+            && !is_written(self.0.at(column))
+            && self.1.is_direct(column, is_written)
     }
 
     #[inline]
