@@ -30,6 +30,15 @@ fn files(folder: &Path) -> Vec<Vec<u8>> {
 }
 
 #[test]
+fn bench_takes_a_bare_name_as_the_other_commands_do() {
+    let folder = tempdir().unwrap();
+    kfuse(folder.path(), &format!("{QUICK} swiglu --shape 1000")).assert(0, &[]);
+    let rows = csv_rows(&folder.path().join("results"));
+    assert!(rows.iter().map(|row| &row["op"]).eq(["copy", "swiglu", "swiglu"].iter()));
+    kfuse(folder.path(), "bench --device cuda").assert(2, &["--backend chooses"]);
+}
+
+#[test]
 fn bench_writes_a_row_for_each_plan_with_the_studys_passes() {
     let folder = tempdir().unwrap();
     let outcome = kfuse(

@@ -58,8 +58,8 @@ pub(crate) fn to_ptx(wrapper: &Wrapper, target: u32, work_dir: &Path) -> Result<
     let status = cargo.stdout(Stdio::null()).status().context("run cargo in", &wrapper.folder)?;
     if !status.success() {
         fail!(
-            "`{}` does not compile for the GPU; cargo's errors are above. It must be `#![no_std]`, \
-             and call kfuse's maths as functions: `exp(x)`, not `x.exp()`",
+            "`{}` does not compile for the GPU; the first error above says why. If that is a missing \
+             `std` or method, make it `#![no_std]`, and write `exp(x)`, not `x.exp()`",
             wrapper.package
         );
     }

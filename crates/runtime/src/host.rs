@@ -20,7 +20,10 @@ pub(crate) fn describe(backend: Backend) -> DeviceInfo {
         Some(text.lines().find(|line| line.starts_with(key))?.split_once(':')?.1.trim().to_owned())
     };
     let kibibytes =
-        |text: String| text.split(' ').next()?.parse::<usize>().ok().map(|size| size << 10);
+        |text: String| text.split([' ', 'K']).next()?.parse::<usize>().ok().map(|size| size << 10);
+    // `/proc/cpuinfo` gives only the second level of some processors.
+    let caches = fs::read_dir("/sys/devices/system/cpu/cpu0/cache").into_iter().flatten().flatten();
+    let caches = caches.filter_map(|cache| fs::read_to_string(cache.path().join("size")).ok());
     let is_emulator = backend == Backend::Emulator;
     let processor = field("/proc/cpuinfo", "model name").unwrap_or_else(|| "CPU".into());
     DeviceInfo {
@@ -29,7 +32,7 @@ pub(crate) fn describe(backend: Backend) -> DeviceInfo {
         multiprocessors: if is_emulator { 2 } else { rayon::current_num_threads() },
         shared_bytes: if is_emulator { 227 << 10 } else { u32::MAX as usize },
         memory_bytes: field("/proc/meminfo", "MemTotal").and_then(kibibytes).unwrap_or(usize::MAX),
-        cache_bytes: field("/proc/cpuinfo", "cache size").and_then(kibibytes).unwrap_or(32 << 20),
+        cache_bytes: caches.filter_map(kibibytes).max().unwrap_or(32 << 20),
         target: is_emulator.then_some(90),
         ..DeviceInfo::default()
     }

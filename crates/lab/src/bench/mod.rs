@@ -105,6 +105,10 @@ impl Bench<'_> {
             if last_save.elapsed() > SAVE_INTERVAL && results.rows.len() > without_cases {
                 output::save(results, folder)?;
                 last_save = Instant::now();
+                // A log gets no bar.
+                if progress.is_hidden() {
+                    eprintln!("{} of {} cases are done", progress.position(), cases.len());
+                }
             }
         }
         progress.finish_and_clear();

@@ -205,11 +205,13 @@ fn describe(device: &Device, variant: &Variant, case: &Case, seed: u64, error: &
     for (index, (slot, filling)) in
         variant.slots.iter().zip(case.fillings(variant).unwrap_or_default()).enumerate()
     {
-        text += &format!("\n  {}", slot.name);
         let placement = case.placements.get(index).copied().unwrap_or_default();
-        if slot.passing != Passing::ByValue
-            && (placement.strides != Strides::Dense || placement.offset > 0)
-        {
+        let is_view = slot.passing != Passing::ByValue
+            && (placement.strides != Strides::Dense || placement.offset > 0);
+        if is_view || index < variant.input_count {
+            text += &format!("\n  {}", slot.name);
+        }
+        if is_view {
             text += &format!(" (offset {}, strides {:?})", filling.offset, filling.strides);
         }
         if index < variant.input_count {

@@ -27,6 +27,9 @@ pub(super) struct Options {
     /// An operation from `list`, or `all`; options that choose take several, with commas
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     op: Vec<String>,
+    /// The same as --op
+    #[arg(value_name = "NAME", value_delimiter = ',')]
+    names: Vec<String>,
     /// tuned, or the style of hand-written pairs [default: all]
     #[arg(long, value_name = "S", value_delimiter = ',')]
     style: Vec<String>,
@@ -58,7 +61,8 @@ fn parse_method(text: &str) -> Result<Method> {
 }
 
 impl Options {
-    pub fn run(self, cli: &Cli) -> Result<()> {
+    pub fn run(mut self, cli: &Cli) -> Result<()> {
+        self.op.append(&mut self.names);
         let names = if self.op.is_empty() && !self.quick { &cli.default_ops } else { &self.op };
         let subjects = cli.select(names)?;
         for shape in &self.shape {
@@ -78,10 +82,10 @@ impl Options {
         match (&run.driver, &run.target) {
             (Some(driver), Some(target)) => say!("GPU: {}, {driver}, {target}", run.device),
             _ if self.device.backend.is_some() => {
-                say!("CPU: {}. This times loop fusion, in the `tuned` style.", run.device)
+                say!("CPU: {}. Pipelines, the style `tuned`, run there as loops.", run.device)
             }
             _ => say!(
-                "No GPU: timing the `tuned` style on the CPU ({}), as loop fusion.",
+                "No GPU: timing the CPU ({}), where pipelines, the style `tuned`, run as loops.",
                 run.device
             ),
         }

@@ -10,8 +10,12 @@ pub(super) struct Options {
     #[arg(long, value_name = "B")]
     pub backend: Option<Backend>,
     /// Which GPU to use, counted from 0
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_index)]
     device: Option<usize>,
+}
+
+fn parse_index(text: &str) -> Result<usize, &'static str> {
+    text.parse().map_err(|_| "give a GPU's number, from 0; --backend chooses cuda or cpu")
 }
 
 impl Options {

@@ -260,12 +260,9 @@ impl Body {
 
 /// A misspelt name counts as a constant, which changes shapes, so the graph objects before rustc can.
 fn refusal(stranger: &Option<Ident>, span: Span, cause: GraphError) -> Error {
-    let refusal = Error::new(span, cause);
-    let Some(name) = stranger else { return refusal };
+    let Some(name) = stranger else { return Error::new(span, cause) };
     let hint = format!("`{name}` is no operand or earlier stage of this pipeline: is it misspelt?");
-    let mut both = Error::new(name.span(), hint);
-    both.combine(refusal);
-    both
+    Error::new(name.span(), format!("{hint}\nIf it is a constant, then {cause}"))
 }
 
 fn stage_name(pattern: &Pat) -> Result<String> {
