@@ -35,7 +35,20 @@ fn bench_takes_a_bare_name_as_the_other_commands_do() {
     kfuse(folder.path(), &format!("{QUICK} swiglu --shape 1000")).assert(0, &[]);
     let rows = csv_rows(&folder.path().join("results"));
     assert!(rows.iter().map(|row| &row["op"]).eq(["copy", "swiglu", "swiglu"].iter()));
-    kfuse(folder.path(), "bench --device cuda").assert(2, &["--backend chooses"]);
+}
+
+#[test]
+fn a_word_that_belongs_elsewhere_is_told_where() {
+    let folder = tempdir().unwrap();
+    for (command, remedy) in [
+        ("bench --device cuda", "--backend chooses"),
+        ("model resnet18 --device cuda", "--backend chooses"),
+        ("bench --op resnet18", "the command `model`"),
+        ("check --op add", "only `bench` takes `--op`"),
+        ("explain --op add", "only `bench` takes `--op`"),
+    ] {
+        kfuse(folder.path(), command).assert(2, &[remedy]);
+    }
 }
 
 #[test]

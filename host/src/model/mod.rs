@@ -48,7 +48,7 @@ struct Options {
     #[arg(long, value_name = "B")]
     backend: Option<Backend>,
     /// Which GPU to use, counted from 0
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_index)]
     device: Option<usize>,
     /// Seeded weights in place of trained ones, and so no network
     #[arg(long, conflicts_with = "weights")]
@@ -62,6 +62,10 @@ struct Options {
     /// Where results.json, results.csv and report.html go
     #[arg(long, value_name = "DIR", default_value = "results")]
     out: PathBuf,
+}
+
+fn parse_index(text: &str) -> std::result::Result<usize, &'static str> {
+    text.parse().map_err(|_| "give a GPU's number, from 0; --backend chooses cuda or cpu")
 }
 
 fn bad_input(message: String) -> Error {

@@ -12,4 +12,9 @@ fn misspelt(x: Tensor) -> Tensor {
     dubled + 1.0
 }
 
+#[pipeline(precisions(f32))]
+fn misspelt_reduction(x: Tensor) -> PerRow {
+    row_summ(x * x)
+}
+
 fn main() {}

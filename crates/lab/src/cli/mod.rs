@@ -12,7 +12,10 @@ mod tune;
 
 use std::{ffi::OsString, io::Write, process::ExitCode};
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{
+    CommandFactory, FromArgMatches, Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+};
 use kfuse_runtime::{ErrorKind, Pipeline, Ptx, Result, error, require};
 
 pub use self::device::open_device;
@@ -100,6 +103,16 @@ fn exit_status(outcome: Result<()>) -> ExitCode {
     })
 }
 
+fn usage_status(mut usage: clap::Error) -> ExitCode {
+    // Only `bench` has `--op`, and clap's own tip is to pass the flag as a name.
+    if usage.get(ContextKind::InvalidArg) == Some(&ContextValue::String("--op".into())) {
+        let tip = vec!["only `bench` takes `--op`: leave it out".into()];
+        usage.insert(ContextKind::Suggested, ContextValue::StyledStrs(tip));
+    }
+    let _ = usage.print();
+    ExitCode::from(usage.exit_code() as u8)
+}
+
 impl Cli {
     /// The command line for the kernels in `ptx`.
     pub fn new(ptx: Ptx) -> Self {
@@ -159,10 +172,7 @@ impl Cli {
         let matches = Arguments::command().subcommands(own).try_get_matches_from(arguments);
         let command = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
             Ok(arguments) => arguments.command,
-            Err(usage) => {
-                let _ = usage.print();
-                return ExitCode::from(usage.exit_code() as u8);
-            }
+            Err(usage) => return usage_status(usage),
         };
         exit_status(match command {
             Command::Bench(options) => options.run(&self),
@@ -194,19 +204,26 @@ impl Cli {
         {
             let before = selected.len();
             selected.extend(self.subjects.iter().filter(|subject| subject.name() == names[index]));
-            let nearest = || {
-                self.subjects
-                    .iter()
-                    .map(Subject::name)
-                    .min_by_key(|known| strsim::levenshtein(known, name))
-            };
-            require!(
-                selected.len() > before,
-                "there is no operation `{name}`: the nearest is `{}`, and `list` shows them all",
-                nearest().unwrap_or_default()
-            );
+            require!(selected.len() > before, "{}", self.unknown(name));
         }
         Ok(selected)
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        const MOST_TYPOS: usize = 2;
+        let known = self.subjects.iter().map(Subject::name);
+        let nearest = known.map(|known| (strsim::levenshtein(known, name), known));
+        let (typos, nearest) = nearest.min_by_key(|&(typos, _)| typos).unwrap_or_default();
+        let mut text = format!(
+            "there is no operation `{name}`: the nearest is `{nearest}`, and `list` shows them all"
+        );
+        // The name may be one that a command of the program's own takes.
+        if typos > MOST_TYPOS {
+            for (command, summary, _) in &self.commands {
+                text += &format!("\nSee also the command `{command}`. {summary}");
+            }
+        }
+        text
     }
 
     fn pipeline(&self, name: &str) -> Result<&'static Pipeline> {

@@ -49,11 +49,16 @@ pub(super) struct Destination {
     pub cuts: Vec<String>,
 }
 
+/// The first name that the pipeline does not know, and that may be misspelt.
+pub(super) enum Stranger {
+    Variable(Ident),
+    Reduction(Ident),
+}
+
 #[derive(Default)]
 pub(super) struct Body {
     pub bindings: HashMap<String, Binding>,
-    /// The first name that looks like a variable and is none of the pipeline's.
-    pub stranger: Option<Ident>,
+    pub stranger: Option<Stranger>,
     builder: GraphBuilder,
     sources: Vec<StageSource>,
     building: TokenStream,
@@ -258,11 +263,21 @@ impl Body {
     }
 }
 
-/// A misspelt name counts as a constant, which changes shapes, so the graph objects before rustc can.
-fn refusal(stranger: &Option<Ident>, span: Span, cause: GraphError) -> Error {
-    let Some(name) = stranger else { return Error::new(span, cause) };
-    let hint = format!("`{name}` is no operand or earlier stage of this pipeline: is it misspelt?");
-    Error::new(name.span(), format!("{hint}\nIf it is a constant, then {cause}"))
+/// A misspelt name counts as a constant or a function of the author's, which changes shapes, so the
+/// graph objects before rustc can.
+fn refusal(stranger: &Option<Stranger>, span: Span, cause: GraphError) -> Error {
+    let (name, doubt, otherwise) = match stranger {
+        None => return Error::new(span, cause),
+        Some(Stranger::Variable(name)) => {
+            (name, "operand or earlier stage of this pipeline: is it misspelt?", "a constant")
+        }
+        Some(Stranger::Reduction(name)) => (
+            name,
+            "reduction: they end in sum, mean, max, min, mean_variance or, for rows, argmax",
+            "a function of yours",
+        ),
+    };
+    Error::new(name.span(), format!("`{name}` is no {doubt}\nIf it is {otherwise}, then {cause}"))
 }
 
 fn stage_name(pattern: &Pat) -> Result<String> {

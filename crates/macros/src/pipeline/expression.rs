@@ -14,7 +14,7 @@ use syn::{
 };
 
 use super::{
-    body::{Argument, Body, Destination, StageSource},
+    body::{Argument, Body, Destination, StageSource, Stranger},
     product,
 };
 
@@ -175,7 +175,7 @@ impl Reader<'_> {
             let text = name.unraw().to_string();
             let is_known = self.locals.contains(&text) || self.body.bindings.contains_key(&text);
             if !is_known && text.starts_with(char::is_lowercase) {
-                self.body.stranger.get_or_insert_with(|| name.clone());
+                self.body.stranger.get_or_insert_with(|| Stranger::Variable(name.clone()));
             }
             return self.use_name(name);
         }
@@ -204,7 +204,10 @@ impl Reader<'_> {
                 *expression = self.look_up(table, &indexed.index);
             }
             // A stage is never callable, so `exp(x)` is the function even after `let exp = …`.
-            Expr::Call(call) if plain_name(&call.func).is_some() => {
+            Expr::Call(call) if let Some(name) = plain_name(&call.func).cloned() => {
+                if ["row_", "column_"].iter().any(|axis| name.to_string().starts_with(axis)) {
+                    self.body.stranger.get_or_insert(Stranger::Reduction(name));
+                }
                 call.args.iter_mut().for_each(|argument| self.visit_expr_mut(argument));
             }
             Expr::Return(_) | Expr::Try(_) if self.closure_depth == 0 => {
