@@ -43,6 +43,8 @@ fn a_word_that_belongs_elsewhere_is_told_where() {
     for (command, remedy) in [
         ("bench --device cuda", "--backend chooses"),
         ("model resnet18 --device cuda", "--backend chooses"),
+        ("explain add --device cuda", "a GPU's number"),
+        ("calibrate --device cuda", "a GPU's number"),
         ("bench --op resnet18", "the command `model`"),
         ("check --op add", "only `bench` takes `--op`"),
         ("explain --op add", "only `bench` takes `--op`"),

@@ -18,6 +18,11 @@ fn parse_index(text: &str) -> Result<usize, &'static str> {
     text.parse().map_err(|_| "give a GPU's number, from 0; --backend chooses cuda or cpu")
 }
 
+/// For the commands that have no `--backend`.
+pub(super) fn parse_gpu(text: &str) -> Result<usize, &'static str> {
+    text.parse().map_err(|_| "give a GPU's number, from 0; this command is about GPUs alone")
+}
+
 impl Options {
     pub fn open(&self, ptx: Ptx) -> Result<Device> {
         open_device(ptx, self.backend, self.device)

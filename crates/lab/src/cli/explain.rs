@@ -21,7 +21,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "NAME", conflicts_with = "device")]
     profile: Option<String>,
     /// Which GPU to use, counted from 0
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = super::device::parse_gpu)]
     device: Option<usize>,
     /// Print JSON
     #[arg(long)]

@@ -112,7 +112,7 @@ impl Options {
 #[derive(Args)]
 pub(super) struct CalibrateOptions {
     /// Which GPU to measure, counted from 0
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = device::parse_gpu)]
     device: usize,
 }
 
