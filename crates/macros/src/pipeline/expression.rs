@@ -31,15 +31,20 @@ pub(super) fn ungrouped(expression: &Expr) -> &Expr {
     if let Expr::Group(group) = expression { ungrouped(&group.expr) } else { expression }
 }
 
+/// The axis that a function's name starts with, and the rest of the name.
+fn split_axis(name: &str) -> (Axis, &str) {
+    match (name.strip_prefix("row_"), name.strip_prefix("column_")) {
+        (Some(fold), _) => (Axis::Row, fold),
+        (_, Some(fold)) => (Axis::Column, fold),
+        _ => (Axis::Whole, name),
+    }
+}
+
 /// The reduction that `expression` is a call of, and the expression inside it.
 pub(super) fn reduction(expression: &Expr) -> Result<Option<(Reduction, &Expr)>> {
     let Expr::Call(call) = ungrouped(expression) else { return Ok(None) };
     let Some(name) = plain_name(&call.func).map(Ident::to_string) else { return Ok(None) };
-    let (axis, fold) = match (name.strip_prefix("row_"), name.strip_prefix("column_")) {
-        (Some(fold), _) => (Axis::Row, fold),
-        (_, Some(fold)) => (Axis::Column, fold),
-        _ => (Axis::Whole, &*name),
-    };
+    let (axis, fold) = split_axis(&name);
     let fold = match fold {
         "sum" => Fold::Sum,
         "mean" => Fold::Mean,
@@ -205,7 +210,7 @@ impl Reader<'_> {
             }
             // A stage is never callable, so `exp(x)` is the function even after `let exp = …`.
             Expr::Call(call) if let Some(name) = plain_name(&call.func).cloned() => {
-                if ["row_", "column_"].iter().any(|axis| name.to_string().starts_with(axis)) {
+                if split_axis(&name.to_string()).0 != Axis::Whole {
                     self.body.stranger.get_or_insert(Stranger::Reduction(name));
                 }
                 call.args.iter_mut().for_each(|argument| self.visit_expr_mut(argument));
