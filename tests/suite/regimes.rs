@@ -1,6 +1,6 @@
 //! Shapes on each side of every limit at which a skeleton changes how it works.
 
-use kfuse::{__private::plan::order, Float, Precision, Result, bf16, lab::Check};
+use kfuse::{__private::plan::order, Device, Float, Plan, Precision, Result, bf16, lab::Check};
 use kfuse_kernels::*;
 use kfuse_test_kernels::language;
 
@@ -31,7 +31,36 @@ fn rows_give_the_same_bits_anywhere<T: Float>(on: &Devices, width: usize) -> Res
     Ok(())
 }
 
+/// The results of element-wise pipelines at `shape`, whose full-size operand starts `offset` elements in.
+fn mapped<T: Float>(device: &Device, shape: [usize; 3], offset: usize) -> Result<Vec<f32>> {
+    let [outer, inner, width] = shape;
+    let memory = [vec![0.0; offset], noise(outer * inner * width, 1)].concat();
+    let memory = floats::<T>(device, &[memory.len()], &memory)?;
+    let x = || memory.strided(offset, &shape, &[inner * width, width, 1]);
+    let by_column = floats::<T>(device, &[width], &noise(width, 2))?;
+    let by_outer = floats::<T>(device, &[outer, 1, width], &noise(outer * width, 3))?;
+    let results = [
+        swiglu::run(device, x()?, x()?)?,
+        bias_relu::run(device, x()?, &by_column)?,
+        rope::run(device, x()?, &by_outer, &by_outer)?,
+        // Its unfused stages take a value for each row.
+        softmax::call(x()?).plan(Plan::Unfused).run(device)?,
+    ];
+    Ok(results.iter().map(values).collect::<Result<Vec<_>>>()?.concat())
+}
+
 on_backends! { [emulator, cuda]
+    fn a_thread_of_several_turns_gives_what_a_misaligned_one_does(on) {
+        // So many elements fill the card, and only then does a thread take several chunks.
+        let (device, full) = (&on.catalogue, 8 * 2049 * on.catalogue.info().multiprocessors);
+        let short = [(1, 8), (3, 24), (5, 1000), (1, 1032), (1, 1001)].map(|(inner, width)| [full / (inner * width) + 3, inner, width]);
+        let long = [1, 2, 3, 5].map(|outer| [outer, 1, (full / outer).next_multiple_of(8) + 8]);
+        for shape in short.into_iter().chain(long).chain([[1, 1, full + 3], [3, full / 16, 8]]) {
+            assert_bits(&mapped::<bf16>(device, shape, 0)?, &mapped::<bf16>(device, shape, 1)?);
+            assert_bits(&mapped::<f32>(device, shape, 0)?, &mapped::<f32>(device, shape, 1)?);
+        }
+    }
+
     fn every_row_regime_agrees(on) {
         for (pipeline, precision) in [(softmax::pipeline(), Precision::Bf16), (add_rms_norm::pipeline(), Precision::F32)] {
             for width in row_limits(precision) {

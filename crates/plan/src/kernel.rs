@@ -184,16 +184,22 @@ impl Kernel {
         }
         let lanes = self.lanes(graph, precision);
         let bytes: usize = self.streamed_sizes(graph, precision, self.loads.iter().copied()).sum();
-        let loads = self.loads.iter().map(|&value| &graph.values[value]);
-        let vectors = loads
-            .filter(|value| matches!(value.extent, Extent::Full | Extent::PerColumn))
-            .filter(|value| !matches!(value.source, Source::Position(_)));
-        let held: usize = vectors.map(|value| value.storage.dtype(precision).size()).sum();
+        let held = |extent: Extent| -> usize {
+            let loads = self.loads.iter().map(|&value| &graph.values[value]);
+            let vectors =
+                loads.filter(|it| it.extent == extent && !matches!(it.source, Source::Position(_)));
+            vectors.map(|value| value.storage.dtype(precision).size() * lanes).sum()
+        };
+        // With no sums to keep in order, a thread stays in its columns and loads their values once.
+        let (once, each) = match self.reductions(graph).next() {
+            None => (held(Extent::PerColumn), held(Extent::Full)),
+            Some(_) => (0, held(Extent::PerColumn) + held(Extent::Full)),
+        };
         // A kernel that only reads has no stores to keep the memory busy between its loads.
         let only_reads =
             self.stores.iter().all(|&value| graph.values[value].extent != Extent::Full);
         let wanted = (BYTES_IN_FLIGHT << u32::from(only_reads)).div_ceil(bytes.max(1) * lanes);
-        1 << wanted.min(BYTES_IN_REGISTERS / (held.max(1) * lanes)).clamp(1, 4).ilog2()
+        1 << wanted.min(BYTES_IN_REGISTERS.saturating_sub(once) / each.max(1)).clamp(1, 4).ilog2()
     }
 
     fn streamed_sizes(

@@ -2,7 +2,7 @@
 
 use core::f32::consts::LOG2_E;
 
-use super::{abs, exp, max, min, mul_add, polynomial};
+use super::{abs, exponential::exp_signed, max, min, mul_add, polynomial};
 use crate::arch::approx;
 
 /// `max(x, 0)`; NaN stays NaN.
@@ -14,7 +14,7 @@ pub fn relu(x: f32) -> f32 {
 /// 1 / (1 + e⁻ˣ), within 6 ulp.
 #[inline(always)]
 pub fn sigmoid(x: f32) -> f32 {
-    let small = exp(-abs(x));
+    let small = exp_signed(-1.0, abs(x));
     let upper = approx::reciprocal(1.0 + small);
     if x < 0.0 { small * upper } else { upper }
 }

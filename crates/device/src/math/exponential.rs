@@ -11,12 +11,18 @@ const LOG2_E_REST: f32 = 1.925963e-8;
 /// eˣ, within 3.5 ulp.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
+    exp_signed(1.0, x)
+}
+
+/// `exp(sign * x)`, where a constant `sign` of ±1 costs no instruction.
+#[inline(always)]
+pub(super) fn exp_signed(sign: f32, x: f32) -> f32 {
     // The power of two is clamped to [−126, 126] by a saturating instruction; whatever lies beyond
     // stays in the fraction, so overflow and subnormals need no branch.
-    let share = exact::saturating_mul_add(x, LOG2_E / 252.0, 0.5);
+    let share = exact::saturating_mul_add(x, sign * (LOG2_E / 252.0), 0.5);
     let biased = mul_add(share, 252.0, ROUNDER + 1.0);
     let whole = biased - (ROUNDER + 127.0);
-    let fraction = mul_add(x, LOG2_E_REST, mul_add(x, LOG2_E, -whole));
+    let fraction = mul_add(x, sign * LOG2_E_REST, mul_add(x, sign * LOG2_E, -whole));
     approx::exp2_flushed(fraction) * f32::from_bits(biased.to_bits() << 23)
 }
 

@@ -6,6 +6,9 @@ use crate::Element;
 /// The most axes besides the last that remain once neighbouring ones are merged.
 pub const MAX_ROW_AXES: usize = 4;
 
+/// The row axis whose stride leads from one turn of a thread to its next. Aligned chunks never use it.
+pub const TURN_AXIS: usize = MAX_ROW_AXES - 1;
+
 macro_rules! plain {
     ($($item:item)*) => {$(
         #[derive(Clone, Copy, Debug, Default)]
@@ -86,6 +89,13 @@ plain! {
         pub by_chunks: Divisor,
         /// Divides by the length of the inner row axis.
         pub by_inner: Divisor,
+        /// With no reduction: the leading blocks, which take all the aligned chunks.
+        pub aligned_blocks: u64,
+        /// Their threads go in groups. This divides by a group's size, which is the chunks from one
+        /// turn to the next.
+        pub by_step: Divisor,
+        /// The consecutive chunks of a group, in all its turns.
+        pub reach: u64,
         /// For whole-tensor reductions.
         pub partials: Partials,
     }
@@ -201,6 +211,16 @@ impl Divisor {
     }
 }
 
+impl ElementsSchedule {
+    /// An aligned chunk's place along the inner and the outer row axis, and its first column.
+    #[inline(always)]
+    pub(super) fn locate<const L: usize>(&self, chunk: u32) -> (u32, u32, u64) {
+        let (row, across) = self.by_chunks.divide_small(chunk);
+        let (outer, inner) = self.by_inner.divide_small(row);
+        (inner, outer, u64::from(across) * L as u64)
+    }
+}
+
 /// A row's place along each row axis, innermost first.
 #[derive(Clone, Copy, Debug)]
 pub enum RowIndex {
@@ -208,6 +228,8 @@ pub enum RowIndex {
     Wide(u64, Option<[u64; MAX_ROW_AXES - 1]>),
     /// Along two whose strides fit 32 bits, which takes one instruction for each.
     Narrow(u32, u32),
+    /// The same, where the line below is that of the thread's next turn.
+    Turning(u32, u32),
 }
 
 impl RowIndex {
@@ -217,11 +239,22 @@ impl RowIndex {
         Self::Wide(row, None)
     }
 
+    /// The bytes from this row's line to the one below.
+    #[inline(always)]
+    pub(super) fn pitch(&self, strides: &[u64; MAX_ROW_AXES]) -> u64 {
+        match self {
+            Self::Turning(..) => (strides[TURN_AXIS] as u32).into(),
+            _ => strides[0],
+        }
+    }
+
     #[inline(always)]
     pub(super) fn offset(&self, strides: &[u64; MAX_ROW_AXES]) -> u64 {
         let narrow = |place: u32, axis: usize| u64::from(place) * u64::from(strides[axis] as u32);
         match *self {
-            Self::Narrow(inner, outer) => narrow(inner, 0) + narrow(outer, 1),
+            Self::Narrow(inner, outer) | Self::Turning(inner, outer) => {
+                narrow(inner, 0) + narrow(outer, 1)
+            }
             Self::Wide(inner, outer) => {
                 let outer = outer.map(|[a, b, c]| a * strides[1] + b * strides[2] + c * strides[3]);
                 inner * strides[0] + outer.unwrap_or(0)

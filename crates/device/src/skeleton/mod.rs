@@ -25,7 +25,7 @@ pub mod tile;
 
 pub use arguments::{
     Arguments, ColumnsSchedule, Divisor, ElementsSchedule, MAX_ROW_AXES, Operand, Partials,
-    RowIndex, RowsSchedule, Space, TableOperand, TilesSchedule,
+    RowIndex, RowsSchedule, Space, TURN_AXIS, TableOperand, TilesSchedule,
 };
 pub use chunk::Chunk;
 pub use operands::{Array, Arrays, Line, Lines};

@@ -17,7 +17,7 @@ pub struct Array<T, const IS_PER_ROW: bool> {
 pub struct Line<T, const IS_PER_ROW: bool> {
     pub(super) address: u64,
     pub(super) stride: u64,
-    /// The stride to the line below, along the innermost row axis.
+    /// The stride to the line below: as a rule, along the innermost row axis.
     pub(super) pitch: u64,
     element: PhantomData<T>,
 }
@@ -33,7 +33,7 @@ impl<T: Element, const IS_PER_ROW: bool> Array<T, IS_PER_ROW> {
         let Operand { address, column_stride, row_strides, .. } = self.operand;
         let stride = if IS_PER_ROW { 0 } else { column_stride };
         let address = address + row.offset(&row_strides);
-        Line { address, stride, pitch: row_strides[0], element: PhantomData }
+        Line { address, stride, pitch: row.pitch(&row_strides), element: PhantomData }
     }
 }
 

@@ -19,8 +19,7 @@ pub(super) fn body(pipeline: &Pipeline, kernel: &Kernel, core: Core) -> TokenStr
     let operands = emitter.operands();
     let scalars = emitter.hoist(&[Extent::Scalar]);
     let call = match kernel.traversal {
-        Traversal::Elements(_) => emitter.streamed(quote!(elements), quote!()),
-        Traversal::Columns => emitter.streamed(quote!(columns), quote!(column,)),
+        Traversal::Elements(_) | Traversal::Columns => emitter.streamed(),
         Traversal::Rows => emitter.rows(core),
         Traversal::Tiles => emitter.tiles(),
         Traversal::Product(stage) => emitter.product(stage, core),
@@ -233,15 +232,22 @@ impl Emitter<'_> {
         }
     }
 
-    fn streamed(&mut self, skeleton: TokenStream, column_parameter: TokenStream) -> TokenStream {
+    fn streamed(&mut self) -> TokenStream {
         let (stores, reductions) = (self.stores(true), self.reductions());
         let pass = self.pass(&stores, &reductions, &[]);
         let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
         let (values, folds) = (names("value", &pass.sources), self.folds(&reductions));
         let evaluate = self.evaluate(&pass, &stores, &reductions);
-        let finish = self.finish(&column_parameter);
+        let by_column: u64 = (0..u64::BITS)
+            .zip(&pass.sources)
+            .map(|(bit, &value)| u64::from(self.extent(value) == Extent::PerColumn) << bit)
+            .sum();
+        let (skeleton, finish) = match self.kernel.traversal {
+            Traversal::Columns => (quote!(columns::<L, U, _, _, _>), self.finish(&quote!(column,))),
+            _ => (quote!(elements::<L, U, #by_column, _, _, _>), self.finish(&quote!())),
+        };
         quote! {
-            backend::#skeleton::<L, U, _, _, _>(
+            backend::#skeleton(
                 &arguments.space,
                 &arguments.schedule,
                 (#inputs, #outputs, #folds),

@@ -10,6 +10,7 @@ mod product;
 mod schedule;
 mod shapes;
 mod space;
+mod turns;
 mod whole;
 
 use std::{fmt, sync::OnceLock};

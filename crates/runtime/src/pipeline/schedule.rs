@@ -15,7 +15,7 @@ use kfuse_plan::{
     order::{self, Machine},
 };
 
-use super::{Cores, product::Factors, space::Operands};
+use super::{Cores, product::Factors, space::Operands, turns::Turns};
 use crate::{
     Code, DeviceInfo, Result, command::TensorMap, kernel::MAX_BLOCKS, require, tuning::Tuning,
 };
@@ -33,6 +33,7 @@ pub(super) struct KernelFacts {
     unroll: usize,
     /// Whether it has only a few instructions and only full-size operands.
     is_light: bool,
+    has_per_column: bool,
     state_words: usize,
     /// The index and element size of each operand that is read or written by chunks.
     vectors: Vec<(usize, usize)>,
@@ -84,6 +85,7 @@ impl KernelFacts {
             lanes: kernel.lanes(graph, precision),
             unroll: kernel.unroll(graph, precision),
             is_light: operations <= 4 && operands(&|_, extent| is_narrow(extent)).is_empty(),
+            has_per_column: !operands(&|_, extent| extent == Extent::PerColumn).is_empty(),
             state_words: kernel.state_words(graph),
             vectors: operands(&|_, extent| extent != Extent::Scalar && !is_per_row(extent)),
             stageable: operands(&|index, extent| {
@@ -156,40 +158,49 @@ impl KernelFacts {
                 .all(|&(index, size)| operands.is_aligned(index, size, self.lanes))
     }
 
-    fn elements(&self, operands: &Operands, machine: Machine, tuned: Option<usize>) -> Draft {
+    fn elements(&self, operands: &mut Operands, machine: Machine, tuned: Option<usize>) -> Draft {
         let (rows, columns) = (operands.space.rows as usize, operands.space.columns as usize);
-        let is_tiny = order::is_tiny(rows * columns, machine) && self.is_aligned(operands, 2);
-        let layout = if self.state_words > 0 {
-            order::whole(rows * columns, self.lanes, machine)
-        } else if is_tiny {
+        let (count, has_vectors) = (rows * columns, self.is_aligned(operands, 2));
+        let is_aligned = has_vectors
+            && (rows == 1 || columns % self.lanes == 0)
+            && operands.is_narrow()
+            && count / self.lanes < 1 << 31;
+        let aligned = if is_aligned { count / self.lanes } else { 0 };
+        let mut work = ElementsSchedule {
+            aligned_chunks: aligned as u64,
+            by_chunks: Divisor::new(columns / self.lanes),
+            by_inner: Divisor::new(operands.inner_length()),
+            ..ElementsSchedule::default()
+        };
+        let order::Whole { threads, span, blocks } = if self.state_words > 0 {
+            order::whole(count, self.lanes, machine)
+        } else if has_vectors && order::is_tiny(count, machine) {
             let threads = tuned.unwrap_or(128);
-            order::Whole { threads, span: 0, blocks: (rows * columns).div_ceil(threads) }
+            order::Whole { threads, span: 0, blocks: count.div_ceil(threads) }
         } else {
-            let chunks = (rows * columns).div_ceil(self.lanes);
+            let chunks = count.div_ceil(self.lanes);
             // Until the card is full, more threads finish sooner than more chunks for each.
             let share = chunks.div_ceil(machine.multiprocessors);
-            let (threads, turns) = match share {
+            let (threads, most) = match share {
                 ..=2048 => (share.next_power_of_two().clamp(32, 256), 1),
                 // Loads are in flight nearly all the time where there is little to compute.
                 _ => (128, self.unroll.div_ceil(1 + usize::from(self.is_light))),
             };
             let threads = tuned.unwrap_or(threads);
-            let span = threads * turns;
-            order::Whole { threads, span, blocks: chunks.div_ceil(span) }
+            let turns = if aligned == 0 || most == 1 || rows == 1 && self.has_per_column {
+                Turns::single(threads)
+            } else if rows == 1 {
+                Turns::along_columns(operands, &self.vectors, (self.lanes, threads, most))
+            } else {
+                Turns::along_rows(operands, aligned, threads, most)
+            };
+            let (leading, span) = (turns.threads(aligned).div_ceil(threads), threads * most);
+            (work.by_step, work.reach) = (Divisor::new(turns.step), turns.reach() as u64);
+            work.aligned_blocks = leading as u64;
+            order::Whole { threads, span, blocks: leading + (chunks - aligned).div_ceil(span) }
         };
-        let chunks = rows * columns / self.lanes;
-        let is_aligned = self.is_aligned(operands, 2)
-            && (rows == 1 || columns % self.lanes == 0)
-            && operands.is_narrow()
-            && chunks < 1 << 31;
-        let work = Work::Elements(ElementsSchedule {
-            span: layout.span as u64,
-            aligned_chunks: if is_aligned { chunks as u64 } else { 0 },
-            by_chunks: Divisor::new(columns / self.lanes),
-            by_inner: Divisor::new(operands.inner_length()),
-            partials: Partials::default(),
-        });
-        self.combining(work, layout.blocks, layout.threads, 0)
+        work.span = span as u64;
+        self.combining(Work::Elements(work), blocks, threads, 0)
     }
 
     fn tiles(&self, operands: &Operands, full: &[usize], info: &DeviceInfo) -> Draft {

@@ -137,6 +137,12 @@ impl Operands {
         self.row_lengths[0]
     }
 
+    /// The outermost row axis in use, and its length.
+    pub fn outer_axis(&self) -> (usize, usize) {
+        let axis = (self.space.row_axes as usize).saturating_sub(1);
+        (axis, self.row_lengths[axis])
+    }
+
     /// Whether each row of operand `index` starts where the one before ends.
     pub fn has_packed_rows(&self, index: usize) -> bool {
         let operand = &self.list[index];

@@ -42,6 +42,12 @@ pub trait Access: Lines {
     fn no_results<const L: usize>() -> Self::Results<L>;
     /// The values in one lane.
     fn lane<const L: usize>(chunks: &Self::Chunks<L>, lane: usize) -> Self::Values;
+    /// The chunks of `masked` for the lines whose bit is set in `mask`, and of `others` for the rest.
+    fn select<const L: usize>(
+        mask: u64,
+        masked: &Self::Chunks<L>,
+        others: &Self::Chunks<L>,
+    ) -> Self::Chunks<L>;
     /// Sets the values of one lane.
     fn set_lane<const L: usize>(results: &mut Self::Results<L>, lane: usize, values: Self::Values);
     /// How many elements from `column` the first line's next aligned chunk starts.
@@ -67,6 +73,8 @@ pub trait Access: Lines {
         &self,
         column: u64,
     ) -> Self::Chunks<L>;
+    /// The same at column 0, with zeros for the lines whose bit is set in `mask`.
+    unsafe fn read_aligned_except<const L: usize>(&self, mask: u64) -> Self::Chunks<L>;
     /// Stores chunks at `column`, which must be dense and aligned.
     unsafe fn write_aligned<const L: usize>(&self, column: u64, results: &Self::Results<L>);
     /// The chunks at `column`, however they lie.
@@ -142,6 +150,7 @@ impl Access for () {
     fn no_chunks<const L: usize>() {}
     fn no_results<const L: usize>() {}
     fn lane<const L: usize>((): &(), _: usize) {}
+    fn select<const L: usize>(_: u64, (): &(), (): &()) {}
     fn set_lane<const L: usize>((): &mut (), _: usize, (): ()) {}
     fn until_aligned<const L: usize>(&self, _: u64) -> u32 {
         0
@@ -157,6 +166,7 @@ impl Access for () {
     unsafe fn read<const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write(&self, _: u64, (): ()) {}
     unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
+    unsafe fn read_aligned_except<const L: usize>(&self, _: u64) {}
     unsafe fn write_aligned<const L: usize>(&self, _: u64, (): &()) {}
     unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write_chunks<const L: usize>(&self, _: u64, (): &()) {}
@@ -179,6 +189,16 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     #[inline(always)]
     fn lane<const L: usize>(chunks: &Self::Chunks<L>, lane: usize) -> Self::Values {
         (chunks.0.value(if IS_PER_ROW { 0 } else { lane }), Rest::lane(&chunks.1, lane))
+    }
+
+    #[inline(always)]
+    fn select<const L: usize>(
+        mask: u64,
+        masked: &Self::Chunks<L>,
+        others: &Self::Chunks<L>,
+    ) -> Self::Chunks<L> {
+        let first = if mask & 1 != 0 { masked.0 } else { others.0 };
+        (first, Rest::select(mask >> 1, &masked.1, &others.1))
     }
 
     #[inline(always)]
@@ -251,6 +271,18 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
                 false => Chunk::load(region(ANYWHERE), self.0.dense_at(column)),
             };
             (chunk, self.1.read_aligned::<L, ANYWHERE>(column))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_aligned_except<const L: usize>(&self, mask: u64) -> Self::Chunks<L> {
+        // SAFETY: the skeletons' contract, and the caller's word on alignment.
+        unsafe {
+            let chunk = match mask & 1 {
+                0 => (self.0, ()).read_aligned::<L, false>(0).0,
+                _ => Chunk::ZERO,
+            };
+            (chunk, self.1.read_aligned_except(mask >> 1))
         }
     }
 

@@ -1,6 +1,6 @@
 //! Element-wise stages, with any whole-tensor reductions, in one launch.
 
-use super::{access::Access, combine};
+use super::{access::Access, combine, map};
 use crate::{
     arch::sync,
     skeleton::{Arrays, ElementsSchedule, Lines, Reduction, RowIndex, Space, Words},
@@ -25,35 +25,71 @@ pub(super) fn evaluate<const L: usize, I: Access, O: Access, Term>(
     results
 }
 
-/// A tiny tensor is done soonest with a thread for each element.
+/// Takes this thread's aligned chunks in a block that starts at chunk `start`, in the order of the sums.
+///
+/// Returns the first chunk that is left for it.
 #[inline(always)]
-unsafe fn one_element<I, O, Term>(
-    space: &Space,
+unsafe fn aligned_in_order<const L: usize, const U: usize, I, O, Term>(
+    schedule: &ElementsSchedule,
+    start: u64,
     (inputs, outputs): (I, O),
     stages: &impl Fn(Values<I>) -> (Values<O>, Term),
-) where
+    mut push: impl FnMut(usize, Term),
+) -> u64
+where
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
-    let index = sync::block_index() * sync::block_size() + sync::thread_index();
-    let (row, column) = space.by_columns.divide_small(index);
-    if row < space.rows as u32 {
-        let index = space.row(row.into());
-        let (inputs, outputs) = (inputs.lines(&index), outputs.lines(&index));
-        let (inputs, outputs) =
-            (inputs.starting_at(column.into()), outputs.starting_at(column.into()));
-        sync::await_previous_kernel_after(inputs.address_bits());
-        // SAFETY: the skeletons' contract; the runtime found every operand dense.
-        unsafe { outputs.write(0, stages(inputs.read::<false>(0)).0) }
+    let (threads, aligned) = (sync::block_size(), schedule.aligned_chunks as u32);
+    let first_chunk = start.min(aligned.into()) as u32;
+    let (mut chunk, end) =
+        (first_chunk + sync::thread_index(), aligned.min(first_chunk + schedule.span as u32));
+    while chunk < end {
+        // A turn past the end loads the first chunk again, so that no branch splits the loads.
+        let is_wanted = |turn: usize| chunk + turn as u32 * threads < end;
+        let locate = |turn: usize| {
+            let skip = if is_wanted(turn) { turn as u32 * threads } else { 0 };
+            let (inner, outer, column) = schedule.locate::<L>(chunk + skip);
+            (RowIndex::Narrow(inner, outer), column)
+        };
+        // Whatever precedes the wait overlaps the previous kernel, which matters in small ones.
+        let (row, column) = locate(0);
+        let first =
+            (inputs.lines(&row).starting_at(column), outputs.lines(&row).starting_at(column));
+        sync::await_previous_kernel_after(first.0.address_bits());
+        let mut next = chunk;
+        // SAFETY: the skeletons' contract. Every chunk is below `end`, and one thread has each.
+        unsafe {
+            let mut chunks = [I::Lines::no_chunks::<L>(); U];
+            chunks[0] = first.0.read_aligned::<L, false>(0);
+            if is_wanted(1) {
+                unroll!(turn in U => if turn > 0 {
+                    let (row, column) = locate(turn);
+                    chunks[turn] = inputs.lines(&row).read_aligned::<L, false>(column);
+                });
+            }
+            unroll!(turn in U => if turn == 0 || is_wanted(turn) {
+                let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[turn], stages, &mut push);
+                let (row, column) = locate(turn);
+                match turn {
+                    0 => first.1.write_aligned(0, &results),
+                    _ => outputs.lines(&row).write_aligned(column, &results),
+                }
+                next += threads;
+            });
+        }
+        chunk = next;
     }
+    start + u64::from(chunk - first_chunk)
 }
 
 /// Evaluates `stages` at every element, in chunks of `L` with `U` of them in flight.
 ///
 /// Chunks are counted in row-major order whatever the strides, and all three ways of reaching one
 /// add its terms in the same order. One thread calls `finish` with the reductions' results.
+/// `BY_COLUMN` has a bit set for each input that is the same in every row.
 #[inline(always)]
-pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
+pub unsafe fn elements<const L: usize, const U: usize, const BY_COLUMN: u64, I, O, R: Reduction>(
     space: &Space,
     schedule: &ElementsSchedule,
     (inputs, outputs, _): (I, O, R),
@@ -63,65 +99,26 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
-    let (threads, span) = (sync::block_size(), schedule.span as u32);
-    let start = u64::from(sync::block_index()) * u64::from(span);
-    let mut state = R::EMPTY;
+    let (block, span) = (sync::block_index(), u64::from(schedule.span as u32));
+    let (arrays, mut state) = ((inputs, outputs), R::EMPTY);
     let mut push = |_, term| state = R::push(state, term);
 
     // SAFETY: the skeletons' contract. Every index is below `count`, and one thread has each.
     unsafe {
-        if R::State::COUNT == 0 && span == 0 {
-            return one_element(space, (inputs, outputs), &stages);
-        }
-        let aligned = schedule.aligned_chunks as u32;
-        let first_chunk = start.min(aligned.into()) as u32;
-        let (mut chunk, aligned_end) =
-            (first_chunk + sync::thread_index(), aligned.min(first_chunk + span));
-        while chunk < aligned_end {
-            // A turn past the end loads the first chunk again, so that no branch splits the loads.
-            let is_wanted = |turn: usize| chunk + turn as u32 * threads < aligned_end;
-            let locate = |turn: usize| {
-                let skip = if is_wanted(turn) { turn as u32 * threads } else { 0 };
-                let (row, across) = schedule.by_chunks.divide_small(chunk + skip);
-                let (outer, inner) = schedule.by_inner.divide_small(row);
-                (RowIndex::Narrow(inner, outer), u64::from(across) * L as u64)
-            };
-            // Whatever precedes the wait overlaps the previous kernel, which matters in small ones.
-            let (row, column) = locate(0);
-            let first =
-                (inputs.lines(&row).starting_at(column), outputs.lines(&row).starting_at(column));
-            sync::await_previous_kernel_after(first.0.address_bits());
-            let mut chunks = [I::Lines::no_chunks::<L>(); U];
-            chunks[0] = first.0.read_aligned::<L, false>(0);
-            if is_wanted(1) {
-                unroll!(turn in U => if turn > 0 {
-                    let (row, column) = locate(turn);
-                    chunks[turn] = inputs.lines(&row).read_aligned::<L, false>(column);
-                });
-            }
-            let mut next = chunk;
-            unroll!(turn in U => if turn == 0 || is_wanted(turn) {
-                let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[turn], &stages, &mut push);
-                let (row, column) = locate(turn);
-                match turn {
-                    0 => first.1.write_aligned(0, &results),
-                    _ => outputs.lines(&row).write_aligned(column, &results),
-                }
-                next += threads;
-            });
-            chunk = next;
-            // With no reduction, a block's span is one round.
-            if R::State::COUNT == 0 {
-                if chunk >= first_chunk + span {
-                    return;
-                }
-                break;
-            }
-        }
+        let (start, chunk) = if R::State::COUNT > 0 {
+            let start = u64::from(block) * span;
+            (start, aligned_in_order::<L, U, _, _, _>(schedule, start, arrays, &stages, &mut push))
+        } else if span == 0 {
+            return map::one_element(space, arrays, &stages);
+        } else if let Some(block) = block.checked_sub(schedule.aligned_blocks as u32) {
+            let start = schedule.aligned_chunks + u64::from(block) * span;
+            (start, start + u64::from(sync::thread_index()))
+        } else {
+            return map::in_turns::<L, U, BY_COLUMN, _, _, _>(schedule, arrays, &stages);
+        };
         sync::await_previous_kernel();
         let (count, lanes) = (space.rows * space.columns, L as u64);
-        let end = count.min((start + u64::from(span)) * lanes);
-        let mut index = (start + u64::from(chunk - first_chunk)) * lanes;
+        let (mut index, end) = (chunk * lanes, count.min((start + span) * lanes));
         while index < end {
             let (row, column) = space.by_columns.divide(index);
             if column + lanes <= space.columns {
@@ -138,7 +135,7 @@ pub unsafe fn elements<const L: usize, const U: usize, I, O, R: Reduction>(
                     push(0, term);
                 }
             }
-            index += u64::from(threads) * lanes;
+            index += u64::from(sync::block_size()) * lanes;
         }
         if let Some(total) = combine::across_grid::<R>(state, &schedule.partials) {
             finish(R::finish(total, count));

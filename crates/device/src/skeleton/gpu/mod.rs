@@ -5,6 +5,7 @@ mod columns;
 mod combine;
 mod elements;
 mod held;
+mod map;
 mod product;
 mod rows;
 mod staging;
