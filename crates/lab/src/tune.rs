@@ -43,8 +43,7 @@ pub(crate) fn search(
         });
         let works: Vec<Graph> = checked.collect::<Result<_>>()?;
         let medians = methods.iter().map(|&method| {
-            let contenders = works.iter().map(|work| rule.contender(work, method));
-            let (samples, _) = rule.race(&mut contenders.collect::<Result<Vec<_>>>()?)?;
+            let (samples, _) = rule.race(&mut rule.equal_contenders(&works, method)?)?;
             Ok(samples.iter().map(|samples| Summary::of(samples).median).collect())
         });
         let medians: Vec<Vec<f64>> = medians.collect::<Result<_>>()?;

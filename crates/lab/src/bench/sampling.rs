@@ -44,6 +44,13 @@ pub(crate) struct Contender<'a> {
     pub iterations: usize,
 }
 
+impl<'a> Contender<'a> {
+    fn new(work: &'a Graph, method: Method, iterations: usize) -> Result<Self> {
+        let timer = Timer::new(work, method, iterations)?;
+        Ok(Self { sample: Box::new(move || timer.sample()), iterations })
+    }
+}
+
 impl Summary {
     pub fn of(samples: &[f64]) -> Self {
         let mut sorted = samples.to_vec();
@@ -70,12 +77,34 @@ impl Rule {
 
     /// Gets ready to time `work` by `method`.
     pub fn contender<'a>(&self, work: &'a Graph, method: Method) -> Result<Contender<'a>> {
-        let iterations = match method {
-            Method::Cold => 1,
-            _ => self.iterations(Timer::new(work, Method::Stream, 1)?.sample()?),
-        };
-        let timer = Timer::new(work, method, iterations)?;
-        Ok(Contender { sample: Box::new(move || timer.sample()), iterations })
+        Contender::new(work, method, self.iterations_of(work, method)?)
+    }
+
+    /// The same for `works` that differ little. A sample's fixed cost then falls on all alike.
+    pub fn equal_contenders<'a>(
+        &self,
+        works: &'a [Graph],
+        method: Method,
+    ) -> Result<Vec<Contender<'a>>> {
+        let mut fewest = MOST_ITERATIONS;
+        for work in works {
+            fewest = fewest.min(self.iterations_of(work, method)?);
+        }
+        works.iter().map(|work| Contender::new(work, method, fewest)).collect()
+    }
+
+    fn iterations_of(&self, work: &Graph, method: Method) -> Result<usize> {
+        if method == Method::Cold {
+            return Ok(1);
+        }
+        let timer = Timer::new(work, Method::Stream, 1)?;
+        self.warm_iterations(|| timer.sample())
+    }
+
+    /// The first run after a pause can take three times as long as the next.
+    fn warm_iterations(&self, mut time: impl FnMut() -> Result<Duration>) -> Result<usize> {
+        let first = time()?;
+        Ok(self.iterations(if first < 4 * self.sample { first.min(time()?) } else { first }))
     }
 
     /// Whether to stop, given each contender's samples and the time that they took together.
@@ -142,6 +171,16 @@ mod tests {
         let iterations =
             [1, 400, 200_000].map(|micros| Rule::FULL.iterations(Duration::from_micros(micros)));
         assert_eq!(iterations, [100, 20, 1]);
+    }
+
+    #[test]
+    fn a_cold_first_run_does_not_shorten_the_samples() {
+        let iterations = |micros: &[u64]| {
+            let mut times = micros.iter().map(|&micros| Ok(Duration::from_micros(micros)));
+            Rule::QUICK.warm_iterations(|| times.next().unwrap()).unwrap()
+        };
+        assert_eq!([iterations(&[25, 10]), iterations(&[10, 25])], [50, 50]);
+        assert_eq!(iterations(&[1_000_000]), 1);
     }
 
     #[test]
