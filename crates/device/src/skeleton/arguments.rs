@@ -80,7 +80,8 @@ plain! {
 
     /// How an element-wise kernel shares out its chunks.
     pub struct ElementsSchedule {
-        /// Consecutive chunks in a block; or 0, for one element in each thread.
+        /// Consecutive chunks in a block; or 0, for one element in each thread. With no reduction it
+        /// is the block's size, and holds only past `aligned_blocks`.
         pub span: u64,
         /// How many leading chunks are whole and aligned in every operand, on at most two row axes
         /// whose strides fit 32 bits. It is below 2³¹.

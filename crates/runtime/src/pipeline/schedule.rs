@@ -179,14 +179,18 @@ impl KernelFacts {
             order::Whole { threads, span: 0, blocks: count.div_ceil(threads) }
         } else {
             let chunks = count.div_ceil(self.lanes);
-            // Until the card is full, more threads finish sooner than more chunks for each.
+            // Up to 512 threads on a multiprocessor, more of them finish sooner than more turns do.
             let share = chunks.div_ceil(machine.multiprocessors);
             let (threads, most) = match share {
-                ..=2048 => (share.next_power_of_two().clamp(32, 256), 1),
+                ..=2048 => {
+                    let turns = share.div_ceil(512).clamp(1, self.unroll);
+                    (share.next_power_of_two().clamp(32, 256), turns)
+                }
                 // Loads are in flight nearly all the time where there is little to compute.
                 _ => (128, self.unroll.div_ceil(1 + usize::from(self.is_light))),
             };
             let threads = tuned.unwrap_or(threads);
+            // Turns must keep a thread in its columns where it loads values for them.
             let turns = if aligned == 0 || most == 1 || rows == 1 && self.has_per_column {
                 Turns::single(threads)
             } else if rows == 1 {
@@ -194,10 +198,11 @@ impl KernelFacts {
             } else {
                 Turns::along_rows(operands, aligned, threads, most)
             };
-            let (leading, span) = (turns.threads(aligned).div_ceil(threads), threads * most);
+            let leading = turns.threads(aligned).div_ceil(threads);
             (work.by_step, work.reach) = (Divisor::new(turns.step), turns.reach() as u64);
             work.aligned_blocks = leading as u64;
-            order::Whole { threads, span, blocks: leading + (chunks - aligned).div_ceil(span) }
+            let blocks = leading + (chunks - aligned).div_ceil(threads);
+            order::Whole { threads, span: threads, blocks }
         };
         work.span = span as u64;
         self.combining(Work::Elements(work), blocks, threads, 0)

@@ -64,3 +64,39 @@ impl Turns {
         chunks / self.reach() * self.step + self.step.min(chunks % self.reach())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kfuse_plan::Extent;
+
+    use super::{super::space::Place, *};
+
+    /// The turns, and their stride in bytes, over f32 `rows` of `columns` that are `pitch` apart.
+    fn along_rows(rows: usize, columns: usize, pitch: usize) -> (Turns, u64) {
+        let mut place = Place { size: 4, ..Place::default() };
+        place.strides[..2].copy_from_slice(&[pitch, 1]);
+        let mut operands = Operands::new(&[rows, columns], Extent::Full, true, &[&place]).unwrap();
+        let turns = Turns::along_rows(&mut operands, rows * columns / 4, 128, 4);
+        (turns, operands.list[0].row_strides[TURN_AXIS])
+    }
+
+    #[test]
+    fn a_step_is_whole_rows_and_whole_cache_lines() {
+        assert_eq!(along_rows(1000, 4096, 5000), (Turns { count: 4, step: 1024 }, 20_000));
+        assert_eq!(along_rows(1000, 12, 12), (Turns { count: 4, step: 144 }, 48 * 48));
+        assert_eq!(along_rows(3, 4096, 4096).0.count, 3);
+    }
+
+    #[test]
+    fn what_would_overflow_32_bits_takes_one_turn() {
+        assert_eq!(along_rows(1000, 4, 1 << 23), (Turns::single(128), 0));
+        assert_eq!(along_rows(4, (1 << 29) + 32, (1 << 29) + 32), (Turns::single(128), 0));
+    }
+
+    #[test]
+    fn the_last_group_has_a_thread_only_for_each_chunk_of_its_first_turn() {
+        let threads =
+            [0, 5, 30, 31, 45, 60].map(|chunks| Turns { count: 3, step: 10 }.threads(chunks));
+        assert_eq!(threads, [0, 5, 10, 11, 20, 20]);
+    }
+}

@@ -135,6 +135,10 @@ pub unsafe fn elements<const L: usize, const U: usize, const BY_COLUMN: u64, I, 
                     push(0, term);
                 }
             }
+            // With no sums a thread has one chunk, since a loop would take registers from `in_turns`.
+            if R::State::COUNT == 0 {
+                return;
+            }
             index += u64::from(sync::block_size()) * lanes;
         }
         if let Some(total) = combine::across_grid::<R>(state, &schedule.partials) {
