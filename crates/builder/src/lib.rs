@@ -15,6 +15,7 @@
 mod compile;
 mod error;
 mod module;
+mod parameters;
 mod rust_src;
 mod target;
 mod wrapper;

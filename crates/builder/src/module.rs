@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeSet, HashMap},
 };
 
-use crate::{Error, fail};
+use crate::{Error, fail, parameters};
 
 /// Starts each entry's module in an archive. The runtime splits on it.
 const SEPARATOR: &str = "// kfuse_entry ";
@@ -30,6 +30,9 @@ impl Module {
         for line in ptx.lines() {
             if line.trim() == "// kfuse_keep_loops_rolled" {
                 text = text.replacen("\n{\n", "\n.pragma \"nounroll\";\n{\n", 1);
+            }
+            if line.trim() == "// kfuse_fetch_parameters" {
+                text += &parameters::fetch(&text).unwrap_or_default();
             }
             let code = line.split("//").next().unwrap_or_default().trim_end();
             if [".version", ".target", ".address_size"].iter().any(|key| code.starts_with(key)) {

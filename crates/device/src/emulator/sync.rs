@@ -71,4 +71,7 @@ pub(crate) fn compute_now(value: u64) -> u64 {
 pub(crate) fn keep_loops_rolled() {}
 
 #[inline]
+pub(crate) fn fetch_parameters() {}
+
+#[inline]
 pub(crate) fn keep_apart(_which: usize) {}

@@ -116,3 +116,10 @@ pub(crate) fn keep_loops_rolled() {
     // SAFETY: this emits a comment.
     unsafe { asm!("// kfuse_keep_loops_rolled", options(nomem, nostack)) }
 }
+
+/// The builder turns this comment into loads that bring the entry's parameters into the cache.
+#[inline(always)]
+pub(crate) fn fetch_parameters() {
+    // SAFETY: this emits a comment.
+    unsafe { asm!("// kfuse_fetch_parameters", options(nostack)) }
+}

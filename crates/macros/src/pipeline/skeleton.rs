@@ -29,7 +29,16 @@ pub(super) fn body(pipeline: &Pipeline, kernel: &Kernel, core: Core) -> TokenStr
     let looks_up_early =
         stages.filter(|it| it.domain == Extent::Scalar).any(|it| !it.tables.is_empty());
     let wait = looks_up_early.then(|| quote!(backend::await_inputs();));
-    quote!(backend::begin(&arguments.space); #wait #operands #scalars #call #(#tables.report();)*)
+    // The streaming skeletons find their addresses before they wait, unless a scalar comes first.
+    let is_loaded_scalar =
+        |&id: &ValueId| graph.values[id].extent == Extent::Scalar && !emitter.is_number(id);
+    let is_streamed = matches!(kernel.traversal, Traversal::Elements(_) | Traversal::Columns);
+    let fetch = (!is_streamed || kernel.loads.iter().any(is_loaded_scalar))
+        .then(|| quote!(backend::fetch_parameters();));
+    quote! {
+        backend::begin(&arguments.space);
+        #fetch #wait #operands #scalars #call #(#tables.report();)*
+    }
 }
 
 struct Emitter<'a> {
@@ -75,6 +84,14 @@ impl Emitter<'_> {
         self.graph.values[value].extent
     }
 
+    /// Whether `value` is passed among the kernel's parameters.
+    fn is_number(&self, value: ValueId) -> bool {
+        match self.graph.values[value].source {
+            Source::Position(position) => position.extent() == Extent::Scalar,
+            source => source == Source::Input(Passing::ByValue),
+        }
+    }
+
     fn stored_type(&self, value: ValueId) -> TokenStream {
         if matches!(self.graph.values[value].source, Source::Position(it) if it.extent() != Extent::Scalar)
         {
@@ -102,11 +119,7 @@ impl Emitter<'_> {
         let mut code = TokenStream::new();
         for (index, id) in self.kernel.operands().enumerate() {
             let (ty, array, value) = (self.stored_type(id), named("array", id), named("value", id));
-            let is_number = match self.graph.values[id].source {
-                Source::Position(position) => position.extent() == Extent::Scalar,
-                source => source == Source::Input(Passing::ByValue),
-            };
-            if is_number {
+            if self.is_number(id) {
                 code.extend(quote!(let #value = arguments.number::<#ty>(#index);));
                 self.known.push(id);
                 continue;

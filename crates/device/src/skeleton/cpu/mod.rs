@@ -38,6 +38,9 @@ pub fn begin(_: &super::Space) {}
 /// Nor is there anything to wait for.
 pub fn await_inputs() {}
 
+/// Nor to fetch.
+pub fn fetch_parameters() {}
+
 /// The value in column `column` of a per-column array, which is 0 for a scalar.
 pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {
     // SAFETY: the skeletons' contract.

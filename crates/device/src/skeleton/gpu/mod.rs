@@ -41,6 +41,13 @@ pub fn await_inputs() {
     crate::arch::sync::await_previous_kernel();
 }
 
+/// For a kernel that first reads some parameters after it has waited for the one before: their
+/// cache misses then overlap that kernel, and do not delay this one.
+#[inline(always)]
+pub fn fetch_parameters() {
+    crate::arch::sync::fetch_parameters();
+}
+
 /// Every kernel calls this first. It may have started before the previous kernel ended, so the
 /// skeletons and [`read_at`] wait for that before they touch memory.
 #[inline(always)]
