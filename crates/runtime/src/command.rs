@@ -59,7 +59,7 @@ pub(crate) struct Launch {
     /// The pipeline or kernel that an error should name.
     pub label: &'static str,
     pub geometry: Geometry,
-    pub parameters: SmallVec<[u64; 64]>,
+    pub parameters: SmallVec<[u64; 96]>,
     /// Filled in only for the emulator.
     pub allowances: Vec<Allowance>,
     /// The bytes that it must read and write.
