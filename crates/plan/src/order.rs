@@ -42,7 +42,12 @@ pub fn whole(elements: usize, lanes: usize, machine: Machine) -> Whole {
     let chunks = elements.div_ceil(lanes);
     // Many more blocks than fit at once even out the multiprocessors' loads.
     let most_blocks = machine.multiprocessors * 16;
-    let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(4 * THREADS);
+    // One block needs no second merge. Once there are several, each multiprocessor may as well have one.
+    let turns = match chunks <= 4 * THREADS {
+        true => 4,
+        false => chunks.div_ceil(machine.multiprocessors * THREADS).min(4),
+    };
+    let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(turns * THREADS);
     Whole { threads: THREADS, span, blocks: chunks.div_ceil(span).max(1) }
 }
 
@@ -135,4 +140,16 @@ pub fn columns(rows: usize, columns: usize, lanes: usize, machine: Machine) -> C
     let down = threads / across;
     let span = rows.div_ceil(most_parts).next_multiple_of(down).max(4 * down);
     Columns { threads, across, strips, span, parts: rows.div_ceil(span).max(1) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_reduction_takes_one_block_or_else_spreads_over_the_card() {
+        let machine = Machine { multiprocessors: 132, has_clusters: true, has_wgmma: true };
+        let sizes = [0, 4096, 10_240, 102_400, 200_000, 1_024_000];
+        assert_eq!(sizes.map(|size| whole(size, 4, machine).blocks), [1, 1, 10, 100, 98, 250]);
+    }
 }
