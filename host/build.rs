@@ -1,5 +1,5 @@
 //! Compiles the project's kernels to PTX.
 
 fn main() -> Result<(), kfuse_builder::Error> {
-    kfuse_builder::build("../kernels-gpu")
+    kfuse_builder::build_if(cfg!(feature = "cuda"), "../kernels-gpu")
 }

@@ -23,3 +23,7 @@ struct Products;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/shapes.md")]
+struct Shapes;

@@ -1,7 +1,8 @@
-"""Compares the catalogue with PyTorch on a GPU, and each one's error against f64.
+"""Compares the catalogue with PyTorch, and each one's error against f64.
 
-    python3 torch_agreement.py ./kfuse
+    python3 torch_agreement.py ./kfuse [NAME…]
 
+Both run on the GPU, or on the CPU if PyTorch has none.
 It fails if the two disagree, or if kfuse's error is more than twice PyTorch's.
 """
 
@@ -16,6 +17,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 EPS = 1e-5
 ROW_SHAPES = [(512, 128), (64, 4096), (8, 50257), (4, 131072)]
 PRODUCT_SHAPES = [(2047, 1000, 2304), (255, 1023, 1025), (16, 4096, 4096)]
@@ -54,6 +56,22 @@ def conv_bn_relu(x, w, scale, shift):
     w = w if groups == 1 else w[:, None]
     convolved = functional.conv2d(x.permute(0, 3, 1, 2), w, None, 2, 1, 1, groups)
     return (convolved.permute(0, 2, 3, 1) * scale + shift).to(x.dtype).relu()
+
+
+def mlp(x, gain, gate, up, down):
+    normed = rms_norm(x, gain)
+    return x + (functional.silu(normed @ gate.T) * (normed @ up.T)) @ down.T
+
+
+def group_norm_silu(x, gain, bias):
+    normed = functional.group_norm(x.permute(0, 3, 1, 2), 8, gain, bias, EPS)
+    return functional.silu(normed).permute(0, 2, 3, 1)
+
+
+def preprocess(image, mean, std, dtype):
+    planes = image.permute(2, 0, 1)[None].to(mean.dtype)
+    resized = functional.interpolate(planes, (56, 96), mode="bilinear")[0]
+    return ((resized / 255 - mean[:, None, None]) / std[:, None, None]).to(dtype)
 
 
 # Each operation's tensor operands, its numbers, its shapes, and the same thing in PyTorch.
@@ -120,6 +138,21 @@ OPERATIONS = {
         [(4, 57, 55, 72)],
         lambda *operands: conv_bn_relu(*operands).clamp(max=6),
     ),
+    "mlp": ("x gain gate up down", {"eps": EPS}, [(16, 256, 704), (255, 127, 65)], mlp),
+    "group_norm_silu": (
+        "x gain bias",
+        {"groups": 8, "eps": EPS},
+        [(3, 33, 31, 80)],
+        group_norm_silu,
+    ),
+    "channel_softmax": ("x", {}, [(3, 21, 33, 40)], lambda x: x.softmax(1)),
+    "transpose_add": ("a b", {}, [(300, 517)], lambda a, b: a.T + b),
+    "preprocess": (
+        "image mean std",
+        {"height": 56, "width": 96},
+        [(9, 12, 3), (224, 192, 3)],
+        None,
+    ),
 }
 PRECISIONS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -127,7 +160,13 @@ PRECISIONS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16
 def operand_shape(operation, name, shape):
     """`shape` is written as `bench --shape` takes it."""
     has_outputs = operation.startswith(("linear", "expected", "conv"))
-    if name in ("gain", "bias", "scale", "shift"):
+    if operation == "mlp":
+        rows, width, hidden = shape
+        own = {"x": (rows, width), "gain": (width,), "down": (width, hidden)}
+        return own.get(name, (hidden, width))
+    if name == "a":
+        return shape[::-1]
+    if name in ("gain", "bias", "scale", "shift", "mean", "std"):
         return shape[-1:]
     if name in ("cos", "sin"):
         return (shape[0], 1, shape[2])
@@ -145,6 +184,10 @@ def operand(name, shape, dtype, generator):
     if name == "target":
         target = torch.randint(shape[-1], shape[:-1], generator=generator)
         return target.index_fill(0, torch.tensor(0), -100)
+    if name in ("mean", "std"):
+        return 0.2 + 0.3 * torch.rand(shape, generator=generator)
+    if name in ("gate", "up", "down"):
+        return (torch.randn(shape, generator=generator) / math.sqrt(shape[-1])).to(dtype)
     values = 2 * torch.randn(shape, generator=generator) + 0.5
     return values if name in ("scale", "shift") else values.to(dtype)
 
@@ -153,12 +196,12 @@ def run_kfuse(program, name, precision, tensors, numbers):
     with tempfile.TemporaryDirectory() as folder:
         save_file(tensors, Path(folder, "in.safetensors"))
         values = {key: f"{folder}/in.safetensors:{key}" for key in tensors} | numbers
-        command = [program, "run", name, "--backend", "cuda", "--precision", precision]
+        command = [program, "run", name, "--backend", DEVICE, "--precision", precision]
         command += [f"--in={key}={value}" for key, value in values.items()]
         command += ["--format", "safetensors", "--out", folder]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         files = [path for path in Path(folder).iterdir() if path.stem != "in"]
-        return {path.stem: load_file(path)[path.stem].cuda().double() for path in files}
+        return {path.stem: load_file(path)[path.stem].to(DEVICE).double() for path in files}
 
 
 def compare(program, name, precision, shape):
@@ -170,10 +213,10 @@ def compare(program, name, precision, shape):
     ours = run_kfuse(program, name, precision, tensors, numbers)
 
     def in_torch(widen):
-        operands = [tensor.cuda() for tensor in tensors.values()]
+        operands = [tensor.to(DEVICE) for tensor in tensors.values()]
         operands = [x.double() if widen and x.is_floating_point() else x for x in operands]
-        if name == "edges":
-            return {"out": edges(*operands, torch.float64 if widen else dtype)}
+        if own := {"edges": edges, "preprocess": preprocess}.get(name):
+            return {"out": own(*operands, torch.float64 if widen else dtype)}
         results = function(*operands)
         return results if isinstance(results, dict) else {"out": results}
 
@@ -188,7 +231,7 @@ def compare(program, name, precision, shape):
     return max(ratios)
 
 
-def main(program):
+def main(program, *names):
     torch.backends.cudnn.allow_tf32 = False
     worst = 0.0
     with ThreadPoolExecutor(12) as pool:
@@ -197,6 +240,7 @@ def main(program):
             for name, (_, _, shapes, _) in OPERATIONS.items()
             for precision in PRECISIONS
             if precision != "bf16" or "_bn_" not in name
+            if not names or name in names
         }
         for (name, precision), results in jobs.items():
             for failure in filter(None, (result.exception() for result in results)):
@@ -209,4 +253,4 @@ def main(program):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))

@@ -54,13 +54,13 @@ fn add_pair<T: Float>(precision: Precision) -> Pair {
         .reference(|inputs| &inputs[0] + &inputs[1])
         .unfused(|on| {
             let mut total = temporary::<T>(on)?;
-            // SAFETY: see the module.
+            // SAFETY: `total` is as long as the pair's arrays, and `grid` has blocks of `THREADS`.
             unsafe {
                 add::launch(on.device(), grid(on), on.input("a")?, on.input("b")?, &mut total)?;
                 copy::launch(on.device(), grid(on), &total, on.output("out")?)
             }
         })
-        // SAFETY: see the module.
+        // SAFETY: the pair's three arrays have one length, and `grid` has blocks of `THREADS`.
         .fused(|on| unsafe {
             add::launch::<T>(
                 on.device(),
@@ -85,7 +85,7 @@ fn fma_pair<T: Float>(precision: Precision) -> Pair {
         .reference(|inputs| &inputs[0] * &inputs[1] + &inputs[2])
         .unfused(|on| {
             let mut product = temporary::<T>(on)?;
-            // SAFETY: see the module.
+            // SAFETY: `product` is as long as the pair's arrays, and blocks have `THREADS`.
             unsafe {
                 multiply::launch(
                     on.device(),
@@ -99,7 +99,7 @@ fn fma_pair<T: Float>(precision: Precision) -> Pair {
         })
         .fused(|on| {
             let (a, b, c) = (on.input::<T>("a")?, on.input("b")?, on.input("c")?);
-            // SAFETY: see the module.
+            // SAFETY: the pair's four arrays have one length, and `grid` has blocks of `THREADS`.
             unsafe { fused_fma::launch(on.device(), grid(on), a, b, c, on.output("out")?) }
         })
 }
@@ -110,7 +110,7 @@ fn scaled_add_relu_pair<T: Float>(precision: Precision) -> Pair {
         .reference(|inputs| (&inputs[2] * &inputs[0] + &inputs[1]).map(|x| x.max(0.0)))
         .unfused(|on| {
             let (mut scaled, mut total) = (temporary::<T>(on)?, temporary::<T>(on)?);
-            // SAFETY: see the module.
+            // SAFETY: both temporaries are as long as the pair's arrays, and blocks have `THREADS`.
             unsafe {
                 scale::launch(
                     on.device(),
@@ -125,7 +125,7 @@ fn scaled_add_relu_pair<T: Float>(precision: Precision) -> Pair {
         })
         .fused(|on| {
             let (a, b, alpha) = (on.input::<T>("a")?, on.input("b")?, on.number("alpha")?);
-            // SAFETY: see the module.
+            // SAFETY: the pair's three arrays have one length, and `grid` has blocks of `THREADS`.
             unsafe {
                 fused_scaled_add_relu::launch(on.device(), grid(on), a, b, alpha, on.output("out")?)
             }
@@ -147,7 +147,8 @@ fn dot_pair<T: Float, Sum: Float + Atomic>(precision: Precision, by_block: bool)
             let (device, mut products, mut total) =
                 (on.device(), temporary::<T>(on)?, on.output::<Sum>("out")?);
             device.zero(&mut total)?;
-            // SAFETY: see the module.
+            // SAFETY: `products` is as long as the inputs, `total` is a scalar, and `grid` has
+            // blocks of `THREADS`.
             unsafe {
                 multiply::launch(device, grid(on), on.input("a")?, on.input("b")?, &mut products)?;
                 match by_block {
@@ -159,7 +160,7 @@ fn dot_pair<T: Float, Sum: Float + Atomic>(precision: Precision, by_block: bool)
         .fused(move |on| {
             let (a, b, mut total) = (on.input::<T>("a")?, on.input("b")?, on.output::<Sum>("out")?);
             on.device().zero(&mut total)?;
-            // SAFETY: see the module.
+            // SAFETY: `a` and `b` have one length, `total` is a scalar, and blocks have `THREADS`.
             unsafe {
                 match by_block {
                     true => fused_dot_block::launch(on.device(), grid(on), a, b, total),

@@ -1,11 +1,15 @@
 //! Writes the corpus: random stage graphs with diamonds, dead stages, cuts and several outputs.
 
+#[path = "corpus/shaped.rs"]
+mod shaped;
+
 use std::{env, fs, path::Path};
 
 use fastrand::Rng;
 
 const COOKBOOK: &str = "../../docs/cookbook.md";
 const PIPELINES: u64 = 44;
+const SHAPED: u64 = 16;
 const PRECISIONS: [&str; 4] = ["f32", "f16", "bf16", "mixed"];
 /// Indexed by an extent, whose bits say whether it varies by row (1) and by column (2).
 const MARKERS: [&str; 4] = ["Scalar", "PerRow", "PerColumn", "Tensor"];
@@ -31,11 +35,13 @@ struct Value {
 
 fn main() -> std::io::Result<()> {
     let mut source: String = (0..PIPELINES).map(pipeline).collect();
-    let list: String =
-        (0..PIPELINES).map(|index| format!("random_{index}::pipeline(), ")).collect();
+    let (count, name) = (PIPELINES + SHAPED, |index| format!("random_{index}"));
+    source += shaped::CALLEE;
+    source.extend((PIPELINES..count).map(|index| shaped::pipeline(&name(index), index)));
+    let list: String = (0..count).map(|index| name(index) + "::pipeline(), ").collect();
     source += &format!(
         "/// The whole corpus.\n#[cfg(not(target_arch = \"nvptx64\"))]\n\
-         pub fn all() -> [&'static kfuse::Pipeline; {PIPELINES}] {{ [{list}] }}\n"
+         pub fn all() -> [&'static kfuse::Pipeline; {count}] {{ [{list}] }}\n"
     );
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed={COOKBOOK}");

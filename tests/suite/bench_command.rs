@@ -54,6 +54,18 @@ fn a_word_that_belongs_elsewhere_is_told_where() {
 }
 
 #[test]
+fn a_tuned_bench_adds_a_row_for_auto_and_stores_nothing() {
+    let folder = tempdir().unwrap();
+    kfuse(folder.path(), &format!("{QUICK} --op softmax --shape 9x100 --tune"))
+        .assert(0, &["auto"]);
+    let rows = csv_rows(&folder.path().join("results"));
+    let plans: Vec<_> =
+        rows.iter().filter(|row| row["op"] == "softmax").map(|row| &row["plan"]).collect();
+    assert_eq!(plans, ["unfused", "fused", "auto"]);
+    assert!(!folder.path().join("home").exists());
+}
+
+#[test]
 fn bench_writes_a_row_for_each_plan_with_the_studys_passes() {
     let folder = tempdir().unwrap();
     let outcome = kfuse(
@@ -130,7 +142,12 @@ fn a_failing_case_has_no_row_and_the_others_are_kept() {
 
 #[test]
 #[cfg(unix)]
-fn ctrl_c_keeps_the_finished_rows() {
+fn ctrl_c_and_sigterm_keep_the_finished_rows_and_mark_the_run() {
+    ["INT", "TERM"].into_iter().for_each(interrupt);
+}
+
+#[cfg(unix)]
+fn interrupt(signal: &str) {
     let folder = tempdir().unwrap();
     // The failing case's message shows that `add` is done; `softmax` then takes a long time.
     let shapes = vec!["4000"; 60].join(",");
@@ -142,7 +159,7 @@ fn ctrl_c_keeps_the_finished_rows() {
     assert!(errors.next().unwrap().unwrap().contains("vacuous"));
     assert!(
         Command::new("sh")
-            .args(["-c", &format!("kill -INT {}", child.id())])
+            .args(["-c", &format!("kill -{signal} {}", child.id())])
             .status()
             .unwrap()
             .success()
@@ -154,6 +171,21 @@ fn ctrl_c_keeps_the_finished_rows() {
     let rows = csv_rows(&folder.path().join("results"));
     assert_eq!(rows.iter().filter(|row| row["op"] == "add").count(), 3 * 60);
     assert!(rows.iter().all(|row| row["op"] != "edges"));
+    let saved = |name: &str| fs::read_to_string(folder.path().join("results").join(name)).unwrap();
+    assert!(saved("results.json").contains("\"interrupted\":true"));
+    assert!(saved("report.html").contains("was interrupted"));
+    kfuse(folder.path(), "compare results results").assert(1, &["from an interrupted run"]);
+}
+
+#[test]
+fn a_report_on_a_cpu_opens_with_fusions_gain_and_explains_only_its_own_words() {
+    let folder = tempdir().unwrap();
+    kfuse(folder.path(), &format!("{QUICK} --op add")).assert(0, &[]);
+    let page = fs::read_to_string(folder.path().join("results/report.html")).unwrap();
+    let places =
+        ["fused over unfused", "<h2>add", "Against the peers"].map(|it| page.find(it).unwrap());
+    assert!(places.is_sorted() && page.contains("<b>stream"));
+    assert!(!page.contains("<b>graph") && !page.contains("<b>cold"));
 }
 
 #[test]
@@ -167,7 +199,8 @@ fn one_function_is_enough_for_list_and_check_to_see_a_pipeline() {
         ],
     );
     kfuse(folder.path(), "check two_shapes --backend emulator --cases 3")
-        .assert(0, &["ok      two_shapes"]);
+        .assert(0, &["agrees  two_shapes", "no reference"]);
+    kfuse(folder.path(), "check add --backend cpu --cases 3").assert(0, &["ok      add"]);
     kfuse(folder.path(), "check log_likelihood --backend cpu --seed 5")
         .assert(1, &["FAILED", "--seed 5"]);
 }

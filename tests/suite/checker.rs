@@ -11,7 +11,7 @@ use kfuse::{
     lab::{Agreement, Check, Operands, Pair},
 };
 use kfuse_kernels::{add_scale, softmax};
-use kfuse_test_kernels::{faulty::add_one, hazards};
+use kfuse_test_kernels::{faulty::add_one, hazards, planted};
 
 use crate::support::assert_fails;
 
@@ -128,6 +128,14 @@ on_backends! { [emulator, cpu, cuda]
 
     fn an_unstable_formula_fails_on_accuracy(on) {
         assert_fails(Check::new(hazards::naive_variance::pipeline()).run(&on.tests), ErrorKind::Mismatch, &["inaccurate"]);
+    }
+
+    fn every_planted_formula_is_caught_and_its_sound_twins_pass(on) {
+        assert_eq!(planted::faults().count(), 23);
+        let outcomes = planted::faults().map(|it| (it, Check::new(it).cases(0).run(&on.tests).map_err(|it| it.to_string())));
+        let missed: Vec<_> = outcomes.filter(|(_, it)| !it.as_ref().is_err_and(|it| it.contains("is inaccurate"))).collect();
+        assert!(missed.is_empty(), "{missed:?}");
+        planted::sound().try_for_each(|pipeline| Check::new(pipeline).run(&on.tests))?;
     }
 
     fn generated_values_stay_in_a_declared_domain(on) {

@@ -21,7 +21,14 @@ macro_rules! catalogue {
         }
 
         #[test]
-        fn no_pipeline_of_the_catalogue_is_left_out() {
+        fn every_pipeline_of_the_catalogue_has_a_reference() {
+            for pipeline in [$($($pipeline::pipeline(),)*)* demo_many_moments::pipeline()] {
+                assert!(pipeline.definition().reference.is_some(), "{pipeline:?}");
+            }
+        }
+
+        #[test]
+        fn no_pipeline_in_the_catalogues_ptx_is_left_out() {
             let mut checked = vec![$($($pipeline::pipeline().name()),*),*];
             checked.push(demo_many_moments::pipeline().name());
             checked.sort_unstable();
@@ -43,7 +50,8 @@ catalogue! {
     matrix_products_agree: linear_relu linear_gelu_residual expected_loss linear squeeze excite;
     convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;
     channel_wise_layers_agree: depthwise_bn_relu6 depthwise_bn_silu max_pool mean_pixel gated;
-    stencils_agree: edges;
+    pipelines_of_several_shapes_agree: mlp group_norm_silu channel_softmax transpose_add preprocess;
+    stencils_agree: edges edges_f32;
     the_held_out_pipelines_agree: huber_loss cosine_similarity min_max_scale;
     the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;
 }
@@ -51,7 +59,9 @@ catalogue! {
 on_backends! { [emulator, cpu, cuda]
     fn a_split_plan_agrees(on) {
         // Few columns, since every strip shuffles 300 values in each thread.
-        Check::new(demo_many_moments::pipeline()).shape(&[300, 9]).cases(3).run(&on.catalogue)?;
+        // With more rows, the fused plan would take more shared memory than a T4 has.
+        let rows = if on.catalogue.info().shared_bytes > 64 << 10 { 300 } else { 100 };
+        Check::new(demo_many_moments::pipeline()).shape(&[rows, 9]).cases(3).run(&on.catalogue)?;
     }
 
     fn the_corpus_agrees(on) {
@@ -82,4 +92,15 @@ fn the_corpus_has_diamonds_dead_stages_cuts_and_several_outputs() {
         it.graph.stages.iter().any(|stage| readers(stage.results[0]) > 1)
     });
     assert!(diamonds >= 10);
+}
+
+#[test]
+fn the_corpus_has_views_axes_calls_and_computed_factors() {
+    let count = |has: fn(&kfuse::__private::plan::Graph) -> bool| {
+        corpus::all().iter().filter(|pipeline| has(&pipeline.program().graph)).count()
+    };
+    assert!(count(|it| (0..it.values.len()).any(|value| it.viewed(value).is_some())) >= 10);
+    assert!(count(|it| it.stages.iter().any(|stage| stage.axes().is_some())) >= 5);
+    assert!(count(|it| it.values.iter().any(|value| value.name.starts_with("called."))) >= 3);
+    assert!(count(|it| it.products().any(|(_, product)| !it.is_input(product.input))) >= 3);
 }

@@ -96,7 +96,7 @@ on_backends! { [emulator, cpu, cuda]
         drop((x, out));
         let _would_reuse_it = row::<f32>(device, &[7.0; 4])?;
         assert_eq!(owner.to_vec()?, [1.0, 2.0, 10.0, 20.0]);
-        // SAFETY: it is refused.
+        // SAFETY: the address is misaligned, so it is refused and no tensor is made.
         let misaligned = unsafe { Tensor::<f32>::from_raw(device, owner.address() + 1, &[1]) };
         assert_fails(misaligned, ErrorKind::Input, &["not aligned"]);
     }
@@ -107,7 +107,7 @@ fn foreign_ptx_is_refused_on_the_host() -> Result<()> {
     let (device, put) = (Device::emulator(), ForeignKernel::new(BY_HAND, "put")?);
     let mut out = row::<f32>(&device, &[0.0])?;
     let parameters = [Parameter::output(&mut out), Parameter::number(1.0f32)];
-    // SAFETY: it is refused.
+    // SAFETY: the emulator refuses foreign PTX, so the kernel never runs.
     let outcome = unsafe { put.launch(&device, Grid::new(1, 1), &parameters) };
     assert_fails(outcome, ErrorKind::Unavailable, &["`put`", "cuda"]);
     Ok(())

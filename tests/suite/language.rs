@@ -24,8 +24,27 @@ on_backends! { [emulator, cpu, cuda]
         }
     }
 
+    fn a_feature_of_the_kernel_crate_reaches_the_kernel(on) {
+        assert_eq!(ramp::run(&on.tests, &row::<f32>(&on.tests, &[2.0])?)?.to_vec()?, [246.0]);
+    }
+
+    fn casts_and_comparisons_need_no_named_type(on) {
+        let out = inferred_types::run(&on.tests, &row::<f32>(&on.tests, &[2.5, 3.5, -2.0])?)?;
+        assert_eq!((out.keep.to_vec()?, out.kept.to_vec()?), (vec![1u8, 1, 0], vec![12.0, 23.0, -2.0]));
+    }
+
+    fn a_reduced_value_is_written_in_place_by_the_same_launch(on) {
+        for pipeline in [row_peaks::pipeline(), column_average::pipeline(), running_total::pipeline()] {
+            assert_eq!(pipeline.program().plans[1].steps.len(), 1);
+            Check::new(pipeline).run(&on.tests)?;
+            for shape in [[2, 70_001], [3, 32_768], [9000, 8]] {
+                Check::new(pipeline).shape(&shape).cases(0).run(&on.tests)?;
+            }
+        }
+    }
+
     fn every_feature_passes_the_check(on) {
-        for pipeline in [control_flow::pipeline(), own_types::pipeline(), running_statistics::pipeline(), many_rounds::pipeline()] {
+        for pipeline in [control_flow::pipeline(), own_types::pipeline(), running_statistics::pipeline(), many_rounds::pipeline(), counts::pipeline(), inferred_types::pipeline()] {
             Check::new(pipeline).run(&on.tests)?;
         }
     }
@@ -60,7 +79,7 @@ on_backends! { [emulator, cuda]
 }
 
 #[test]
-fn the_compiler_does_not_copy_a_barrier_onto_two_paths() -> kfuse::Result<()> {
+fn each_targets_ptx_keeps_a_barrier_on_one_path() -> kfuse::Result<()> {
     assert!(test_ptx().targets().count() > 0);
     for target in test_ptx().targets() {
         let modules = test_ptx().modules(target)?;
@@ -73,6 +92,21 @@ fn the_compiler_does_not_copy_a_barrier_onto_two_paths() -> kfuse::Result<()> {
             1,
             "{ptx}"
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn each_targets_ptx_has_no_kernel_twice() -> kfuse::Result<()> {
+    for ptx in [kfuse_cli::ptx(), test_ptx()] {
+        assert!(ptx.targets().count() > 0);
+        for target in ptx.targets() {
+            let mut seen = std::collections::HashMap::new();
+            for (names, module) in ptx.distinct_modules(target)? {
+                let twin = seen.insert(module.replace(&names[0], ""), names[0].clone());
+                assert_eq!(twin, None, "{names:?}");
+            }
+        }
     }
     Ok(())
 }

@@ -33,21 +33,32 @@ macro_rules! on_backends {
 
 mod advice;
 mod bench_command;
+mod cards;
 mod checker;
+mod command_line;
 mod emulator;
 mod endurance;
 mod equivalence;
+mod hand_written;
 mod hazards;
+#[cfg(feature = "hub")]
+mod hub;
 mod indices;
 mod interop;
 mod language;
 mod maths;
 mod models;
+mod printing;
 mod products;
 mod program;
 mod regimes;
+mod released;
 mod result_files;
 mod run_command;
 mod runtime;
+mod rust_cuda;
+mod shapes;
+mod suggest;
 mod support;
 mod tuning;
+mod wrong_numbers;

@@ -1,20 +1,13 @@
-//! `model`: its logits against timm's, and what it makes of pictures, weights and downloads.
+//! `model`: its logits against timm's, and what it makes of pictures and weights.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    path::Path,
-    thread,
-};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use image::{DynamicImage, ImageEncoder, Rgb, RgbImage, codecs::png::PngEncoder};
 use kfuse::lab::read_floats;
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 use tempfile::tempdir;
 
-use crate::program::{Outcome, command, finish, kfuse};
+use crate::program::kfuse;
 
 const QUICK: &str = "--quick --backend cpu --precision f32";
 
@@ -129,30 +122,19 @@ fn weights_and_pictures_that_do_not_fit_are_named() {
     model("resnet19").assert(2, &["resnet18", "efficientnet_b0"]);
 }
 
-/// Runs `model` against a hub that answers every request with `reply`.
-fn with_hub(folder: &Path, reply: String) -> Outcome {
-    let hub = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", hub.local_addr().unwrap());
-    thread::spawn(move || {
-        for mut client in hub.incoming().flatten() {
-            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
-            let _ = client.write_all(reply.as_bytes());
-        }
-    });
-    let mut program = command(folder, "model resnet18 --backend cpu");
-    for proxy in ["ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY"] {
-        program.env_remove(proxy).env_remove(proxy.to_lowercase());
-    }
-    finish(program.env("HF_ENDPOINT", endpoint).env("HF_HUB_CACHE", folder.join("cache")))
-}
-
 #[test]
-fn a_broken_download_is_named_and_never_kept() {
+#[cfg(target_os = "linux")]
+fn a_batch_or_a_picture_beyond_the_memory_is_an_error() {
     let folder = tempdir().unwrap();
-    let headers = format!("x-repo-commit: {}\r\nconnection: close\r\n", "a".repeat(40));
-    let cut_off = format!("HTTP/1.1 200 OK\r\n{headers}content-length: 900\r\n\r\n{{");
-    with_hub(folder.path(), cut_off)
-        .assert(2, &["download of timm/resnet18", "closed", "--weights"]);
-    let missing = "HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n".to_owned();
-    with_hub(folder.path(), missing).assert(2, &["config.json", "404"]);
+    image::GrayImage::new(6000, 6000).save(folder.path().join("large.png")).unwrap();
+    for (arguments, mebibytes) in
+        [("--batch 256", 250), ("--batch 2048", 250), ("--image large.png", 400)]
+    {
+        crate::program::kfuse_within(
+            folder.path(),
+            &format!("model mobilenet_v2 {QUICK} {arguments}"),
+            mebibytes,
+        )
+        .assert(1, &["error: ", "memory"]);
+    }
 }

@@ -1,13 +1,15 @@
-//! Matrix products, convolutions and pooling, against plain loops over small integers.
+//! Matrix products, convolutions and pooling, on small integers, whose sums are exact in any order.
 
 use kfuse::{
-    __private::plan::{Core, tiling::Tiling},
+    __private::{
+        plan::{KernelVariant, Tiling},
+        skeleton::cpu::multiply_f64,
+    },
     Device, ErrorKind, Float, Pipeline, Precision, Result, bf16, f16,
     lab::Check,
 };
 use kfuse_kernels::{layers::*, *};
 use kfuse_test_kernels::products::*;
-use rayon::prelude::*;
 
 use crate::support::{assert_bits, assert_fails, assert_gives, filled, floats, noise, row, values};
 
@@ -15,14 +17,21 @@ fn integers(shape: &[usize], seed: u32) -> Vec<f32> {
     noise(shape.iter().product(), seed).iter().map(|value| (2.0 * value).round()).collect()
 }
 
+/// The product of `m` lines with `n` lines, in f64.
+fn product_of(left: &[f32], right: &[f32], [m, k, n]: [usize; 3]) -> Vec<f32> {
+    let [left, right] =
+        [left, right].map(|it| it.iter().copied().map(f64::from).collect::<Vec<_>>());
+    let mut sums = vec![0.0; m * n];
+    if k > 0 {
+        multiply_f64(&left, &right, k, &mut sums);
+    }
+    sums.into_iter().map(|sum| sum as f32).collect()
+}
+
 /// Asserts the exact product, twice, and says how the device laid it out.
 fn multiplies_exactly<T: Float>(device: &Device, [m, k, n]: [usize; 3]) -> Result<Tiling> {
     let (left, right) = (integers(&[m, k], 1), integers(&[n, k], 2));
-    let cell = |at: usize| {
-        let terms = left[at / n * k..][..k].iter().zip(&right[at % n * k..][..k]);
-        terms.map(|(&a, &b)| (a * b) as i32).sum::<i32>() as f32
-    };
-    let expected: Vec<f32> = (0..m * n).into_par_iter().map(cell).collect();
+    let expected = product_of(&left, &right, [m, k, n]);
     let (x, w) = (floats::<T>(device, &[m, k], &left)?, floats(device, &[n, k], &right)?);
     for _ in 0..2 {
         let found = exact_product::run(device, &x, &w)?.to_vec()?;
@@ -50,26 +59,25 @@ fn convolves_exactly<T: Float>(
     [batch, height, width, channels, outputs]: [usize; 5],
     [tall, wide]: [usize; 2],
     [stride, padding, dilation]: [usize; 3],
-) -> Result<Core> {
+) -> Result<KernelVariant> {
     let shapes = [[batch, height, width, channels], [outputs, tall, wide, channels]];
     let (image, filters) = (integers(&shapes[0], 3), integers(&shapes[1], 4));
     let length =
         |input, filter: usize| (input + 2 * padding - dilation * (filter - 1) - 1) / stride + 1;
     let (down, across) = (length(height, tall), length(width, wide));
-    let cell = |at: usize| {
-        let (output, pixel) = (at % outputs, at / outputs);
-        let tap = |tap: usize| {
+    let (pixels, mut patches) = (batch * down * across, Vec::new());
+    for pixel in 0..pixels {
+        for tap in 0..tall * wide {
             let y = (pixel / across % down * stride + tap / wide * dilation).wrapping_sub(padding);
             let x = (pixel % across * stride + tap % wide * dilation).wrapping_sub(padding);
             let line = || ((pixel / across / down * height + y) * width + x) * channels;
-            let under = if y < height && x < width { &image[line()..][..channels] } else { &[] };
-            let filter = &filters[(output * tall * wide + tap) * channels..];
-            under.iter().zip(filter).map(|(&a, &b)| (a * b) as i32).sum::<i32>()
-        };
-        (0..tall * wide).map(tap).sum::<i32>() as f32
-    };
-    let expected: Vec<f32> =
-        (0..batch * down * across * outputs).into_par_iter().map(cell).collect();
+            match y < height && x < width {
+                true => patches.extend(&image[line()..][..channels]),
+                false => patches.resize(patches.len() + channels, 0.0),
+            }
+        }
+    }
+    let expected = product_of(&patches, &filters, [pixels, tall * wide * channels, outputs]);
     let (x, w) = (floats::<T>(device, &shapes[0], &image)?, floats(device, &shapes[1], &filters)?);
     let found = exact_conv::run(device, &x, &w, stride as u32, padding as u32, dilation as u32)?;
     assert_eq!(found.shape(), [batch, down, across, outputs]);
@@ -80,7 +88,7 @@ fn convolves_exactly<T: Float>(
         [x.shape(), w.shape()],
         [stride, padding, dilation],
     )
-    .core)
+    .variant)
 }
 
 on_backends! { [emulator, cpu, cuda]
@@ -101,6 +109,8 @@ on_backends! { [emulator, cpu, cuda]
         let mut shapes = vec![[0, 5, 3], [3, 0, 5], [3, 5, 0], [1, 1, 1], [67, 131, 70], [3, 2000, 70], [1, 40_003, 9]];
         // Enough tiles for the large cores.
         shapes.extend(if on.is_emulated() { &[[250, 200, 251]][..] } else { &[[1400, 330, 1403], [1403, 1100, 3000]] });
+        // Few rows, which the CPU multiplies with no packing, ragged in every way.
+        shapes.extend(if on.tests.info().target.is_none() { &[[2, 8203, 131], [31, 263, 7]][..] } else { &[] });
         let mut tilings = Vec::new();
         for shape in shapes {
             tilings.push(multiplies_exactly::<f32>(&on.tests, shape)?);
@@ -110,12 +120,12 @@ on_backends! { [emulator, cpu, cuda]
         let machine = on.tests.info().machine();
         if on.tests.info().target.is_some() {
             let has = |core, is_split: bool, is_clustered| {
-                tilings.iter().any(|it| (it.core, it.parts > 1, it.is_clustered) == (core, is_split, is_clustered))
+                tilings.iter().any(|it| (it.variant, it.parts > 1, it.is_clustered) == (core, is_split, is_clustered))
             };
             let splits = |core| [has(core, false, false), has(core, true, false), has(core, true, true)];
-            assert_eq!(splits(Core::Small), [true, true, machine.has_clusters]);
-            assert_eq!(splits(Core::HopperSmall), [machine.has_wgmma; 3]);
-            let large = [Core::Large, Core::HopperLarge, Core::HopperWide].map(|core| has(core, false, false));
+            assert_eq!(splits(KernelVariant::Small), [true, true, machine.has_clusters]);
+            assert_eq!(splits(KernelVariant::HopperSmall), [machine.has_wgmma; 3]);
+            let large = [KernelVariant::Large, KernelVariant::HopperLarge, KernelVariant::HopperWide].map(|core| has(core, false, false));
             assert_eq!(large, [!machine.has_wgmma, machine.has_wgmma, machine.has_wgmma]);
         }
     }
@@ -160,7 +170,7 @@ on_backends! { [emulator, cpu, cuda]
 
 on_backends! { [cuda]
     fn tensor_maps_bring_each_tap_up_to_their_limits(on) {
-        let (small, large) = (Core::HopperSmall, Core::HopperLarge);
+        let (small, large) = (KernelVariant::HopperSmall, KernelVariant::HopperLarge);
         for (shape, filter, settings, on_hopper) in [
             ([3, 9, 11, 61, 70], [3, 2], [2, 1, 1], small),
             ([2, 20, 7, 125, 9], [5, 1], [3, 0, 4], small),
@@ -168,12 +178,12 @@ on_backends! { [cuda]
             ([5, 57, 55, 60, 127], [3, 3], [1, 1, 2], large),
             ([1, 3, 2, 64, 8], [2, 2], [8, 127, 127], small),
             // Each is one past a limit, and so is gathered by the threads.
-            ([1, 30, 30, 64, 8], [2, 2], [9, 0, 1], Core::Small),
-            ([1, 3, 2, 64, 8], [2, 2], [8, 128, 1], Core::Small),
-            ([1, 3, 2, 64, 8], [2, 2], [8, 100, 128], Core::Small),
-            ([1, 0, 2, 64, 8], [2, 2], [1, 1, 1], Core::Small),
+            ([1, 30, 30, 64, 8], [2, 2], [9, 0, 1], KernelVariant::Small),
+            ([1, 3, 2, 64, 8], [2, 2], [8, 128, 1], KernelVariant::Small),
+            ([1, 3, 2, 64, 8], [2, 2], [8, 100, 128], KernelVariant::Small),
+            ([1, 0, 2, 64, 8], [2, 2], [1, 1, 1], KernelVariant::Small),
             // So few channels would leave most of each copy empty.
-            ([5, 57, 55, 8, 127], [5, 5], [1, 2, 1], Core::Large),
+            ([5, 57, 55, 8, 127], [5, 5], [1, 2, 1], KernelVariant::Large),
         ] {
             let core = convolves_exactly::<f16>(&on.tests, shape, filter, settings)?;
             assert!(core == on_hopper || !on.tests.info().machine().has_wgmma, "{shape:?}: {core:?}");

@@ -32,6 +32,26 @@ pub fn command(folder: &Path, arguments: &str) -> Command {
     command
 }
 
+/// `script` in a shell, in `folder`.
+pub fn shell(folder: &Path, script: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).current_dir(folder);
+    shell
+}
+
+/// `kfuse` with at most `mebibytes` of data in its memory.
+pub fn kfuse_within(folder: &Path, arguments: &str, mebibytes: usize) -> Outcome {
+    let (program, script) =
+        (command(folder, arguments), format!("ulimit -d {}; exec \"$@\"", mebibytes << 10));
+    let mut capped = shell(folder, &script);
+    capped
+        .arg("sh")
+        .arg(program.get_program())
+        .args(program.get_args())
+        .env("RAYON_NUM_THREADS", "2");
+    finish(capped.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?)))))
+}
+
 pub fn finish(command: &mut Command) -> Outcome {
     let output = command.output().unwrap();
     let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
@@ -62,6 +82,18 @@ impl Outcome {
 #[ignore = "other tests run this as the program"]
 fn as_the_program() {
     let arguments = env::var(ARGUMENTS).expect("only other tests run this");
+    #[cfg(unix)]
+    if let Some(path) = env::var_os("KFUSE_TEST_STDOUT") {
+        rustix::stdio::dup2_stdout(std::fs::File::create(path).unwrap()).unwrap();
+    }
     let status = kfuse_cli::cli().main_with(["kfuse"].into_iter().chain(arguments.split(' ')));
     std::process::exit((0..=2).find(|&code| ExitCode::from(code) == status).unwrap().into());
+}
+
+#[test]
+fn the_filter_for_a_gpu_takes_no_helper_and_no_test_that_needs_more() {
+    let listed =
+        finish(Command::new(env::current_exe().unwrap()).args(["--ignored", "--list", "cuda"]));
+    let names: Vec<_> = listed.stdout.lines().filter_map(|it| it.strip_suffix(": test")).collect();
+    assert!(names.len() > 50 && names.iter().all(|name| name.ends_with("cuda")), "{names:?}");
 }

@@ -61,6 +61,24 @@ on_backends! { [emulator, cuda]
         }
     }
 
+    fn rows_that_crowd_the_card_give_what_misaligned_ones_do(on) {
+        fn compare<T: Float>(device: &Device, width: usize) -> Result<()> {
+            let rows = 1100 * 32 * device.info().multiprocessors / width + 1;
+            let memory = floats::<T>(device, &[rows * width + 1], &[vec![0.0], noise(rows * width, 1)].concat())?;
+            let aligned = floats::<T>(device, &[rows, width], &noise(rows * width, 1))?;
+            let [gain, bias] = [2, 3].map(|seed| floats::<T>(device, &[width], &noise(width, seed)));
+            let (gain, bias, shifted) = (gain?, bias?, memory.strided(1, &[rows, width], &[width, 1])?);
+            let expected = values(&layer_norm::run(device, shifted, &gain, &bias, 1e-5)?)?;
+            assert_bits(&values(&layer_norm::run(device, &aligned, &gain, &bias, 1e-5)?)?, &expected);
+            Ok(())
+        }
+        // Part of a warp, a ragged block, and a cluster.
+        for width in [128, 1800, 8192] {
+            compare::<f32>(&on.catalogue, width)?;
+            compare::<bf16>(&on.catalogue, width)?;
+        }
+    }
+
     fn every_row_regime_agrees(on) {
         for (pipeline, precision) in [(softmax::pipeline(), Precision::Bf16), (add_rms_norm::pipeline(), Precision::F32)] {
             for width in row_limits(precision) {
@@ -82,6 +100,12 @@ on_backends! { [emulator, cuda]
 }
 
 on_backends! { [cpu]
+    fn a_row_agrees_whether_or_not_its_costly_values_are_kept(on) {
+        for width in [1 << 18, (1 << 18) + 1] {
+            Check::new(softmax::pipeline()).precision(Precision::Bf16).shape(&[2, width]).cases(1).run(&on.catalogue)?;
+        }
+    }
+
     fn dense_operands_take_one_long_loop_and_sum_as_strided_ones_do(on) {
         let device = &on.catalogue;
         for (rows, width) in [(1, 31), (1, 32), (1, 545), (1, 32_813), (3, 20_011), (700, 99)] {

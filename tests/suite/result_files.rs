@@ -149,3 +149,41 @@ fn a_browser_draws_the_report() {
         seen.chars().take(300).collect::<String>()
     );
 }
+
+#[test]
+fn a_merged_row_keeps_its_own_run_and_a_rerun_replaces_a_failure() {
+    let folder = tempdir().unwrap();
+    let stored: Value = STORED.parse().unwrap();
+    let is_add = |row: &Value| row["op"] == "add" && row["style"] == "tuned";
+    let row = stored["rows"].as_array().unwrap().iter().find(|row| is_add(row)).unwrap();
+    let case = format!("`add` in {} at {}", row["precision"], row["shape"]).replace('"', "");
+    write(folder.path(), "first", |it| {
+        it["rows"].as_array_mut().unwrap().retain(|row| !is_add(row));
+        it["left_out"] = serde_json::json!([{"case": case, "reason": "wrong", "is_failure": true}]);
+    });
+    write(folder.path(), "rerun", |it| {
+        it["rows"].as_array_mut().unwrap().retain(is_add);
+        it["run"]["commit"] = "mended".into();
+    });
+    let merged = |files: &str| {
+        kfuse(folder.path(), &format!("merge {files} --out all")).assert(0, &[]);
+        let read = |name: &str| fs::read_to_string(folder.path().join("all").join(name)).unwrap();
+        (read("results.json").parse::<Value>().unwrap(), read("report.html"))
+    };
+    let (both, page) = merged("first rerun");
+    assert_eq!(
+        [&both["run"]["commit"], &both["other_runs"][0]["commit"]],
+        [&stored["run"]["commit"], &"mended".into()]
+    );
+    assert!(both["rows"].as_array().unwrap().iter().all(|row| is_add(row) == (row["run"] == 1)));
+    assert!(page.contains("mended") && !page.contains("Failed"));
+    kfuse(folder.path(), "compare first all").assert(0, &["mended"]);
+
+    let (failed_again, page) = merged("all first");
+    let is_case = |it: &Value| {
+        is_add(it) && it["precision"] == row["precision"] && it["shape"] == row["shape"]
+    };
+    assert!(
+        page.contains("Failed") && !failed_again["rows"].as_array().unwrap().iter().any(is_case)
+    );
+}

@@ -30,6 +30,15 @@ fn safetensors(tensors: &[(&str, Dtype, &[usize], &[u8])]) -> Vec<u8> {
     safetensors::serialize(views, None).unwrap()
 }
 
+fn npz(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut archive, bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
 fn run(folder: &Path, arguments: &str) -> Outcome {
     kfuse(folder, &format!("run {arguments} --backend cpu --out out"))
 }
@@ -52,7 +61,13 @@ fn every_way_to_save_one_matrix_reads_the_same() {
     let (folder, plain) = (tempdir().unwrap(), bytemuck::cast_slice(&VALUES));
     let big_endian: Vec<u8> =
         VALUES.iter().flat_map(|&value| f64::from(value).to_be_bytes()).collect();
+    let beside_unknown = br#"{"new":{"dtype":"F3","shape":[0],"data_offsets":[0,0]},"x":{"dtype":"F32","shape":[2,3],"data_offsets":[0,24]}}"#;
+    let as_ml_dtypes: Vec<u8> =
+        VALUES.iter().flat_map(|&it| kfuse::bf16::from_f32(it).to_le_bytes()).collect();
     for (file, note) in [
+        ([&(beside_unknown.len() as u64).to_le_bytes()[..], beside_unknown, plain].concat(), ""),
+        (npz(&[("y.npy", b""), ("x.npy", &npy(1, "<f4", false, "2, 3", plain))]), ""),
+        (npy(1, "<V2", false, "2, 3", &as_ml_dtypes), ""),
         (npy(1, "<f4", false, "2, 3", plain), ""),
         (npy(2, "<f4", true, "2, 3", bytemuck::cast_slice(&[1.0f32, 4.0, 2.0, 5.0, 3.0, 6.0])), ""),
         (npy(3, ">f8", false, "2, 3", &big_endian), "converted from f64 to f32"),
@@ -147,6 +162,8 @@ fn bad_input_is_named_and_nothing_is_written() {
             &["cut off"],
         ),
         (b"PK\x03\x04".to_vec(), &["numpy.save"]),
+        (npy(1, "|O", false, "3,", plain), &["Python objects"]),
+        (npz(&[("data.pkl", plain)]), &[".pt", "numpy.save"]),
     ] {
         fs::write(folder.path().join("bad"), file).unwrap();
         run(folder.path(), "softmax --in x=bad").assert(2, words).assert(2, &["`x`", "bad"]);
@@ -154,6 +171,8 @@ fn bad_input_is_named_and_nothing_is_written() {
     fs::write(folder.path().join("x.npy"), good).unwrap();
     for (arguments, words) in [
         ("softmax", &["`x` is missing", "--in x="][..]),
+        ("rms_norm --in x=x.npy --in gain=x.npy --in eps=0,001", &["no number", "0.001"]),
+        ("rms_norm --in x=x.npy --in gain=x.npy --in eps=1e", &["neither a number nor a file"]),
         ("softmax --in x=gone.npy", &["no file gone.npy"]),
         ("softmax --in x=x.npy --in y=1", &["no operand `y`"]),
         ("softmax --in x=x.npy --plan best", &["no plan `best`", "unfused"]),
@@ -164,4 +183,85 @@ fn bad_input_is_named_and_nothing_is_written() {
         run(folder.path(), arguments).assert(2, words);
     }
     assert!(!folder.path().join("out").exists());
+}
+
+#[test]
+fn a_narrower_type_is_reached_by_one_rounding() {
+    let folder = tempdir().unwrap();
+    let just_over = |power: u32| (1u64 << power) + (1 << (power - 24)) + 1;
+    for (descr, bytes, precision, expected) in [
+        ("<f4", &2049.0002f32.to_le_bytes()[..], "f16", 2050.0),
+        ("<f4", &257.00003f32.to_le_bytes(), "bf16", 258.0),
+        ("<f8", &(-2049.0 - 1e-9f64).to_le_bytes(), "f16", -2050.0),
+        ("<u8", &just_over(60).to_le_bytes(), "f32", just_over(60) as f32),
+    ] {
+        fs::write(folder.path().join("x"), npy(1, descr, false, "1,", bytes)).unwrap();
+        run(folder.path(), &format!("add --in a=x --in b=0 --precision {precision}"))
+            .assert(0, &[&format!("= {expected:?},")]);
+    }
+    run(folder.path(), "add --in a=2049.00001 --in b=0 --precision f16").assert(0, &["= 2050.0"]);
+}
+
+#[test]
+fn a_value_that_its_type_or_its_domain_does_not_hold_gets_a_warning() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("half"), npy(1, "<f2", false, "1,", &[0, 0x3c])).unwrap();
+    fs::write(folder.path().join("huge"), npy(1, "<f8", false, "1,", &1e300f64.to_le_bytes()))
+        .unwrap();
+    for (arguments, warning) in [
+        ("add --in a=half --in b=100000", "`b` has values too large for f16"),
+        ("add --in a=half --in b=1e-9", "`b` is too small for f16"),
+        ("add --in a=huge --in b=0", "`a` has values too large for f32"),
+        (
+            "standardize --in x=half --in eps=-1",
+            "`eps` holds -1.0, outside its domain of 1e-6 to 0.001",
+        ),
+        ("standardize --in x=half --in eps=0.001", ""),
+        ("add --in a=half --in b=-inf", ""),
+    ] {
+        let said = run(folder.path(), arguments).assert(0, &[warning]).stderr;
+        assert_eq!(said.contains("warning"), !warning.is_empty(), "{arguments}: {said}");
+    }
+}
+
+#[test]
+fn a_mask_that_is_added_refuses_booleans() {
+    let folder = tempdir().unwrap();
+    for descr in ["|b1", "|u1"] {
+        fs::write(folder.path().join("keep"), npy(1, descr, false, "3,", &[1, 1, 0])).unwrap();
+        run(folder.path(), "masked_softmax --in x=5 --in mask=keep --in scale=1")
+            .assert(2, &["`mask` is added", "-inf"]);
+        run(folder.path(), "row_sums --in x=keep").assert(0, &["= 2.0"]);
+    }
+}
+
+#[test]
+fn a_picture_of_16_bits_keeps_them() {
+    let folder = tempdir().unwrap();
+    let step =
+        image::ImageBuffer::from_fn(16, 8, |x, _| Luma([if x < 8 { 1000u16 } else { 1100 }]));
+    step.save(folder.path().join("step.png")).unwrap();
+    run(folder.path(), "edges --in image=step.png").assert(0, &["`edges_f32` runs"]);
+    let row = &output(folder.path(), "out").1[..16];
+    assert!(row[0] == 0.0 && (0.9999..=1.0).contains(&row[7]), "{row:?}");
+    run(folder.path(), "long_stencil --in image=step.png").assert(0, &["loses the lower 8"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn run_holds_twice_its_file_and_says_so_if_that_is_too_much() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("x"), npy(1, "<f4", false, "16777216,", &vec![0; 64 << 20]))
+        .unwrap();
+    let within = |mebibytes| {
+        crate::program::kfuse_within(
+            folder.path(),
+            "run chain_2 --in x=x --backend cpu --out out",
+            mebibytes,
+        )
+    };
+    within(170).assert(0, &[]);
+    for mebibytes in [50, 110] {
+        within(mebibytes).assert(1, &["error: ", "memory"]);
+    }
 }

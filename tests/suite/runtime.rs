@@ -182,18 +182,15 @@ fn views_cannot_reach_outside_or_overlap_where_written() -> Result<()> {
 }
 
 #[test]
-fn a_hand_written_kernel_is_refused_where_it_cannot_run() -> Result<()> {
-    let launch = |device: &Device, grid: Grid| {
-        let (x, mut out) = (row(device, &[1.0])?, row(device, &[0.0])?);
-        // SAFETY: both launches are refused.
-        unsafe { barrier_between_branches::launch(device, grid, &x, &mut out) }
-    };
-    assert_fails(launch(&Device::cpu(), Grid::new(1, 64)), ErrorKind::Unavailable, &["emulator"]);
-    assert_fails(
-        launch(&Device::emulator(), Grid::new(1, 2048)),
-        ErrorKind::Input,
-        &["1024 threads"],
-    );
+fn a_hand_written_kernel_runs_on_the_cpu_unless_its_block_is_too_large() -> Result<()> {
+    let device = Device::cpu();
+    let (x, mut out) = (row(&device, &[1.0, 2.0])?, row(&device, &[0.0; 2])?);
+    // SAFETY: a block of 64 covers the arrays, and a larger one is refused.
+    let mut launch =
+        |grid| unsafe { barrier_between_branches::launch(&device, grid, &x, &mut out) };
+    assert_fails(launch(Grid::new(1, 2048)), ErrorKind::Input, &["1024 threads"]);
+    launch(Grid::new(1, 64))?;
+    assert_eq!(out.to_vec()?, [2.0, 1.0]);
     Ok(())
 }
 
@@ -204,4 +201,13 @@ fn a_captured_handle_is_useless_afterwards() -> Result<()> {
     let x = row::<f32>(&device, &[1.0])?;
     assert_fails(add::run(&leaked, &x, &x), ErrorKind::Input, &["capture has ended"]);
     Ok(())
+}
+
+on_backends! { [emulator, cpu, cuda]
+    fn a_capture_that_misses_its_calls_says_so(on) {
+        let (outer, x) = (&on.catalogue, row::<f32>(&on.catalogue, &[1.0])?);
+        assert_fails(outer.capture(|_| add::run(outer, &x, &x)), ErrorKind::Input, &["outer handle"]);
+        let (empty, is_capturing) = outer.capture(|inner| Ok([inner, outer].map(kfuse::Device::is_capturing)))?;
+        assert_eq!((empty.launches(), is_capturing), (0, [true, false]));
+    }
 }

@@ -9,14 +9,16 @@ use crate::cargo::target_dir;
 /// A kernel whose name starts with this is declared a demonstration, and may use the stack.
 const DEMONSTRATION: &str = "demo_";
 
-pub fn run(ptxas: &Path) -> Result<()> {
-    let folder = target_dir().join("ptx");
-    let modules = fs::read_dir(&folder)
+/// Assembles the modules for `targets` that the builder left in `folder`.
+pub fn run(ptxas: &Path, folder: &Path, targets: &str) -> Result<()> {
+    let mut modules = fs::read_dir(folder)
         .with_context(|| {
             format!("cannot read {}: run `cargo clean`, and try again", folder.display())
         })?
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<Vec<_>>>()?;
+    let is_wanted = |target: &str| targets.contains(target.trim_end_matches('a'));
+    modules.retain(|module| target_of(module).is_some_and(is_wanted));
     ensure!(!modules.is_empty(), "there is no PTX to assemble: unset KFUSE_TARGETS");
     thread::scope(|scope| {
         let jobs: Vec<_> =
@@ -25,12 +27,17 @@ pub fn run(ptxas: &Path) -> Result<()> {
     })
 }
 
+/// A module is named `CRATE.TARGET.ptx`.
+fn target_of(module: &Path) -> Option<&str> {
+    module.file_name()?.to_str()?.strip_suffix(".ptx")?.split('.').nth(1)
+}
+
 fn assemble(ptxas: &Path, module: &Path) -> Result<()> {
     let name = module.file_name().unwrap_or_default().to_string_lossy();
-    let target = name.split('.').nth(1).context("a module is named CRATE.TARGET.ptx")?;
+    let target = target_of(module).unwrap_or_default();
     let mut command = Command::new(ptxas);
     command
-        .args(["--verbose", "--gpu-name", target, "--output-file"])
+        .args(["--verbose", "--split-compile=0", "--gpu-name", target, "--output-file"])
         .arg(target_dir().join("tools").join(format!("{name}.cubin")));
     let output = command.arg(module).output()?;
     let log = String::from_utf8_lossy(&output.stderr);

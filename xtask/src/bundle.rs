@@ -1,20 +1,45 @@
 //! One folder that runs the benchmark and the GPU tests on a machine with a driver and no Rust.
 
-use std::{env, fs, path::Path};
+use std::{env, ffi::OsString, fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
-use crate::cargo::{self, features, root};
+use crate::{
+    Usage,
+    cargo::{self, Features, root},
+};
 
-const MAX_BYTES: u64 = 15 << 20;
+const MAX_MIB: u64 = 48;
 const LAUNCHER: &str = include_str!("../bundle/launcher.sh");
+/// Each launcher, its program and that program's arguments.
+const PROGRAMS: [(&str, &str, &str); 2] =
+    [("kfuse", "kfuse", "\"$@\""), ("test", "suite", "--ignored \"${@:-cuda}\"")];
 
-pub fn run() -> Result<()> {
-    let (shell, cuda) = (cargo::shell()?, features(true));
+/// The names that `--op A,B` lists, any number of times. Other arguments are a mistake.
+pub fn ops(arguments: &[OsString]) -> Option<Vec<String>> {
+    let words: Vec<&str> = arguments.iter().map(|it| it.to_str()).collect::<Option<_>>()?;
+    let words: Vec<&str> = words.iter().flat_map(|word| word.splitn(2, '=')).collect();
+    let lists = words.chunks(2).map(|option| match option {
+        ["--op", list] if list.contains(char::is_alphanumeric) => Some(*list),
+        _ => None,
+    });
+    let list = lists.collect::<Option<Vec<_>>>()?.join(",").to_lowercase();
+    Some(list.split([',', ' ']).filter(|name| !name.is_empty()).map(str::to_owned).collect())
+}
+
+/// With `ops`, the bundle has only those pipelines, and neither the tests nor downloads.
+pub fn run(ops: &[String]) -> Result<()> {
+    let (shell, is_whole) = (cargo::shell()?, ops.is_empty());
+    let (programs, flags) = (
+        &PROGRAMS[..1 + usize::from(is_whole)],
+        Features { cuda: true, hub: is_whole, mcp: is_whole }.flags(),
+    );
+    let tests = is_whole.then_some(["--package=kfuse-tests", "--test=suite"]).into_iter().flatten();
     let targets = env::var("KFUSE_TARGETS").unwrap_or("all".into());
-    let messages = cmd!(shell, "cargo build --release --locked --package kfuse-cli --package kfuse-tests --bin kfuse --test suite {cuda...} --message-format json-render-diagnostics")
+    let messages = cmd!(shell, "cargo build --release --locked --package kfuse-cli --bin kfuse {tests...} {flags...} --message-format json-render-diagnostics")
         .env("KFUSE_TARGETS", &targets)
+        .env("KFUSE_OPS", ops.join(","))
         .read()?;
     let executable = |name: &str| {
         let messages = messages
@@ -25,6 +50,12 @@ pub fn run() -> Result<()> {
             .find_map(|message| Some(message["executable"].as_str()?.to_owned()))
             .with_context(|| format!("cargo built no `{name}`"))
     };
+    let program = executable("kfuse")?;
+    let listed = cmd!(shell, "{program} list").quiet().read()?;
+    for op in ops {
+        let is_known = listed.lines().any(|line| line.split(['(', ' ']).next() == Some(op));
+        ensure!(is_known, Usage(format!("there is no operation `{op}`: see `cargo xtask list`")));
+    }
     let commit = cmd!(shell, "git describe --always --dirty --abbrev=12")
         .quiet()
         .ignore_stderr()
@@ -35,11 +66,9 @@ pub fn run() -> Result<()> {
 
     let folder = root().join("bundle");
     shell.create_dir(&folder)?;
-    // The two programs share most of their code, so together they compress to little more than one.
+    shell.remove_path(folder.join("test"))?;
     let mut both = Vec::new();
-    for (script, program, arguments) in
-        [("kfuse", "kfuse", "\"$@\""), ("test", "suite", "--ignored \"${@:-cuda}\"")]
-    {
+    for (script, program, arguments) in programs {
         let (built, stripped) = (executable(program)?, cargo::target_dir().join("stripped"));
         cmd!(shell, "strip -o {stripped} {built}").quiet().run()?;
         let (first, bytes) = (both.len() + 1, fs::read(stripped)?);
@@ -55,7 +84,9 @@ pub fn run() -> Result<()> {
         )?;
         both.extend(bytes);
     }
-    let packed = cmd!(shell, "xz --x86 --lzma2=preset=6,dict=64MiB --stdout").stdin(both).output();
+    // The two programs hold the same PTX, which a large dictionary stores once.
+    let packed =
+        cmd!(shell, "xz --lzma2=preset=1,dict=128MiB --threads=1 --stdout").stdin(both).output();
     fs::write(
         folder.join("programs.xz"),
         packed.context("bundling needs xz: install xz-utils")?.stdout,
@@ -74,11 +105,16 @@ pub fn run() -> Result<()> {
         .flatten()
         .filter_map(|entry| entry.metadata().ok());
     let bytes: u64 = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
-    ensure!(bytes < MAX_BYTES, "{} holds {bytes} bytes, which is over 15 MiB", folder.display());
+    ensure!(
+        bytes <= MAX_MIB << 20,
+        "{} holds {bytes} bytes, which is over {MAX_MIB} MiB: carry less with --op or KFUSE_TARGETS",
+        folder.display()
+    );
     println!(
-        "{}: {:.1} MiB, for {targets}. There, run `./kfuse bench`, `./test` and `./peers`.",
+        "{}: {:.1} MiB, for {targets}. There, run `./kfuse bench`{} and `./peers`.",
         folder.display(),
-        bytes as f64 / 1048576.0
+        bytes as f64 / 1048576.0,
+        if is_whole { ", `./test`" } else { "" }
     );
     Ok(())
 }
@@ -88,4 +124,15 @@ fn write_executable(path: &Path, text: &str) -> Result<()> {
     #[cfg(unix)]
     fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn operations_are_listed_as_bench_lists_them() {
+        let ops = |words: &[&str]| super::ops(&words.iter().map(Into::into).collect::<Vec<_>>());
+        assert_eq!(ops(&["--op", "add, Rope", "--op=dot"]).unwrap(), ["add", "rope", "dot"]);
+        assert_eq!(ops(&[]), Some(Vec::new()));
+        assert_eq!([ops(&["--op"]), ops(&["--op", ","]), ops(&["add"])], [None, None, None]);
+    }
 }

@@ -32,24 +32,62 @@ pub fn has_driver() -> bool {
     ["/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"].iter().any(|path| Path::new(path).exists())
 }
 
-pub fn features(cuda: bool) -> &'static [&'static str] {
-    if cuda { &["--features", "kfuse-cli/cuda"] } else { &[] }
+/// The parts of the program that take long to build, and that many commands do without.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Features {
+    /// The PTX and the driver wrapper.
+    pub cuda: bool,
+    /// Downloads.
+    pub hub: bool,
+    /// The server for assistants.
+    pub mcp: bool,
 }
 
-pub fn build_program(cuda: bool) -> Result<PathBuf> {
-    let (shell, features) = (shell()?, features(cuda));
-    cmd!(shell, "cargo build --release --locked --package kfuse-cli {features...}")
+impl Features {
+    pub const ALL: Self = Self { cuda: true, hub: true, mcp: true };
+    pub const NONE: Self = Self { cuda: false, hub: false, mcp: false };
+
+    /// What the `kfuse` program needs to serve `arguments`.
+    fn for_command(arguments: &[&str], has_driver: bool) -> Self {
+        let words: Vec<String> =
+            arguments.iter().flat_map(|it| it.split('=')).map(str::to_lowercase).collect();
+        let has_any = |flags: &[&str]| words.iter().any(|word| flags.contains(&&**word));
+        let is_on_host = |it: &[String]| it[0] == "--backend" && it[1] != "cuda";
+        let cuda = match arguments[0] {
+            "list" | "suggest" | "compare" | "report" | "merge" => false,
+            _ if has_any(&["--help", "-h"]) => false,
+            "explain" | "ptx" => true,
+            _ => has_driver && !words.windows(2).any(is_on_host),
+        };
+        let is_local = has_any(&["--weights", "--seeded", "--quick", "--help", "-h"]);
+        Self { cuda, hub: arguments[0] == "model" && !is_local, mcp: arguments[0] == "mcp" }
+    }
+
+    pub fn flags(self) -> Vec<&'static str> {
+        let cuda = self.cuda.then_some("--features=kfuse-cli/cuda");
+        let others =
+            [(self.hub, "--features=kfuse-cli/hub"), (self.mcp, "--features=kfuse-cli/mcp")];
+        let chosen =
+            others.into_iter().filter(|it| it.0).map(|it| it.1).chain(["--no-default-features"]);
+        cuda.into_iter().chain(chosen.filter(|_| !(self.hub && self.mcp))).collect()
+    }
+}
+
+pub fn build_program(features: Features) -> Result<PathBuf> {
+    let (shell, flags) = (shell()?, features.flags());
+    cmd!(shell, "cargo build --release --locked --package kfuse-cli {flags...}")
         .quiet()
         .run()
         .context(
-        "the build failed; offline, run `cargo fetch` and `rustup component add rust-src` first",
-    )?;
+            "the build failed; offline, run `cargo fetch` and `rustup component add rust-src` first",
+        )?;
     Ok(target_dir().join("release").join(format!("kfuse{}", env::consts::EXE_SUFFIX)))
 }
 
 /// Runs `kfuse` in the caller's folder, so that relative paths mean what they say.
 pub fn forward(arguments: &[OsString]) -> Result<ExitCode> {
-    let mut program = Command::new(build_program(has_driver())?);
+    let words: Vec<&str> = arguments.iter().map(|it| it.to_str().unwrap_or_default()).collect();
+    let mut program = Command::new(build_program(Features::for_command(&words, has_driver()))?);
     program.args(arguments);
     // With no driver to ask, `explain` reads registers from ptxas; it says so if there is none.
     if arguments[0] == "explain" && env::var_os("PTXAS").is_none() {
@@ -70,7 +108,7 @@ pub fn peers(arguments: &[OsString]) -> Result<ExitCode> {
     let path = env::join_paths([root().to_owned()].into_iter().chain(env::split_paths(&others)))?;
     let mut python = Command::new(env::var_os("PYTHON").unwrap_or("python3".into()));
     python.env("PYTHONPATH", path).args(["-m", "peers"]);
-    python.arg(build_program(has_driver())?).args(arguments);
+    python.arg(build_program(Features { cuda: has_driver(), ..Features::NONE })?).args(arguments);
     become_program(python).context("cannot start Python: install python3, or set PYTHON")
 }
 
@@ -80,4 +118,27 @@ fn become_program(mut program: Command) -> Result<ExitCode> {
     return Err(std::os::unix::process::CommandExt::exec(&mut program).into());
     #[cfg(not(unix))]
     Ok(ExitCode::from(program.status()?.code().unwrap_or(1) as u8))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Features;
+
+    #[test]
+    fn a_command_waits_only_for_what_it_uses() {
+        let needs = |line: &str, has_driver| {
+            let features = Features::for_command(&line.split(' ').collect::<Vec<_>>(), has_driver);
+            (features.cuda, features.hub)
+        };
+        assert_eq!(needs("bench --quick", true), (true, false));
+        assert_eq!(needs("check add --backend CUDA", true), (true, false));
+        assert_eq!(needs("explain add", false), (true, false));
+        assert_eq!(needs("model resnet18 --backend=cpu", true), (false, true));
+        for line in ["bench", "model resnet18 --weights=file", "model --help"] {
+            assert_eq!(needs(line, false), (false, false), "{line}");
+        }
+        for line in ["list", "check --backend emulator", "bench --help"] {
+            assert_eq!(needs(line, true), (false, false), "{line}");
+        }
+    }
 }

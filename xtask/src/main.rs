@@ -16,13 +16,14 @@ cargo xtask COMMAND
 
   build                 compile the kernels; the PTX goes to target/ptx/
   test                  run every lint and test
+  test --quick [FILTER] run the tests that need no PTX, or those with FILTER in their names
   peers                 time kfuse beside PyTorch, XLA, CuPy, cuBLAS, CUB and CUDA C; takes --help
-  bundle                make bundle/, for a GPU machine that has no Rust
+  bundle [--op A,B]     make bundle/, for a GPU machine that has no Rust; --op carries only those
   new DIR [--git URL]   start a project of your own
 
 These go to the `kfuse` program; add --help for their options:
 
-  bench  run  list  check  explain  tune  calibrate  suggest  compare  report  merge  model
+  bench  run  list  check  explain  ptx  tune  calibrate  suggest  compare  report  merge  model  mcp
 
 KFUSE_TARGETS=all, or a list such as sm_80,sm_90, chooses the GPU generations to build for.";
 
@@ -54,12 +55,16 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
         ("help" | "--help" | "-h", _) => println!("{USAGE}"),
         ("build" | "test" | "bundle" | "new", _) if wants_help => println!("{USAGE}"),
         ("build", []) => {
-            cargo::build_program(cargo::has_driver())?;
+            cargo::build_program(cargo::Features { cuda: true, ..cargo::Features::NONE })?;
             println!("The PTX is in {}", cargo::target_dir().join("ptx").display());
         }
         ("test", []) => test::run()?,
+        ("test", [flag]) if flag == "--quick" => test::quick(None)?,
+        ("test", [flag, filter] | [filter, flag]) if flag == "--quick" => {
+            test::quick(Some(filter))?
+        }
         ("peers", _) => return cargo::peers(rest),
-        ("bundle", []) => bundle::run()?,
+        ("bundle", _) if let Some(ops) = bundle::ops(rest) => bundle::run(&ops)?,
         ("new", [folder]) => new::run(folder.as_ref(), None)?,
         ("new", [folder, flag, url] | [flag, url, folder]) if flag == "--git" => {
             new::run(folder.as_ref(), url.to_str())?

@@ -40,6 +40,7 @@ pub fn run(folder: &Path, git: Option<&str>) -> Result<()> {
         let text = text
             .replace("@NAME@", &name)
             .replace("@KFUSE@", &source("kfuse"))
+            .replace("@CORE@", &source("core"))
             .replace("@BUILDER@", &source("builder"));
         let path = folder.join(place);
         fs::create_dir_all(path.parent().unwrap_or(folder))

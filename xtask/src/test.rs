@@ -1,85 +1,123 @@
 //! Every lint and test.
 
-use std::{env, fs};
+use std::{env, ffi::OsStr, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::{
     assemble,
-    cargo::{self, features, has_driver, target_dir},
+    cargo::{self, Features, has_driver, target_dir},
     new,
-    tools::{PTXAS, RUFF, mypy},
+    tools::{PTXAS, RUFF, python_with},
 };
+
+const TARGETS: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
+/// A pipeline of each skeleton, for the targets that are not built in full.
+const SAMPLE: &str = "adam_step,dot,layer_norm,cross_entropy,batch_norm_relu,edges,\
+    linear_gelu_residual,conv_bn_relu,depthwise_bn_silu,max_pool,channel_softmax";
+
+/// The tests that need no PTX. Those that do have `ptx` in their names.
+pub fn quick(filter: Option<&OsStr>) -> Result<()> {
+    let (shell, flags) = (cargo::shell()?, Features::NONE.flags());
+    let test = cmd!(shell, "cargo test --release --locked --workspace {flags...} {filter...}");
+    Ok(test.args(["--", "--skip", "ptx"]).env("KFUSE_TARGETS", "none").run()?)
+}
 
 pub fn run() -> Result<()> {
     let shell = cargo::shell()?;
-    let (ptxas, ruff, cuda) = (PTXAS.find(&shell)?, RUFF.find(&shell)?, features(has_driver()));
+    let (ptxas, ruff) = (PTXAS.find(&shell)?, RUFF.find(&shell)?);
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "{ruff} check --no-cache peers tests").run()?;
     cmd!(shell, "{ruff} format --no-cache --check peers tests").run()?;
-    let (mypy, cache) = (mypy(&shell)?, target_dir().join("tools/mypy-cache"));
-    cmd!(shell, "{mypy} --strict --ignore-missing-imports --cache-dir {cache} peers").run()?;
-
-    cmd!(shell, "cargo test --release --locked --workspace {cuda...}").run()?;
-    if has_driver() {
-        cmd!(
-            shell,
-            "cargo test --release --locked --workspace {cuda...} --test suite -- --ignored cuda"
-        )
+    let (python, cache) =
+        (python_with(&shell, "mypy", "1.18")?, target_dir().join("tools/mypy-cache"));
+    cmd!(shell, "{python} -m mypy --strict --ignore-missing-imports --cache-dir {cache} peers")
         .run()?;
+
+    let whole = match env::var("KFUSE_TARGETS") {
+        Ok(targets) if targets != "all" => targets,
+        Err(_) if !has_driver() => "sm_90".to_owned(),
+        _ => TARGETS.join(","),
+    };
+    let (flags, readable) = (&Features::ALL.flags(), target_dir().join("ptx"));
+    let test = || {
+        cmd!(shell, "cargo test --release --locked --workspace {flags...}")
+            .env("KFUSE_TARGETS", &whole)
+            .env_remove("KFUSE_OPS")
+    };
+    test().run()?;
+    if has_driver() {
+        test().args(["--test=suite", "--", "--ignored", "cuda"]).run()?;
     }
     if env::var_os("CHROMIUM").is_some()
         || cmd!(shell, "chromium --version").quiet().ignore_stderr().read().is_ok()
     {
-        cmd!(shell, "cargo test --release --locked --workspace {cuda...} --test suite -- --ignored a_browser").run()?;
+        test().args(["--test=suite", "--", "--ignored", "a_browser"]).run()?;
     } else {
         eprintln!("The browser test is skipped: install chromium, or set CHROMIUM.");
     }
-    assemble::run(&ptxas)?;
+    let (python, program) =
+        (python_with(&shell, "mcp", "2.4")?, target_dir().join("release/kfuse"));
+    cmd!(shell, "cargo build --release --locked --workspace --bins --tests {flags...}")
+        .env("KFUSE_TARGETS", &whole)
+        .env_remove("KFUSE_OPS")
+        .run()?;
+    cmd!(shell, "{python} tests/mcp_client.py {program}").run()?;
+    assemble::run(&ptxas, &readable, &whole)?;
+    assemble::run(&ptxas, &readable.join("modules"), "sm_75")?;
+
+    let others: Vec<&str> = TARGETS.into_iter().filter(|target| !whole.contains(target)).collect();
+    if !others.is_empty() {
+        let sample = test().env("KFUSE_TARGETS", others.join(",")).env("KFUSE_OPS", SAMPLE);
+        sample.args(["--test=suite", "each_targets_ptx"]).run()?;
+        assemble::run(&ptxas, &readable.join("some"), &others.join(","))?;
+    }
     lint(&shell)?;
     try_new_project(&shell)
 }
 
+/// With `--release`, these reuse the macros and build scripts that the tests built.
 fn lint(shell: &Shell) -> Result<()> {
-    // A folder of its own, since building no PTX would otherwise make the real build stale.
-    let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir().join("lint"));
     let _no_ptx = shell.push_env("KFUSE_TARGETS", "none");
-    for cuda in [features(false), &["--features", "kfuse-cli/cudarc"]] {
-        cmd!(shell, "cargo clippy --locked --workspace --all-targets {cuda...} -- -D warnings")
-            .run()?;
-    }
-    cmd!(shell, "cargo doc --locked --no-deps --package kfuse --features lab")
+    cmd!(
+        shell,
+        "cargo clippy --release --locked --workspace --all-targets --all-features -- -D warnings"
+    )
+    .run()?;
+    cmd!(shell, "cargo doc --release --locked --no-deps --package kfuse --features lab")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
 
-    // The builder leaves the source of `core` here if rustup could not supply it.
-    let fetched = fs::read_dir(target_dir().join("kfuse"))?
-        .flatten()
-        .map(|entry| entry.path().join("lib/rustlib/src/rust/library"));
-    let source = fetched
-        .filter(|library| library.is_dir())
-        .map(|library| ("__CARGO_TESTS_ONLY_SRC_ROOT", library));
-    let _source = source.last().map(|(name, library)| shell.push_env(name, library));
-    for generation in ["", "--cfg=kfuse_sm80 --cfg=kfuse_sm90"] {
-        cmd!(shell, "cargo clippy --locked -Zbuild-std=core --target nvptx64-nvidia-cuda --package kfuse-kernels --package kfuse-test-kernels -- -D warnings")
+    let cache = env::var_os("KFUSE_CACHE").map_or(target_dir().join("kfuse"), Into::into);
+    // The crates for rust-cuda need `alloc`, which not every sysroot has.
+    let sysroots =
+        fs::read_dir(cache)?.flatten().filter(|entry| entry.path().join("has-heap").exists());
+    let sysroot = sysroots.max_by_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());
+    let sysroot = sysroot.context("the builder left no `core` for the GPU")?.path();
+    for generation in ["", " --cfg=kfuse_sm80 --cfg=kfuse_sm90"] {
+        // As the builder does, this makes the crates for rust-cuda `no_std`.
+        let flags = format!(
+            "-Zcrate-attr=feature(abi_ptx) -Zcrate-attr=no_std -Aunused_features -Aunused_attributes -Aclippy::duplicated_attributes{generation} --sysroot="
+        );
+        cmd!(shell, "cargo clippy --release --locked --target nvptx64-nvidia-cuda --package kfuse-kernels --package kfuse-test-kernels --package kfuse-rust-cuda-kernels -- -D warnings")
             .env("RUSTC_BOOTSTRAP", "1")
-            .env("RUSTFLAGS", format!("-Zcrate-attr=feature(abi_ptx) -Aunused_features {generation}"))
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.replace(' ', "\x1f") + &sysroot.to_string_lossy())
             .run()?;
     }
     Ok(())
 }
 
-/// Does what a new user does, outside the checkout. It also links the `cuda` feature with no driver.
+/// Does what a new user does, outside the checkout. With no driver, `bench` must fall back on the CPU.
 fn try_new_project(shell: &Shell) -> Result<()> {
     let scratch = shell.create_temp_dir()?;
     let project = scratch.path().join("my-project");
     new::run(&project, None)?;
     let _inside = shell.push_dir(&project);
-    let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir().join("new-project"));
-    let _one_target = shell.push_env("KFUSE_TARGETS", "sm_90");
+    let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
     cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "cargo test --release").run()?;
-    cmd!(shell, "cargo run --release -- bench --quick").run()?;
-    Ok(cmd!(shell, "cargo build --release --features cuda").run()?)
+    // Optimising it would take longer than all that it runs.
+    let cargo = || cmd!(shell, "cargo --config profile.release.opt-level=0");
+    cargo().args(["test", "--release"]).run()?;
+    Ok(cargo().args("run --release --features cuda -- bench --quick".split(' ')).run()?)
 }

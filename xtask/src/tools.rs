@@ -29,27 +29,36 @@ pub const RUFF: Tool = Tool {
     wheel_folder: "bin",
 };
 
-/// mypy is a Python program, so it gets an environment with what it needs.
-pub fn mypy(shell: &Shell) -> Result<PathBuf> {
-    let folder = target_dir().join("tools/mypy");
-    let program = folder.join("bin/mypy");
+/// A Python that has `package`, in an environment of its own.
+pub fn python_with(shell: &Shell, package: &str, version: &str) -> Result<PathBuf> {
+    let folder = target_dir().join("tools").join(package);
+    let python = folder.join("bin/python");
+    let is_ready = || {
+        cmd!(shell, "{python} -c")
+            .arg(format!("import {package}"))
+            .quiet()
+            .ignore_stderr()
+            .run()
+            .is_ok()
+    };
     let attempts = [
         cmd!(shell, "python3 -m venv {folder}"),
-        cmd!(shell, "{folder}/bin/pip install --no-cache-dir mypy==1.18.*"),
+        cmd!(shell, "{folder}/bin/pip install --no-cache-dir {package}=={version}.*"),
         cmd!(shell, "rm -rf {folder}"),
-        cmd!(shell, "micromamba create --yes --channel conda-forge --prefix {folder} mypy=1.18")
-            .env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
+        cmd!(
+            shell,
+            "micromamba create --yes --channel conda-forge --prefix {folder} {package}={version}"
+        )
+        .env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
     ];
     for attempt in attempts {
-        if !program.is_file() {
-            let _ = attempt.ignore_stdout().ignore_stderr().run();
+        if is_ready() {
+            return Ok(python);
         }
+        let _ = attempt.ignore_stdout().ignore_stderr().run();
     }
-    ensure!(
-        program.is_file(),
-        "cannot fetch mypy: when online, install python3-venv or micromamba"
-    );
-    Ok(program)
+    ensure!(is_ready(), "cannot fetch {package}: when online, install python3-venv or micromamba");
+    Ok(python)
 }
 
 impl Tool {

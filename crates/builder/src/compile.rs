@@ -1,20 +1,38 @@
-//! The inner cargo build. With `kfuse-device`'s `ptx` module, this is all that knows the compiler.
+//! The inner cargo build. With `sysroot` and `kfuse-device`'s `ptx` module, this is all that knows
+//! the compiler.
+//!
+//! The cache is rustc's incremental one. Each pipeline is a module, and so a codegen unit, with its
+//! own copy of all that it calls. rustc compiles a unit again only if something that it read has changed.
 
 use std::{
-    env, fs,
-    path::Path,
-    process::{Command, Stdio},
+    fs::{self, File},
+    path::{Path, PathBuf},
 };
 
-use crate::{Context, Error, fail, rust_src, wrapper::Wrapper};
+use serde_json::Value;
 
-const TRIPLE: &str = "nvptx64-nvidia-cuda";
+use crate::{
+    Context, Error, fail, inputs,
+    places::hash_of,
+    sysroot::Sysroot,
+    target::TRIPLE,
+    tool,
+    unit::Unit,
+    wrapper::{PROFILE, Wrapper},
+};
 
-const FLAGS: &[&str] = &[
+/// These follow cargo's own flags, and so win over any profile that the user has set.
+pub(crate) const FLAGS: &[&str] = &[
+    "--emit=link,asm",
+    "-Copt-level=3",
+    "-Cdebuginfo=0",
+    "-Cdebug-assertions=off",
+    "-Coverflow-checks=off",
     "-Ctarget-feature=+ptx81",
-    "-Zcrate-attr=feature(abi_ptx)",
     "-Zunstable-options",
     "-Cpanic=immediate-abort",
+    // Every function is compiled with its callers, so no optimisation across crates is needed.
+    "-Zcross-crate-inline-threshold=always",
     // PTX has no aliases between entries.
     "-Zmerge-functions=disabled",
     // Jump threading copies a barrier onto each of two paths, and the two then never meet.
@@ -28,72 +46,121 @@ const FLAGS: &[&str] = &[
     "-Cllvm-args=-unroll-threshold=5000",
     // The skeletons choose how many loads are in flight.
     "-Cllvm-args=-unroll-runtime=false",
+    // A panic has no message here, and a line that moves should not change a kernel.
+    "-Zlocation-detail=none",
     // The host build of the same source is the one that lints it.
     "--cap-lints=warn",
 ];
 
-pub(crate) fn to_ptx(wrapper: &Wrapper, target: u32, work_dir: &Path) -> Result<String, Error> {
-    let mut flags: Vec<String> = FLAGS.iter().map(|&flag| flag.to_owned()).collect();
+const INCREMENTAL_FLAGS: &[&str] = &[
+    "-Zcrate-attr=feature(abi_ptx)",
+    // More than there are modules, so that rustc merges none.
+    "-Ccodegen-units=10000",
+];
+
+pub(crate) enum Compiled {
+    Units(Vec<Unit>),
+    /// The compiler's errors, as it prints them.
+    Errors(String),
+}
+
+/// The caller holds the cache's lock.
+pub(crate) fn to_ptx(
+    wrapper: &Wrapper,
+    (target, ops): (u32, &str),
+    sysroot: &Sysroot,
+    cache: &Path,
+) -> Result<Compiled, Error> {
+    let mut flags = tool::cfg_flags();
+    flags.extend(FLAGS.iter().chain(INCREMENTAL_FLAGS).map(|&flag| flag.to_owned()));
     flags.push(format!("-Ctarget-cpu=sm_{target}"));
     flags.extend(
         [80, 90].iter().filter(|&&sm| sm <= target).map(|sm| format!("--cfg=kfuse_sm{sm}")),
     );
-    let (output, build_dir) =
-        (wrapper.folder.join(format!("sm_{target}.s")), work_dir.join("build"));
+    flags.push(format!("--sysroot={}", sysroot.folder.display()));
+    // The `pipeline` attribute reads this, and emits no entry for any other pipeline.
+    flags.extend((!ops.is_empty()).then(|| format!("--cfg=kfuse_ops={ops:?}")));
+    // rust-cuda's own builder adds this, and so its kernel crates leave it out.
+    flags.extend(wrapper.is_for_rust_cuda.then(|| "-Zcrate-attr=no_std".to_owned()));
+    // rustc keeps only a crate's last compilation, so each set of flags has a folder of its own.
+    let incremental = cache.join(format!("sm_{target}-{}", hash_of(&flags)));
+    flags.push(format!("-Cincremental={}", incremental.display()));
 
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["rustc", "--quiet", "--release", "-Zbuild-std=core", "--target", TRIPLE]);
-    cargo.arg("--manifest-path").arg(wrapper.folder.join("Cargo.toml"));
-    cargo
-        .arg("--target-dir")
-        .arg(&build_dir)
-        .arg("--")
-        .arg(format!("--emit=asm={}", output.display()));
+    let subcommand = if wrapper.is_for_rust_cuda { "rustc" } else { "build" };
+    let (mut cargo, build_dir) = (tool::cargo(subcommand, &wrapper.folder), cache.join("build"));
+    if wrapper.is_for_rust_cuda {
+        // Such a crate asks to be a `cdylib` too, which would need a linker.
+        cargo.args(["--lib", "--crate-type=rlib", "--package", &wrapper.package]);
+    }
+    cargo.args(["--offline", "--message-format=json", "--profile", PROFILE, "--target", TRIPLE]);
+    cargo.arg("--target-dir").arg(&build_dir).env("CARGO_BUILD_BUILD_DIR", &build_dir);
     // The outer cargo exports CARGO_ENCODED_RUSTFLAGS, which would override a plain RUSTFLAGS.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("RUSTC_BOOTSTRAP", "1");
-    cargo.env("CARGO_BUILD_BUILD_DIR", &build_dir).env_remove("RUSTC_WORKSPACE_WRAPPER");
-    if let Some(library) = rust_src::outside_toolchain(work_dir)? {
-        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
+    let output = cargo.env("CARGO_INCREMENTAL", "0").output().context("build", &wrapper.folder)?;
+    let messages: Vec<Value> = String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect();
+    if !output.status.success() {
+        let errors = messages.iter().map(|it| &it["message"]).filter(|it| it["level"] == "error");
+        let errors: String = errors.filter_map(|error| error["rendered"].as_str()).collect();
+        if errors.is_empty() {
+            let log = String::from_utf8_lossy(&output.stderr);
+            fail!("the GPU build of `{}` failed:\n{}", wrapper.package, log.trim());
+        }
+        return Ok(Compiled::Errors(errors));
     }
-    let status = cargo.stdout(Stdio::null()).status().context("run cargo in", &wrapper.folder)?;
-    if !status.success() {
-        fail!(
-            "`{}` does not compile for the GPU; the first error above says why. If that is a missing \
-             `std` or method, make it `#![no_std]`, and write `exp(x)`, not `x.exp()`",
-            wrapper.package
-        );
-    }
-    let sources = build_dir.join(TRIPLE).join("release").join(format!("lib{}.d", wrapper.library));
-    for source in dependencies(&fs::read_to_string(&sources).context("read", &sources)?) {
-        // The build writes the wrapper itself, so watching it would always ask for another build.
-        if !Path::new(&source).starts_with(work_dir) {
-            println!("cargo::rerun-if-changed={source}");
+
+    let outputs = build_dir.join(TRIPLE).join(PROFILE);
+    let files = messages.iter().filter_map(|it| it["filenames"].as_array()).flatten();
+    let files: Vec<&Path> = files.filter_map(Value::as_str).map(Path::new).collect();
+    // The last crate's library is named by its link outside `deps`, and its metadata inside.
+    let libraries = files.iter().filter(|path| {
+        path.starts_with(outputs.join("deps")) && path.extension().is_some_and(|it| it == "rmeta")
+    });
+    let mut units = Vec::new();
+    inputs::watch_build_scripts(&messages)?;
+    for library in libraries.map(|metadata| metadata.with_extension("rlib")) {
+        let library = &*library;
+        inputs::watch_variables(&library.with_file_name(format!("{}.d", stem(library))))?;
+        for path in assembly_files(library)? {
+            units.push(Unit::read(&path, target).map_err(|cause| {
+                // With its library gone, cargo compiles the crate again.
+                let _ = fs::remove_file(library);
+                Error(format!("{cause}; then build again"))
+            })?);
         }
     }
-    fs::read_to_string(&output).context("read", &output)
-}
-
-/// The files after the colon of a Makefile rule, in which a space is escaped.
-fn dependencies(rule: &str) -> Vec<String> {
-    let files = rule.split_once(": ").map_or("", |(_, files)| files).replace("\\ ", "\0");
-    files.split_whitespace().map(|file| file.replace('\0', " ")).collect()
-}
-
-pub(crate) fn compiler_version() -> Result<String, Error> {
-    rustc(&["--version"])
-}
-
-pub(crate) fn rustc(arguments: &[&str]) -> Result<String, Error> {
-    let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
-    let output = Command::new(&rustc).args(arguments).output().context("run", rustc.as_ref())?;
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_source_path_may_hold_spaces() {
-        let files = super::dependencies("lib.a: /my\\ project/lib.rs /other.rs\n");
-        assert_eq!(files, ["/my project/lib.rs", "/other.rs"]);
+    for last in files.iter().filter(|path| path.parent() == Some(&outputs)) {
+        inputs::watch_sources(&last.with_extension("d"), cache)?;
     }
+    Ok(Compiled::Units(units))
+}
+
+/// `libNAME-HASH.rlib` has files beside it whose names start with `NAME-HASH`.
+fn stem(library: &Path) -> String {
+    library.file_stem().unwrap_or_default().to_string_lossy().replacen("lib", "", 1)
+}
+
+/// The PTX of each codegen unit of `library`. What earlier compilations left beside it is removed.
+fn assembly_files(library: &Path) -> Result<Vec<PathBuf>, Error> {
+    let (mut archive, stem) =
+        (ar::Archive::new(File::open(library).context("read", library)?), stem(library));
+    let mut names = Vec::new();
+    while let Some(member) = archive.next_entry() {
+        let member = member.context("read", library)?;
+        let name = String::from_utf8_lossy(member.header().identifier());
+        names.extend(name.strip_suffix(".rcgu.o").map(|unit| format!("{unit}.rcgu.s")));
+    }
+    if let [only] = &mut names[..] {
+        *only = format!("{stem}.s");
+    }
+    let folder = library.parent().unwrap_or(library);
+    for file in fs::read_dir(folder).context("read", folder)?.flatten() {
+        let name = file.file_name().to_string_lossy().into_owned();
+        if name.starts_with(&stem) && name.ends_with(".s") && !names.contains(&name) {
+            let _ = fs::remove_file(file.path());
+        }
+    }
+    Ok(names.iter().map(|name| folder.join(name)).collect())
 }

@@ -3,14 +3,20 @@
 use std::{fmt, path::Path};
 
 /// A failed build: its cause, and what to do about it.
-#[derive(thiserror::Error)]
-#[error("{0}")]
 pub struct Error(pub(crate) String);
+
+impl std::error::Error for Error {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
 
 /// A build script's `main` prints its error with `Debug`, so that is the readable form too.
 impl fmt::Debug for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
+        fmt::Display::fmt(self, formatter)
     }
 }
 

@@ -7,110 +7,168 @@
 //! }
 //! ```
 //!
-//! It uses rustc's own NVPTX back end, so it needs neither a linker nor the CUDA toolkit. The
-//! variable `KFUSE_TARGETS` chooses what to build: `all`, `none`, or a list such as `sm_80,sm_90`.
-//! By default it builds for this machine's GPUs, or for `sm_90` if there are none.
+//! It uses rustc's own NVPTX back end, so it needs neither a linker nor the CUDA toolkit.
+//!
+//! | variable | chooses |
+//! | --- | --- |
+//! | `KFUSE_TARGETS` | `all`, `none`, or a list such as `sm_80,sm_90`; by default this machine's GPUs, or `sm_90` if it has none |
+//! | `KFUSE_OPS` | the pipelines that the program carries, as in `softmax,rope`; by default all |
+//! | `KFUSE_CACHE` | the folder for compiled kernels, which projects may share; by default `kfuse/` in cargo's target folder |
 #![forbid(unsafe_code)]
 
+mod archive;
 mod compile;
+mod contraction;
 mod error;
-mod module;
+mod features;
+mod inputs;
+mod instruction;
+mod link;
 mod parameters;
+mod places;
+mod remainder;
 mod rust_src;
+mod shared;
+mod stack;
+mod sysroot;
+mod tables;
 mod target;
+mod tool;
+mod unit;
 mod wrapper;
 
 use std::{
-    env, fs,
-    hash::{DefaultHasher, Hash, Hasher},
+    fs,
     path::{Path, PathBuf},
 };
 
+use archive::Archive;
+use compile::Compiled;
 pub use error::Error;
 use error::{Context, fail};
-use zstd::zstd_safe::CParameter;
+use link::{Linked, Twins};
+use places::{Places, write_if_changed};
+use sysroot::Sysroot;
+use unit::Unit;
+use wrapper::Wrapper;
+
+/// The file that `include_ptx!` includes.
+const INDEX: &str = "kfuse_ptx.rs";
 
 /// Compiles the crate in the folder `kernel_crate`, which is relative to the calling package.
 ///
-/// A readable copy of each module goes to `ptx/` in cargo's target folder.
+/// The crate gets the features that the calling package turns on, and the `--cfg` flags of the build.
+/// Only the kernels that changed are compiled again. If the crate does not compile, `include_ptx!`
+/// reports why, so that a mistake which the host's build finds too is printed once.
+///
+/// A readable copy of each module goes to `ptx/` in cargo's target folder. A published package
+/// writes only in its `OUT_DIR`.
 pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
-    let out_dir = variable("OUT_DIR")?;
-    let target_dir = target_dir_of(&out_dir);
-    let (work_dir, package_dir) = (target_dir.join("kfuse"), variable("CARGO_MANIFEST_DIR")?);
+    build_if(true, kernel_crate)
+}
 
-    let wrapper = wrapper::write(&package_dir, &package_dir.join(kernel_crate), &work_dir)?;
-    let mut archives = String::new();
-    let mut hasher = DefaultHasher::new();
-    let targets = target::chosen()?;
-    // Several targets are for shipping, where size counts for more than the time of a build.
-    let level = if targets.len() > 1 { 19 } else { 16 };
+/// As [`build`], but unless `needs_gpu` it compiles only for the targets that `KFUSE_TARGETS` names.
+///
+/// ```no_run
+/// fn main() -> Result<(), kfuse_builder::Error> {
+///     kfuse_builder::build_if(cfg!(feature = "cuda"), "../kernels")
+/// }
+/// ```
+pub fn build_if(needs_gpu: bool, kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
+    let places = Places::from_environment()?;
+    let (targets, mut archive) = (target::chosen(needs_gpu, &places)?, Archive::default());
+    if targets.is_empty() {
+        return write_if_changed(&places.out.join(INDEX), archive.index("", "", ""));
+    }
+    let (ops, _lock) = (chosen_ops(), places.lock_cache()?);
+    let wrapper = Wrapper::write(&places, kernel_crate.as_ref())?;
+    let sysroot = sysroot_for(&wrapper, &places)?;
+    let folder =
+        if ops.is_empty() { places.readable.clone() } else { places.readable.join("some") };
     for target in targets {
-        let text = compile::to_ptx(&wrapper, target, &work_dir)?;
-        let module = module::Module::parse(&text, target)?;
-        let (common, specific) = module.whole();
-        for (text, suffix) in [(Some(common), ""), (specific, "a")] {
-            let name = format!("{}.sm_{target}{suffix}.ptx", wrapper.package);
-            let readable = target_dir.join("ptx").join(name);
-            match text {
-                Some(text) => write_if_changed(&readable, text.as_bytes())?,
-                None => drop(fs::remove_file(readable)),
+        let readable =
+            |suffix: &str| folder.join(format!("{}.sm_{target}{suffix}.ptx", wrapper.package));
+        let units = match compile::to_ptx(&wrapper, (target, &ops), &sysroot, &places.cache)? {
+            Compiled::Units(units) => units,
+            Compiled::Errors(errors) => {
+                ["", "a"].into_iter().for_each(|suffix| drop(fs::remove_file(readable(suffix))));
+                return defer_errors(&places, &wrapper.package, &errors);
             }
+        };
+        let linked = link_for(&wrapper, units, &sysroot)?;
+        let (common, specific) = linked.whole();
+        write_if_changed(&readable(""), common)?;
+        match specific {
+            Some(text) => write_if_changed(&readable("a"), text)?,
+            None => drop(fs::remove_file(readable("a"))),
         }
-
-        let archive = module.by_entry();
-        archive.hash(&mut hasher);
-        let path = out_dir.join(format!("sm_{target}.ptx.zst"));
-        let compressed = compress(&archive, level).context("compress", &path)?;
-        write_if_changed(&path, &compressed)?;
-        archives += &format!("({target}, include_bytes!({path:?})), ");
+        archive.add(target, &linked, &places.out)?;
     }
-    let (compiler, hash) = (compile::compiler_version()?, format!("{:016x}", hasher.finish()));
-    let name = format!("{} {}", env::var("CARGO_PKG_NAME").unwrap_or_default(), wrapper.package);
-    let index = format!("(&[{archives}], [{name:?}, {compiler:?}, {hash:?}])");
-    write_if_changed(&out_dir.join("kfuse_ptx.rs"), index.as_bytes())
+    let index = archive.index(&wrapper.package, &tool::rustc(&["--version"])?, &ops);
+    write_if_changed(&places.out.join(INDEX), index)
 }
 
-/// An output folder is in `TARGET/PROFILE/build`. Cargo marks `TARGET` only if it made it itself.
-fn target_dir_of(out_dir: &Path) -> &Path {
-    let build = out_dir.ancestors().find(|folder| folder.ends_with("build"));
-    build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out_dir)
-}
-
-/// Kernels resemble others that lie far away in the archive, which a wide window finds.
-fn compress(archive: &str, level: i32) -> std::io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(level)?;
-    compressor.set_parameter(CParameter::WindowLog(25))?;
-    compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
-    compressor.compress(archive.as_bytes())
-}
-
-fn variable(name: &str) -> Result<PathBuf, Error> {
-    match env::var_os(name) {
-        Some(value) => Ok(value.into()),
-        None => fail!("{name} is not set: call kfuse_builder::build from a build.rs"),
+/// Compiles `kernel_crate` to one module for `sm_{target}`, and gives that file. It is empty where
+/// `KFUSE_TARGETS` is `none`. This is what `kfuse-cuda-builder` calls.
+#[doc(hidden)]
+pub fn build_module(kernel_crate: &Path, target: u32, contracts: bool) -> Result<PathBuf, Error> {
+    let places = Places::from_environment()?;
+    let path =
+        places.out.join(format!("{}.ptx", places::hash_of((kernel_crate, target, contracts))));
+    if target::is_none_wanted() {
+        return write_if_changed(&path, "").map(|()| path);
     }
+    let _lock = places.lock_cache()?;
+    let wrapper = Wrapper::write(&places, kernel_crate)?;
+    if !wrapper.is_for_rust_cuda {
+        fail!(
+            "`{}` must depend on `cuda_std = {{ package = \"kfuse-cuda-std\", … }}`: change that line of its manifest",
+            wrapper.package
+        );
+    }
+    let sysroot = sysroot_for(&wrapper, &places)?;
+    let linked = match compile::to_ptx(&wrapper, (target, ""), &sysroot, &places.cache)? {
+        Compiled::Units(units) => link_for(&wrapper, units, &sysroot)?,
+        Compiled::Errors(errors) => {
+            fail!("`{}` does not compile for the GPU:\n\n{errors}", wrapper.package)
+        }
+    };
+    let module = linked.module(&linked.kernels.iter().collect::<Vec<_>>());
+    let module = if contracts { contraction::allowed(&module) } else { module };
+    let readable = format!("modules/{}.sm_{target}.ptx", wrapper.package);
+    write_if_changed(&places.readable.join(readable), &module)?;
+    write_if_changed(&path, module).map(|()| path)
 }
 
-/// Leaves an unchanged file alone, so that cargo rebuilds nothing for it.
-fn write_if_changed(path: &Path, contents: &[u8]) -> Result<(), Error> {
-    if fs::read(path).is_ok_and(|old| old == contents) {
-        return Ok(());
+fn link_for(wrapper: &Wrapper, units: Vec<Unit>, sysroot: &Sysroot) -> Result<Linked, Error> {
+    if !wrapper.is_for_rust_cuda {
+        return Linked::new(units, sysroot.units()?, Twins::Merged);
     }
-    let partial = path.with_extension(format!("{}.partial", std::process::id()));
-    fs::create_dir_all(path.parent().unwrap_or(path))
-        .and_then(|()| fs::write(&partial, contents))
-        .and_then(|()| fs::rename(&partial, path))
-        .context("write", path)
+    let mut linked = Linked::new(units, sysroot.units()?, Twins::Apart)?;
+    linked.reserve_stacks();
+    Ok(linked)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn sysroot_for(wrapper: &Wrapper, places: &Places) -> Result<Sysroot, Error> {
+    let sysroot = sysroot::prepare(&places.cache)?;
+    if wrapper.is_for_rust_cuda { sysroot.with_heap(&places.cache) } else { Ok(sysroot) }
+}
 
-    #[test]
-    fn the_target_folder_is_found_with_no_marker_in_it() {
-        let found = |out_dir| target_dir_of(Path::new(out_dir));
-        assert_eq!(found("/build/target/release/build/host-12/out"), Path::new("/build/target"));
-        assert_eq!(found("/elsewhere/out"), Path::new("/elsewhere/out"));
-    }
+/// The names in `KFUSE_OPS`, with commas between.
+fn chosen_ops() -> String {
+    let list = places::setting("KFUSE_OPS").unwrap_or_default().to_string_lossy().into_owned();
+    list.split([',', ' ']).filter(|name| !name.is_empty()).collect::<Vec<_>>().join(",")
+}
+
+/// Leaves the errors to `include_ptx!`, which is reached only if the host's build of the crate passes.
+fn defer_errors(places: &Places, package: &str, errors: &str) -> Result<(), Error> {
+    let message = format!(
+        "`{package}` does not compile for the GPU. If it lacks `std` or a method, make it \
+         `#![no_std]`, and write `exp(x)`, not `x.exp()`. Put what only the host needs under \
+         `cfg(not(target_arch = \"nvptx64\"))`.\n\n{errors}"
+    );
+    println!("cargo::warning=`{package}` does not compile for the GPU");
+    // Cargo runs a script again if a file that it watches is missing.
+    places::watch(&places.out.join("never-written"));
+    write_if_changed(&places.out.join(INDEX), format!("compile_error!({message:?})"))
 }

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::{Region, arch};
+use crate::{Region, arch, atomic::Number};
 
 pub(crate) mod sealed {
     /// On the host, any bytes are a valid element.
@@ -66,12 +66,18 @@ pub trait Float: Element<Value = f32> {
     const IS_BF16: bool = false;
 }
 
-/// An element that can be added to memory atomically: `f32`, `f16`, `i32` or `u32`.
+/// An element that can be added to memory atomically: `f32`, `f16`, `i32`, `u32` or `i64`.
 pub trait Atomic: Element {
     /// # Safety
     /// `address` holds a `Self` that no thread accesses at the same time except atomically.
     #[doc(hidden)]
     unsafe fn fetch_add(is_shared: bool, address: u64, value: Self) -> Self;
+}
+
+/// `i32`, `u32` or `i64`, which have every atomic operation, and reductions over a warp.
+pub trait Integer: Atomic + Ord {
+    #[doc(hidden)]
+    const NUMBER: Number;
 }
 
 macro_rules! exact {
@@ -170,7 +176,7 @@ macro_rules! atomic {
             #[inline(always)]
             unsafe fn fetch_add(is_shared: bool, address: u64, value: Self) -> Self {
                 let region = if is_shared { Region::Shared } else { Region::Global };
-                // SAFETY: the caller's.
+                // SAFETY: the caller has a `Self` at `address`, and other accesses are atomic.
                 let old = unsafe { arch::atomic::$function(region, address, value.to_raw() as _) };
                 Self::from_raw(old.into())
             }
@@ -183,6 +189,17 @@ atomic! {
     f16: add_f16;
     u32: add_u32;
     i32: add_u32;
+    i64: add_u64;
+}
+
+impl Integer for u32 {
+    const NUMBER: Number = Number::U32;
+}
+impl Integer for i32 {
+    const NUMBER: Number = Number::I32;
+}
+impl Integer for i64 {
+    const NUMBER: Number = Number::I64;
 }
 
 /// Software rounding to bf16, for the host and for cards before Ampere.

@@ -12,18 +12,25 @@
 #![cfg_attr(target_arch = "nvptx64", no_std)]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(asm_experimental_arch, core_intrinsics, link_llvm_intrinsics, stdarch_nvptx),
+    feature(abi_unadjusted, asm_experimental_arch, core_intrinsics),
+    feature(link_llvm_intrinsics, stdarch_nvptx),
     allow(internal_features)
 )]
 
 #[cfg_attr(target_arch = "nvptx64", path = "ptx/mod.rs")]
 #[cfg_attr(not(target_arch = "nvptx64"), path = "host/mod.rs")]
 mod arch;
+#[doc(hidden)]
+pub mod atomic;
 mod element;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod emulator;
+mod lanes;
 pub mod math;
 mod memory;
+#[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+pub mod parallel;
 pub mod skeleton;
 pub mod thread;
 mod unroll;
@@ -32,8 +39,12 @@ mod window;
 
 #[cfg(not(target_arch = "nvptx64"))]
 pub use arch::approx::with_jitter;
-pub use element::{Atomic, Element, Float};
+#[doc(hidden)]
+pub use arch::exact::double;
+pub use element::{Atomic, Element, Float, Integer};
 pub use half::{bf16, f16};
+#[doc(hidden)]
+pub use memory::dynamic_shared_pointer;
 pub use memory::{Global, Shared};
 pub use window::Window;
 

@@ -2,7 +2,11 @@
 
 use core::marker::PhantomData;
 
-use crate::{Atomic, Element, Region, arch, skeleton::Chunk};
+use crate::{
+    Atomic, Element, Integer, Region, arch,
+    atomic::{Operation, Reach},
+    skeleton::Chunk,
+};
 
 /// An array in the device's memory. A kernel takes `&Global<T>` to read, `&mut Global<T>` to write.
 #[derive(Debug)]
@@ -42,6 +46,14 @@ impl<T: Element> Global<T> {
 }
 
 impl<T: Element> Shared<T> {
+    /// The dynamic shared memory that the launch asked for, as elements of `T`. Every call gives
+    /// the same memory, which is aligned to 16 bytes.
+    #[inline(always)]
+    pub fn dynamic() -> Self {
+        let len = arch::memory::dynamic_shared_bytes() as usize / size_of::<T>();
+        Self { address: arch::memory::dynamic_shared(), len, element: PhantomData }
+    }
+
     #[doc(hidden)]
     #[inline(always)]
     pub fn declare<const PLACE: u64, const LEN: usize>() -> Self {
@@ -62,8 +74,73 @@ impl<T: Element> Shared<T> {
     }
 }
 
+/// The launch's dynamic shared memory, for plain loads and stores.
+#[inline(always)]
+pub fn dynamic_shared_pointer() -> *mut u8 {
+    arch::memory::dynamic_shared_pointer()
+}
+
+macro_rules! updates {
+    ($($name:ident: $operation:ident, $effect:literal;)*) => {$(
+        #[doc = concat!($effect, " in one step, and returns the old element.")]
+        ///
+        /// # Safety
+        /// As for [`Self::atomic_add`].
+        #[inline(always)]
+        pub unsafe fn $name(&mut self, index: usize, value: T) -> T {
+            // SAFETY: the caller's: the index is in bounds, and other accesses are atomic.
+            unsafe { self.update(index, Operation::$operation, value) }
+        }
+    )*};
+}
+
 macro_rules! accessors {
-    ($array:ident) => {
+    ($array:ident, $reach:ident) => {
+        impl<T: Integer> $array<T> {
+            updates! {
+                atomic_min: Min, "Keeps the smaller of `value` and the element at `index`";
+                atomic_max: Max, "Keeps the larger of `value` and the element at `index`";
+                atomic_and: And, "ANDs `value` into the element at `index`";
+                atomic_or: Or, "ORs `value` into the element at `index`";
+                atomic_xor: Xor, "XORs `value` into the element at `index`";
+                atomic_exchange: Exchange, "Stores `value` at `index`";
+            }
+
+            /// Stores `new` at `index` if `expected` is there, and returns the old element.
+            ///
+            /// # Safety
+            /// As for [`Self::atomic_add`].
+            #[inline(always)]
+            pub unsafe fn atomic_compare_exchange(
+                &mut self,
+                index: usize,
+                expected: T,
+                new: T,
+            ) -> T {
+                // SAFETY: the caller's: the index is in bounds, and other accesses are atomic.
+                unsafe { self.update(index, Operation::CompareExchange(expected.to_raw()), new) }
+            }
+
+            /// The element at `index`, which other threads may be updating atomically.
+            ///
+            /// # Safety
+            /// As for [`Self::atomic_add`].
+            #[inline(always)]
+            pub unsafe fn atomic_load(&mut self, index: usize) -> T {
+                // SAFETY: the caller's: the index is in bounds, and other accesses are atomic.
+                unsafe { self.update(index, Operation::Load, T::default()) }
+            }
+
+            #[inline(always)]
+            unsafe fn update(&mut self, index: usize, operation: Operation, value: T) -> T {
+                let (place, address) = ((Region::$array, Reach::$reach), self.locate(index, 1));
+                // SAFETY: the caller's: the index is in bounds, and other accesses are atomic.
+                T::from_raw(unsafe {
+                    arch::atomic::apply(place, operation, T::NUMBER, address, value.to_raw())
+                })
+            }
+        }
+
         impl<T: Element> $array<T> {
             /// The number of elements.
             #[inline(always)]
@@ -83,7 +160,7 @@ macro_rules! accessors {
             /// `index` is in bounds, and no other thread writes there without a barrier between.
             #[inline(always)]
             pub unsafe fn read(&self, index: usize) -> T {
-                // SAFETY: the caller's.
+                // SAFETY: the caller keeps `index` in bounds, and other threads' writes away.
                 unsafe { load(Region::$array, self.locate(index, 1)) }
             }
 
@@ -93,31 +170,33 @@ macro_rules! accessors {
             /// `index` is in bounds, and no other thread goes there without a barrier between.
             #[inline(always)]
             pub unsafe fn write(&mut self, index: usize, value: T) {
-                // SAFETY: the caller's.
+                // SAFETY: the caller keeps `index` in bounds, and other threads away from it.
                 unsafe { store(Region::$array, self.locate(index, 1), value) }
             }
 
             /// The values of `N` elements from `index` on, by vector loads. `N` is 4 or 8.
             ///
             /// # Safety
-            /// As for [`Self::read`], and the first is aligned to their size or to 16 bytes.
+            /// As for [`Self::read`] at all `N` indices, and the first is aligned to their size or
+            /// to 16 bytes.
             #[inline(always)]
             pub unsafe fn read_vector<const N: usize>(&self, index: usize) -> [T::Value; N] {
-                // SAFETY: the caller's.
+                // SAFETY: the caller has all `N` in bounds and aligned, with no thread writing.
                 unsafe { Chunk::<T, N>::load(Region::$array, self.locate(index, N)) }.values()
             }
 
             /// Rounds `values` and stores them from `index` on, by vector stores. `N` is 4 or 8.
             ///
             /// # Safety
-            /// As for [`Self::write`], and the first is aligned to their size or to 16 bytes.
+            /// As for [`Self::write`] at all `N` indices, and the first is aligned to their size or
+            /// to 16 bytes.
             #[inline(always)]
             pub unsafe fn write_vector<const N: usize>(
                 &mut self,
                 index: usize,
                 values: [T::Value; N],
             ) {
-                // SAFETY: the caller's.
+                // SAFETY: the caller has all `N` in bounds and aligned, and to this thread alone.
                 unsafe { Chunk::<T, N>::pack(&values).store(Region::$array, self.locate(index, N)) }
             }
 
@@ -130,7 +209,7 @@ macro_rules! accessors {
             where
                 T: Atomic,
             {
-                // SAFETY: the caller's.
+                // SAFETY: the caller keeps `index` in bounds, and other accesses there atomic.
                 unsafe {
                     T::fetch_add(Region::$array == Region::Shared, self.locate(index, 1), value)
                 }
@@ -145,8 +224,8 @@ macro_rules! accessors {
     };
 }
 
-accessors!(Global);
-accessors!(Shared);
+accessors!(Global, Device);
+accessors!(Shared, Block);
 
 /// # Safety
 /// `address` holds a `T` that no other thread is writing.
@@ -155,7 +234,7 @@ pub(crate) unsafe fn load<T: Element>(region: Region, address: u64) -> T {
     if T::IS_POSITION {
         return T::from_raw(address / 8);
     }
-    // SAFETY: the caller's.
+    // SAFETY: the caller has a `T` there that no thread is writing, and this loads only its bytes.
     let words = unsafe { arch::memory::load(region, address, size_of::<T>()) };
     T::from_raw(u64::from(words[1]) << 32 | u64::from(words[0]))
 }
@@ -165,6 +244,6 @@ pub(crate) unsafe fn load<T: Element>(region: Region, address: u64) -> T {
 #[inline(always)]
 pub(crate) unsafe fn store<T: Element>(region: Region, address: u64, value: T) {
     let words = [value.to_raw() as u32, (value.to_raw() >> 32) as u32, 0, 0];
-    // SAFETY: the caller's.
+    // SAFETY: the caller has a `T` there that no other thread uses, and this stores only its bytes.
     unsafe { arch::memory::store(region, address, size_of::<T>(), words) }
 }

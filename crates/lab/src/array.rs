@@ -1,9 +1,8 @@
 //! Arrays on the host, of any element type.
 
-use kfuse_device::Element;
+use kfuse_device::{Element, parallel};
 use kfuse_plan::DType;
 use kfuse_runtime::{AnyTensor, AnyView, Device, Result, Shape, error};
-use rayon::prelude::*;
 
 /// The elements that one thread handles at a time.
 pub(crate) const BLOCK: usize = 4096;
@@ -52,9 +51,33 @@ pub(crate) fn to_f64(dtype: DType, raw: u64) -> f64 {
 #[inline]
 pub(crate) fn from_f64(dtype: DType, value: f64) -> u64 {
     match dtype {
-        _ if dtype.is_float() => narrow(dtype, (value as f32).to_raw()),
+        DType::F32 => (value as f32).to_raw(),
+        _ if dtype.is_float() => narrow(dtype, rounded_to_odd(value).into()),
         _ => narrow(dtype, value.round() as i64 as u64),
     }
+}
+
+/// The bits of an f32 that rounds to 16 bits as `value` itself would. The nearest f32 may be a tie.
+#[inline]
+fn rounded_to_odd(value: f64) -> u32 {
+    let near = value as f32;
+    match f64::from(near) == value || value.is_nan() {
+        true => near.to_bits(),
+        false => (near.to_bits() - u32::from(f64::from(near).abs() > value.abs())) | 1,
+    }
+}
+
+/// Fails unless the host can give `bytes` now. It goes before an allocation that would abort.
+pub(crate) fn ensure_room(bytes: usize) -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    let outcome = probe.try_reserve_exact(bytes);
+    std::hint::black_box(&probe);
+    outcome.map_err(|_| {
+        error!(
+            OutOfMemory,
+            "the host has no room for {bytes} bytes: use a smaller shape, or allow more memory"
+        )
+    })
 }
 
 /// Whether two elements have the same bits, or are both NaN.
@@ -84,9 +107,7 @@ impl Array {
     fn zeros(dtype: DType, shape: Shape) -> Result<Self> {
         let size = shape.elements() * dtype.size();
         // `vec!` leaves pages untouched, which is much quicker, but aborts where this fails.
-        Vec::<u8>::new().try_reserve_exact(size).map_err(|_| {
-            error!(OutOfMemory, "the host has no room for {size} bytes: use a smaller shape")
-        })?;
+        ensure_room(size)?;
         Ok(Self { dtype, shape, bytes: vec![0; size] })
     }
 
@@ -94,8 +115,7 @@ impl Array {
     pub fn from_fn(dtype: DType, shape: Shape, raw: impl Fn(usize) -> u64 + Sync) -> Result<Self> {
         let mut array = Self::zeros(dtype, shape)?;
         with_type!(dtype, T => {
-            let blocks = array.bytes.par_chunks_mut(BLOCK * size_of::<T>()).enumerate();
-            blocks.for_each(|(block, bytes)| {
+            parallel::for_each_piece(&mut array.bytes, BLOCK * size_of::<T>(), &|block, bytes| {
                 for (offset, element) in bytes.chunks_exact_mut(size_of::<T>()).enumerate() {
                     element.copy_from_slice(&raw(block * BLOCK + offset).to_le_bytes()[..size_of::<T>()]);
                 }
@@ -134,10 +154,12 @@ impl Array {
 
     /// The first element whose bits differ, NaN payloads aside.
     pub fn first_difference(&self, other: &Self) -> Option<usize> {
-        let size = BLOCK * self.dtype.size();
-        let blocks = self.bytes.par_chunks(size).zip(other.bytes.par_chunks(size)).enumerate();
-        blocks.filter(|(_, (own, others))| own != others).find_map_first(|(block, _)| {
-            let mut indices = block * BLOCK..self.len().min((block + 1) * BLOCK);
+        let size = self.dtype.size();
+        parallel::search(self.len().min(other.len()), BLOCK, &|mut indices| {
+            let bytes = indices.start * size..indices.end * size;
+            if self.bytes[bytes.clone()] == other.bytes[bytes] {
+                return None;
+            }
             indices.find(|&index| !is_same(self.dtype, self.raw(index), other.raw(index)))
         })
     }

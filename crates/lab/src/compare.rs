@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::results::{Results, Row, Run};
+use crate::results::{Results, Row};
 
 pub(crate) struct Comparison<'a> {
     /// Each field of the environment that differs, with its old and new value.
@@ -13,6 +13,8 @@ pub(crate) struct Comparison<'a> {
     pub in_both: usize,
     pub only_old: usize,
     pub only_new: usize,
+    /// Whether the old and the new run were cut short.
+    pub interrupted: [bool; 2],
     /// Cases that fail now and did not before.
     pub new_failures: Vec<&'a str>,
 }
@@ -48,7 +50,7 @@ pub(crate) fn compare<'a>(old: &'a Results, new: &'a Results, threshold: f64) ->
     let failures = |results: &'a Results| {
         results.left_out.iter().filter(|case| case.is_failure).map(|case| &*case.case)
     };
-    let fields = environment(&old.run).into_iter().zip(environment(&new.run));
+    let fields = environment(old).into_iter().zip(environment(new));
     Comparison {
         environment: fields
             .filter(|(old, new)| old != new)
@@ -61,6 +63,7 @@ pub(crate) fn compare<'a>(old: &'a Results, new: &'a Results, threshold: f64) ->
             .copied()
             .filter(|(old, new)| is_slower(old, new, threshold))
             .collect(),
+        interrupted: [old.interrupted, new.interrupted],
         in_both: pairs.len(),
         only_old: old.rows.len().saturating_sub(pairs.len()),
         only_new: new.rows.len() - pairs.len(),
@@ -70,16 +73,13 @@ pub(crate) fn compare<'a>(old: &'a Results, new: &'a Results, threshold: f64) ->
     }
 }
 
-fn environment(run: &Run) -> [(&'static str, String); 8] {
-    let or_none = |value: &Option<String>| value.clone().unwrap_or("none".into());
-    [
-        ("device", run.device.clone()),
-        ("driver", or_none(&run.driver)),
-        ("target", or_none(&run.target)),
-        ("compiler", run.compiler.clone()),
-        ("kfuse", run.kfuse.clone()),
-        ("commit", or_none(&run.commit)),
-        ("PTX hash", run.ptx_hash.clone()),
-        ("seed", run.seed.to_string()),
-    ]
+/// A merged file has each value that its runs have.
+fn environment(results: &Results) -> [(&'static str, String); 8] {
+    let runs: Vec<_> = results.runs().map(|run| run.environment()).collect();
+    std::array::from_fn(|field| {
+        let mut values: Vec<&str> = runs.iter().map(|run| &*run[field].1).collect();
+        values.sort_unstable();
+        values.dedup();
+        (runs[0][field].0, values.join(" and "))
+    })
 }

@@ -1,8 +1,6 @@
 //! What a pipeline's plans are, what each takes, and what each should gain.
 
-use kfuse_plan::{
-    Grouping, Kernel, Precision, Profile, Program, Sizes, Traversal, cost, occupancy::Limits,
-};
+use kfuse_plan::{Grouping, Kernel, Precision, Profile, Program, Sizes, cost, occupancy::Limits};
 use kfuse_runtime::{Described, DeviceInfo, Pipeline, Request, Resources, Result, Shape, tuning};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +14,8 @@ pub(crate) struct Explanation {
     pub resources_from: &'static str,
     pub stages: Vec<Stage>,
     pub plans: Vec<Plan>,
+    /// The stages with a loop whose length the cost model guesses.
+    pub unknown_loops: Vec<String>,
     pub auto: &'static str,
     pub auto_reason: &'static str,
 }
@@ -36,7 +36,12 @@ pub(crate) struct Stage {
 pub(crate) struct Plan {
     pub name: &'static str,
     pub launches: usize,
+    /// Further launches, which lay a view, a table or a factor out for a kernel. The times leave them out.
+    pub copies: usize,
     pub bytes: usize,
+    /// The memory of its operands, outputs and scratch, and that of the scratch alone.
+    pub peak_bytes: usize,
+    pub scratch_bytes: usize,
     pub stream_us: f64,
     pub graph_us: f64,
     pub stream_speedup: f64,
@@ -84,17 +89,24 @@ pub(crate) fn stages(program: &Program) -> Vec<Stage> {
     let stages = live.iter().map(|&id| {
         let stage = &graph.stages[id];
         let extent = graph.values[stage.results[0]].extent.name();
-        let inputs = stage
-            .read_values()
-            .chain(stage.whole_reads())
-            .filter(|&value| graph.producer(value).is_none());
-        let after = stage
-            .read_values()
-            .filter_map(|value| live.binary_search(&graph.producer(value)?).ok());
+        let is_shown =
+            |&value: &usize| graph.values[value].derived.is_none() || graph.is_in_memory(value);
+        let reads = || {
+            stage.read_values().chain(stage.whole_reads()).filter(is_shown).map(|it| graph.root(it))
+        };
+        let inputs = reads().filter(|&value| graph.producer(value).is_none());
+        let after = reads().filter_map(|value| live.binary_search(&graph.producer(value)?).ok());
         let mut kernels = program.plans[1].steps.iter().map(|step| &program.kernels[step.kernel]);
         Stage {
             name: graph.stage_name(id),
             kind: match stage.reduction {
+                Some(reduction) if let Some(axes) = stage.axes() => {
+                    format!(
+                        "{extent}, by {:?} along {:?}",
+                        reduction.fold,
+                        axes.list().collect::<Vec<_>>()
+                    )
+                }
                 Some(reduction) => format!("{extent}, by {:?}", reduction.fold),
                 None if let Some(product) = stage.product => {
                     format!("{extent}, a {}", product.operator.name())
@@ -120,7 +132,11 @@ impl Question<'_> {
         let plans = plans.collect::<Result<_>>()?;
         let (auto, _, auto_reason) =
             tuning::decide(&self.cache, &self.profile, pipeline, precision, &self.sizes);
+        let graph = &pipeline.program().graph;
+        let guessed =
+            graph.live_stages().into_iter().filter(|&id| graph.stages[id].has_unknown_loop);
         Ok(Explanation {
+            unknown_loops: guessed.map(|id| graph.stage_name(id)).collect(),
             pipeline: pipeline.name(),
             precision: precision.name(),
             shape: shape.to_vec(),
@@ -138,8 +154,14 @@ impl Question<'_> {
         let predict =
             |grouping| cost::predict(program, grouping, self.precision, &self.sizes, &self.profile);
         let (own, unfused) = (predict(grouping), predict(&program.plans[0]));
-        let described =
-            Request::new(self.pipeline, self.precision, plan).describe(&self.info, &self.sizes)?;
+        let (request, graph) = (Request::new(self.pipeline, self.precision, plan), &program.graph);
+        let (described, scratch) =
+            (request.describe(&self.info, &self.sizes)?, request.scratch(&self.sizes)?);
+        let given =
+            (0..graph.inputs().count()).chain(graph.outputs.iter().map(|output| output.value));
+        let bytes = |id: usize| {
+            self.sizes.stored(graph, id) * graph.values[id].storage.dtype(self.precision).size()
+        };
         let kernels = grouping.steps.iter().zip(&described).map(|(step, described)| {
             self.launch(
                 &program.kernels[step.kernel],
@@ -153,6 +175,9 @@ impl Question<'_> {
         Ok(Plan {
             name: plan.name(),
             launches: described.len(),
+            copies: scratch.copies,
+            peak_bytes: given.map(bytes).sum::<usize>() + scratch.bytes,
+            scratch_bytes: scratch.bytes,
             bytes: described.iter().map(|launch| launch.bytes).sum(),
             stream_us: own.stream_us(),
             graph_us: own.graph_us(),
@@ -183,13 +208,7 @@ impl Question<'_> {
         Ok(Launch {
             stages: kernel.stages.iter().map(|&stage| graph.stage_name(stage)).collect(),
             boundary,
-            skeleton: match kernel.traversal {
-                Traversal::Elements(_) => "elements",
-                Traversal::Rows => "rows",
-                Traversal::Columns => "columns",
-                Traversal::Tiles => "tiles",
-                Traversal::Product(_) => "product",
-            },
+            skeleton: kernel.traversal.name(),
             bytes: described.bytes,
             blocks: geometry.blocks,
             threads: geometry.threads,

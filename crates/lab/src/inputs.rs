@@ -1,11 +1,13 @@
 //! Generated inputs. Each element is a function of its index, so none need be kept on the host.
 
 use kfuse_plan::{DType, Extent, Passing, Sizes};
+pub(crate) use kfuse_runtime::harness::mix;
 use kfuse_runtime::{Exact, Layout, Result, Shape, require};
 
 use crate::{
     Agreement,
     array::{Array, from_f64, to_f64},
+    check::regimes::Regime,
     subject::{Slot, Variant},
 };
 
@@ -18,6 +20,8 @@ pub(crate) enum Values {
     Typical,
     /// One in this many is a zero, a subnormal, an extreme, an infinity or NaN.
     Awkward(u32),
+    /// Finite, but far from ordinary.
+    Unusual(Regime),
 }
 
 /// How an operand lies in its tensor. Simpler ways are first.
@@ -66,21 +70,13 @@ pub(crate) struct Filling {
     is_dense: bool,
     values: Values,
     domain: (f64, f64),
+    has_domain: bool,
     specials: Vec<u64>,
     seed: u64,
 }
 
 /// Unused elements after each view, where a stray write would land.
 const GUARD: usize = 16;
-
-/// SplitMix64's finaliser, by Steele, Lea and Flood.
-#[inline]
-pub(crate) fn mix(seed: u64, index: u64) -> u64 {
-    let mixed = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    mixed ^ mixed >> 31
-}
 
 impl Case {
     pub fn typical(shape: Shape, seed: u64) -> Self {
@@ -109,12 +105,32 @@ impl Case {
         (0..variant.slots.len()).map(|index| self.filling(variant, index, &sizes)).collect()
     }
 
-    fn domain(&self, slot: &Slot, sizes: &Sizes) -> Result<(f64, f64)> {
+    fn values_of(&self, variant: &Variant, index: usize) -> Values {
+        let is_array = |slot: &Slot| slot.dtype.is_float() && slot.extent == Extent::Full;
+        let is_unusual = match self.values {
+            Values::Unusual(Regime::Ends) => variant.slots[index].dtype.is_float(),
+            Values::Unusual(_) if variant.dtypes().any(|dtype| dtype == DType::F16) => {
+                variant.inputs().iter().position(is_array) == Some(index)
+            }
+            Values::Unusual(_) => is_array(&variant.slots[index]),
+            usual => return usual,
+        };
+        if is_unusual { self.values } else { Values::Typical }
+    }
+
+    fn domain(&self, variant: &Variant, index: usize, sizes: &Sizes) -> Result<(f64, f64)> {
+        let slot = &variant.slots[index];
+        if let Some(&length) = slot.size.and_then(|size| self.shape.get(size)) {
+            return Ok((length as f64, length as f64));
+        }
         let (low, high) = slot.example.domain.unwrap_or(default_domain(slot.dtype));
         let Some(count) = slot.example.below else {
             return Ok((low, if slot.is_setting && !self.varies_settings { low } else { high }));
         };
-        let high = sizes.count(count.along()) as f64 - 1.0;
+        let frame =
+            variant.subject.pipeline().and_then(|it| it.program().graph.values[index].frame);
+        let full = frame.and_then(|frame| sizes.frames.get(frame)).map_or(sizes.largest(), |it| it);
+        let high = count.along().shape(full).iter().product::<usize>() as f64 - 1.0;
         require!(
             low <= high,
             "`{}` has no values when there are so few {}",
@@ -125,9 +141,8 @@ impl Case {
     }
 
     fn filling(&self, variant: &Variant, index: usize, sizes: &Sizes) -> Result<Filling> {
-        let (slot, domain) = (&variant.slots[index], self.domain(&variant.slots[index], sizes)?);
-        let shape =
-            Shape::new(sizes.inputs.get(index).map_or(slot.extent.shape(&sizes.full), |own| own))?;
+        let (slot, domain) = (&variant.slots[index], self.domain(variant, index, sizes)?);
+        let shape = Shape::new(sizes.values.get(variant.value(index)).map_or(&[], |own| own))?;
         let Placement { strides, offset } = self.placements.get(index).copied().unwrap_or_default();
         let repeats = matches!(strides, Strides::RepeatedRows | Strides::RepeatedColumns);
         let must_be_dense =
@@ -144,8 +159,9 @@ impl Case {
             dtype: slot.dtype,
             layout: Layout::strided(offset, &shape, &strides, room)?,
             is_dense: kind == Strides::Dense,
-            values: self.values,
+            values: self.values_of(variant, index),
             domain,
+            has_domain: slot.example.domain.is_some(),
             specials: specials(variant, slot, domain),
             seed: mix(self.seed, index as u64),
             shape,
@@ -225,6 +241,14 @@ impl Filling {
                 return self.specials[(random >> 32) as usize % self.specials.len()];
             }
             Values::SmallIntegers if (low..=high).contains(&uniform.round()) => uniform.round(),
+            Values::Unusual(regime) => {
+                let place = (position, self.shape.last().copied().unwrap_or(1));
+                let value = regime.value(self.seed, place, self.has_domain.then_some(self.domain));
+                if !self.has_domain {
+                    return from_f64(self.dtype, value);
+                }
+                value
+            }
             _ => uniform,
         };
         let raw = from_f64(self.dtype, value);
@@ -250,18 +274,26 @@ impl Filling {
     }
 
     /// The view's elements for a reference, each moved by `nudge` of itself, up or down by `trial`.
+    /// In a constant regime equal values move alike, so that a constant row stays constant.
     pub fn exact(&self, extent: Extent, nudge: f64, trial: u64) -> Exact {
         let shape = [&*self.shape, if extent == Extent::PerRow { &[1] } else { &[] }].concat();
         let (filling, nudge) = (self.clone(), if self.dtype.is_float() { nudge } else { 0.0 });
+        let keeps_ties = matches!(self.values, Values::Unusual(regime) if regime.is_constant());
         Exact::from_fn(&shape, move |index| {
             let value = to_f64(filling.dtype, filling.raw_at(filling.position(index)));
+            let key = if keeps_ties { value.to_bits() } else { !(index as u64) };
             match nudge == 0.0 {
                 true => value,
-                false if mix(filling.seed ^ trial, !(index as u64)) & 1 == 0 => {
-                    value * (1.0 + nudge)
-                }
+                false if mix(filling.seed ^ trial, key) & 1 == 0 => value * (1.0 + nudge),
                 false => value * (1.0 - nudge),
             }
         })
+    }
+
+    /// The largest finite magnitude among its first elements. All are drawn alike, so those show its scale.
+    pub fn scale(&self) -> f64 {
+        let sample = 0..self.shape.elements().min(4096);
+        let sizes = sample.map(|at| to_f64(self.dtype, self.raw_at(self.position(at))).abs());
+        sizes.filter(|size| size.is_finite()).fold(0.0, f64::max)
     }
 }

@@ -9,7 +9,7 @@ use kfuse_runtime::{
 use crate::{
     Operands,
     array::Array,
-    inputs::{Case, Filling},
+    inputs::{Case, Filling, Values},
     subject::{Kind, Variant},
 };
 
@@ -19,6 +19,7 @@ pub(crate) struct Loaded<'a> {
     /// As the command line gives it.
     pub shape: Shape,
     pub sizes: Sizes,
+    pub values: Values,
     pub tuning: Tuning,
     tensors: Vec<AnyTensor>,
     /// The byte that outputs were last filled with.
@@ -37,6 +38,7 @@ impl<'a> Loaded<'a> {
             fillings,
             shape: case.shape,
             sizes: case.sizes(variant)?,
+            values: case.values,
             tuning: Tuning::default(),
             poison: 0,
         };

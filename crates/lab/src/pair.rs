@@ -138,6 +138,7 @@ impl Pair {
             passing,
             example: Example { domain: Some(domain.into_inner()), ..Example::default() },
             is_setting: false,
+            size: None,
         });
         self
     }
@@ -150,6 +151,7 @@ impl Pair {
             passing: Passing::InPlace,
             example: Example::default(),
             is_setting: false,
+            size: None,
         });
         self
     }

@@ -1,7 +1,9 @@
 //! From a shape on the command line to the shape of each operand.
 
+use std::ops::RangeInclusive;
+
 use kfuse_plan::{Graph, Operator, Product, Sizes, ValueId};
-use kfuse_runtime::{Length, Result, Shape, require};
+use kfuse_runtime::{Length, MAX_RANK, Pipeline, Result, Shape, error, require};
 
 use crate::subject::Variant;
 
@@ -16,12 +18,16 @@ pub(crate) enum Form {
     Convolution,
     /// Images alone.
     Images,
+    /// The lengths that the pipeline names.
+    Named(&'static [&'static str]),
 }
 
 impl Form {
-    pub fn of(graph: &Graph) -> Self {
+    pub fn of(pipeline: &Pipeline) -> Self {
+        let (graph, sizes) = (&pipeline.program().graph, pipeline.definition().sizes);
         let has = |operator| graph.products().any(|(_, product)| product.operator == operator);
         match graph.products().next() {
+            _ if !sizes.is_empty() => Self::Named(sizes),
             None => Self::Plain,
             _ if has(Operator::Conv) => Self::Convolution,
             _ if has(Operator::Matmul) => Self::Matrices,
@@ -29,14 +35,16 @@ impl Form {
         }
     }
 
-    /// Its fewest axes, and how it is written.
-    fn usage(self) -> (usize, &'static str) {
-        match self {
+    /// Its numbers of axes, and how it is written.
+    fn usage(self) -> (RangeInclusive<usize>, String) {
+        let (fewest, usage) = match self {
             Self::Plain => (0, "N or RxC"),
             Self::Matrices => (3, "MxKxN"),
             Self::Convolution => (4, "NxHxWxCxO"),
             Self::Images => (3, "NxHxWxC"),
-        }
+            Self::Named(sizes) => return (sizes.len()..=sizes.len(), sizes.join(" × ")),
+        };
+        (fewest..=MAX_RANK, usage.into())
     }
 
     /// A shape of this form with ragged lengths, and two more that are quick to time.
@@ -46,20 +54,32 @@ impl Form {
             Self::Matrices => [&[13, 19, 67], &[1, 64, 64], &[100, 128, 256]],
             Self::Convolution => [&[2, 11, 13, 5, 19], &[1, 8, 8, 16, 16], &[1, 14, 14, 32, 64]],
             Self::Images => [&[2, 11, 13, 37], &[1, 8, 8, 16], &[1, 28, 28, 128]],
+            Self::Named(sizes) => match sizes.len() {
+                1 => [&[871], &[1024], &[102_400]],
+                2 => Self::Plain.examples(),
+                3 => Self::Matrices.examples(),
+                4 => [&[3, 11, 13, 7], &[1, 8, 8, 16], &[4, 28, 28, 32]],
+                count => [
+                    &[3, 7, 5, 3, 6, 2, 3, 2],
+                    &[1, 8, 8, 4, 4, 2, 2, 2],
+                    &[2, 16, 16, 8, 16, 2, 2, 2],
+                ]
+                .map(|lengths| &lengths[..count]),
+            },
         }
     }
 }
 
 impl Variant {
     pub fn form(&self) -> Form {
-        self.subject.pipeline().map_or(Form::Plain, |pipeline| Form::of(&pipeline.program().graph))
+        self.subject.pipeline().map_or(Form::Plain, Form::of)
     }
 
     /// Fails if `shape` is not of this subject's form.
     pub fn check_form(&self, shape: &Shape) -> Result<()> {
-        let (rank, usage) = self.form().usage();
+        let (ranks, usage) = self.form().usage();
         require!(
-            shape.len() >= rank,
+            ranks.contains(&shape.len()),
             "`{}` takes a shape written {usage}, not {shape}",
             self.subject.name()
         );
@@ -70,46 +90,92 @@ impl Variant {
     pub fn sizes(&self, shape: &Shape, number: impl Fn(ValueId) -> u64) -> Result<Sizes> {
         self.check_form(shape)?;
         let Some(pipeline) = self.subject.pipeline() else {
-            let inputs = self.inputs().iter().map(|slot| slot.extent.shape(shape).to_vec());
-            return Ok(Sizes {
-                full: shape.to_vec(),
-                inputs: inputs.collect(),
-                products: Vec::new(),
-            });
+            let values = self.slots.iter().map(|slot| slot.extent.shape(shape).to_vec()).collect();
+            return Ok(Sizes { frames: vec![shape.to_vec()], values, ..Sizes::default() });
         };
         let graph = &pipeline.program().graph;
-        let (mut inputs, mut full) = (vec![None; self.input_count], shape.to_vec());
+        let is_named = matches!(self.form(), Form::Named(_));
+        let shapes = match is_named {
+            true => self
+                .inputs()
+                .iter()
+                .map(|it| it.example.lengths.map_or(Vec::new(), |of| of(shape)))
+                .collect(),
+            false => self.usual_shapes(graph, shape, &number),
+        };
+        let inputs = shapes.iter().enumerate().map(|(id, lengths)| {
+            let size = self.slots[id].size.map(|size| shape[size] as u64);
+            Ok((Shape::new(lengths)?, size.unwrap_or_else(|| number(id))))
+        });
+        pipeline.sizes(&*inputs.collect::<Result<Vec<_>>>()?).map_err(|why| match is_named || graph.frames.len() < 2 {
+            true => why,
+            false => error!(Input, "{why}\nTo say which shapes its operands take, give it `sizes(…)`, and each a `#[shape(…)]`."),
+        })
+    }
+
+    /// Each input's shape where the pipeline names no lengths: a factor's, or that of what it meets.
+    fn usual_shapes(
+        &self,
+        graph: &Graph,
+        shape: &[usize],
+        number: impl Fn(ValueId) -> u64,
+    ) -> Vec<Vec<usize>> {
+        let (mut values, mut frames) =
+            (vec![None; graph.values.len()], vec![None; graph.frames.len()]);
         let declared =
             |id: ValueId, usual: &[usize]| as_declared(self.slots[id].example.shape, usual);
-        for (_, product) in graph.products() {
-            for (id, usual) in product.factors().zip(factor_shapes(product, self.form(), shape)) {
-                inputs[id].get_or_insert_with(|| declared(id, &usual));
+        let mut full = shape.to_vec();
+        for (stage, product) in graph.products() {
+            let frame_of = |id: ValueId| graph.values[id].frame.filter(|_| !graph.is_input(id));
+            let earlier: Option<Vec<usize>> =
+                frame_of(product.input).and_then(|frame| frames[frame].clone());
+            for (id, usual) in
+                product.factors().zip(factor_shapes(product, self.form(), shape, earlier))
+            {
+                let own = values[id].get_or_insert_with(|| {
+                    if graph.is_input(id) { declared(id, &usual) } else { usual }
+                });
+                frame_of(id)
+                    .into_iter()
+                    .for_each(|frame| _ = frames[frame].get_or_insert(own.clone()));
             }
-            let shape_of = |id: ValueId| inputs[id].as_deref().unwrap_or_default();
+            let shape_of = |id: ValueId| values[id].as_deref().unwrap_or_default();
+            let number = |id: ValueId| if graph.is_input(id) { number(id) } else { 1 };
             // The pipeline itself reports sizes that do not fit.
-            if let Ok(dimensions) = product.dimensions(graph, shape_of, &number) {
+            if let Ok(dimensions) = product.dimensions(graph, shape_of, number) {
                 full = dimensions.result(shape_of(product.input)).collect();
+                graph.stages[stage]
+                    .frame
+                    .into_iter()
+                    .for_each(|frame| _ = frames[frame].get_or_insert(full.clone()));
             }
         }
-        let inputs = inputs.into_iter().enumerate().map(|(id, known)| {
-            let lengths = known.unwrap_or_else(|| declared(id, self.slots[id].extent.shape(&full)));
-            Ok((Shape::new(&lengths)?, number(id)))
+        let inputs = values.into_iter().take(self.input_count).enumerate().map(|(id, known)| {
+            let full =
+                graph.values[id].frame.and_then(|frame| frames[frame].as_ref()).unwrap_or(&full);
+            known.unwrap_or_else(|| declared(id, self.slots[id].extent.shape(full)))
         });
-        pipeline.sizes(&*inputs.collect::<Result<Vec<_>>>()?)
+        inputs.collect()
     }
 }
 
-/// The usual shapes of a product's input and weight. Filters are 3×3.
-fn factor_shapes(product: &Product, form: Form, shape: &[usize]) -> [Vec<usize>; 2] {
+/// The usual shapes of a product's input, unless an `earlier` one gave it, and of its weight. Filters are 3×3.
+fn factor_shapes(
+    product: &Product,
+    form: Form,
+    shape: &[usize],
+    earlier: Option<Vec<usize>>,
+) -> [Vec<usize>; 2] {
     let (&outputs, before) = shape.split_last().expect("the form was checked");
-    let input = if form == Form::Images { shape } else { before };
+    let input =
+        earlier.unwrap_or_else(|| if form == Form::Images { shape } else { before }.to_vec());
     let channels = input[input.len() - 1];
     let weight = match product.operator {
         Operator::Matmul => vec![outputs, channels],
         Operator::Conv => vec![outputs, 3, 3, channels],
         _ => vec![3, 3, channels],
     };
-    [input.to_vec(), weight]
+    [input, weight]
 }
 
 /// `usual`, as `#[shape(…)]` changes it.

@@ -1,7 +1,7 @@
 //! The result file: one record type, which every printer reads.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::BTreeMap,
     fs,
     path::Path,
     process::Command,
@@ -23,6 +23,12 @@ const FORMAT: u32 = 1;
 pub(crate) struct Results {
     pub format: u32,
     pub run: Run,
+    /// In a merged file, the runs from another commit, driver or the like. They count from 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_runs: Vec<Run>,
+    /// Whether some case was not reached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interrupted: bool,
     pub rows: Vec<Row>,
     /// Cases that have no rows, each with its reason.
     pub left_out: Vec<LeftOut>,
@@ -87,6 +93,9 @@ pub(crate) struct Row {
     /// Any of `cache`, `inaccurate` and `throttled`.
     pub notes: Vec<String>,
     pub samples_us: Vec<f64>,
+    /// Which run it is from: 0 for `run`, or else one of `other_runs`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +104,29 @@ pub(crate) struct LeftOut {
     pub reason: String,
     /// A wrong result or a fault, as against a case that does not fit.
     pub is_failure: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_not_reached: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Run {
+    /// What can change a time, each with its name.
+    pub fn environment(&self) -> [(&'static str, String); 8] {
+        let or_none = |value: &Option<String>| value.clone().unwrap_or("none".into());
+        [
+            ("device", self.device.clone()),
+            ("driver", or_none(&self.driver)),
+            ("target", or_none(&self.target)),
+            ("compiler", self.compiler.clone()),
+            ("kfuse", self.kfuse.clone()),
+            ("commit", or_none(&self.commit)),
+            ("PTX hash", self.ptx_hash.clone()),
+            ("seed", self.seed.to_string()),
+        ]
+    }
 }
 
 impl Results {
@@ -124,46 +156,28 @@ impl Results {
         Self {
             format: FORMAT,
             run,
+            other_runs: Vec::new(),
+            interrupted: false,
             rows: Vec::new(),
             left_out: Vec::new(),
             graphs: BTreeMap::new(),
         }
     }
 
-    /// Takes in `other`'s rows, each in place of any for the same case, plan and method.
-    pub fn merge(&mut self, other: Self) -> Result<()> {
-        require!(
-            other.run.device == self.run.device,
-            "it is from {}, and the first file from {}: use `report` to draw several cards together",
-            other.run.device,
-            self.run.device
-        );
-        let key = |row: &Row| {
-            (
-                row.case().map(String::from),
-                [&row.backend, &row.plan, &row.method].map(String::clone),
-            )
-        };
-        let newer: HashSet<_> = other.rows.iter().map(key).collect();
-        self.rows.retain(|row| !newer.contains(&key(row)));
-        self.rows.extend(other.rows);
-        // Printers take the rows of a case together.
-        let mut places = HashMap::new();
-        self.rows.sort_by_cached_key(|row| {
-            let next = places.len();
-            *places.entry(key(row).0).or_insert(next)
-        });
-        self.left_out.extend(
-            other
-                .left_out
-                .into_iter()
-                .filter(|case| !self.left_out.contains(case))
-                .collect::<Vec<_>>(),
-        );
-        self.graphs.extend(other.graphs);
-        self.run.peers.extend(other.run.peers);
-        self.run.copy_gb_per_s = other.run.copy_gb_per_s.or(self.run.copy_gb_per_s);
-        Ok(())
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        [&self.run].into_iter().chain(&self.other_runs)
+    }
+
+    /// Marks `cases`, and no others, as not reached.
+    pub fn set_not_reached(&mut self, cases: impl IntoIterator<Item = String>) {
+        self.left_out.retain(|case| !case.was_not_reached);
+        self.left_out.extend(cases.into_iter().map(|case| LeftOut {
+            case,
+            reason: "the run was interrupted".into(),
+            is_failure: false,
+            was_not_reached: true,
+        }));
+        self.interrupted = self.left_out.iter().any(|case| case.was_not_reached);
     }
 
     /// Reads a `results.json`, or the one in a folder.
@@ -180,14 +194,14 @@ impl Results {
         );
         let text = fs::read(&path).map_err(|cause| error!(Input, "cannot read {name}: {cause}"))?;
         // An editor may have added a byte-order mark.
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let (text, ..) = encoding_rs::UTF_8.decode(&text);
         let damaged = |cause| error!(Input, "{name} is not a results.json from `bench`: {cause}");
-        let Header { format } = serde_json::from_slice(text).map_err(damaged)?;
+        let Header { format } = serde_json::from_str(&text).map_err(damaged)?;
         require!(
             format <= FORMAT,
             "{name} has format {format}, and this kfuse reads up to {FORMAT}: upgrade kfuse"
         );
-        serde_json::from_slice(text).map_err(damaged)
+        serde_json::from_str(&text).map_err(damaged)
     }
 }
 
@@ -195,6 +209,22 @@ impl Row {
     /// What is the same for plans that are compared with each other, the method aside.
     pub fn case(&self) -> [&str; 4] {
         [&self.op, &self.style, &self.precision, &self.shape]
+    }
+
+    /// What `left_out` may call this row's case: as a pipeline's, and as a pair's.
+    pub fn case_names(&self) -> [String; 2] {
+        let Self { op, style, precision, shape, .. } = self;
+        let as_pair = format!("`{op}` ({style}) in {precision} at {shape}");
+        match (&**op, &**style) {
+            ("copy", "limit") => ["the copy".into(), as_pair],
+            (_, "tuned") => [format!("`{op}` in {precision} at {shape}"), as_pair],
+            _ => [as_pair.clone(), as_pair],
+        }
+    }
+
+    /// Whether it times one hand-written kernel, whose name is its `plan`. A pair may have that style.
+    pub fn is_of_a_kernel(&self) -> bool {
+        self.style == crate::bench::kernel::STYLE && !["unfused", "fused"].contains(&&*self.plan)
     }
 
     pub fn elements(&self) -> f64 {

@@ -27,6 +27,8 @@ pub(crate) struct Slot {
     pub example: Example,
     /// Whether it is a product's stride, say, on which shapes depend.
     pub is_setting: bool,
+    /// Which of the named lengths gives its value.
+    pub size: Option<usize>,
 }
 
 /// A subject in one precision.
@@ -86,6 +88,13 @@ impl Subject {
             .map_or(vec![Plan::Unfused, Plan::Fused], |pipeline| pipeline.plans().collect())
     }
 
+    pub(crate) fn has_reference(&self) -> bool {
+        match &self.0 {
+            Kind::Pipeline(pipeline) => pipeline.definition().reference.is_some(),
+            Kind::Pair(pair) => pair.reference.is_some(),
+        }
+    }
+
     pub(crate) fn agreement(&self) -> Agreement {
         self.pair().map_or(Agreement::Bits, |pair| pair.agreement)
     }
@@ -109,7 +118,13 @@ impl Subject {
                     // Only padding may be zero.
                     let lowest = setting
                         .map(|(which, _)| f64::from(kfuse_plan::SETTINGS[which] != "padding"));
+                    let mut derived =
+                        graph.values.iter().filter_map(|value| value.derived.as_ref());
+                    let is_length =
+                        passing == Passing::ByValue && derived.any(|it| it.values().contains(&id));
+                    let lowest = lowest.or(is_length.then_some(1.0));
                     example.domain = example.domain.or(lowest.map(|lowest| (lowest, 2.0)));
+                    let size = pipeline.definition().sizes.iter().position(|&size| size == name);
                     let (extent, dtype) =
                         (graph.values[id].extent, graph.values[id].storage.dtype(precision));
                     Slot {
@@ -118,7 +133,8 @@ impl Subject {
                         dtype,
                         passing,
                         example,
-                        is_setting: setting.is_some(),
+                        is_setting: lowest.is_some(),
+                        size: size.filter(|_| passing == Passing::ByValue),
                     }
                 };
                 let inputs = graph.inputs().zip(pipeline.definition().examples).enumerate();
@@ -160,9 +176,24 @@ impl Variant {
         &self.slots[..self.input_count]
     }
 
+    /// The value in slot `index`.
+    pub fn value(&self, index: usize) -> ValueId {
+        match (self.subject.pipeline(), index.checked_sub(self.input_count)) {
+            (Some(pipeline), Some(output)) => pipeline.program().graph.outputs[output].value,
+            _ => index,
+        }
+    }
+
     /// The indices of the slots that are written: operands changed in place, then outputs.
     pub fn results(&self) -> impl Iterator<Item = usize> {
         (0..self.slots.len()).filter(|&index| self.slots[index].passing == Passing::InPlace)
+    }
+
+    /// The type of every operand and stage.
+    pub fn dtypes(&self) -> impl Iterator<Item = DType> {
+        let values = self.subject.pipeline().into_iter().flat_map(|it| &it.program().graph.values);
+        let stages = values.map(|value| value.storage.dtype(self.precision));
+        stages.chain(self.slots.iter().map(|slot| slot.dtype))
     }
 
     /// The results in f64, if the author gave a function for them.

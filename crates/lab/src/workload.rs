@@ -6,7 +6,7 @@ use kfuse_plan::Precision;
 use kfuse_runtime::{Backend, Device, Graph, Plan, Ptx, Result, require, timing::Method};
 
 use crate::{
-    bench::{Bench, sampling::Rule, shape_name, throttle::Throttle},
+    bench::{Bench, sampling::Rule, shape_name},
     files::prepare_folder,
     output::{self, table},
     results::{Results, Row},
@@ -76,7 +76,19 @@ impl Recorder {
 
     /// Writes the files, and gives the table that `bench` would print.
     pub fn save(&self) -> Result<String> {
-        output::save(&self.results, &self.folder).map(|()| table::render(&self.results))
+        output::save(&self.results, &self.folder).map(|()| self.table())
+    }
+
+    /// Writes the files so far, marked as interrupted until [`Self::save`] writes them again.
+    pub fn save_so_far(&self) -> Result<()> {
+        let mut results = self.results.clone();
+        results.set_not_reached(["the rest".to_owned()]);
+        output::save(&results, &self.folder)
+    }
+
+    /// The table that `bench` would print.
+    pub fn table(&self) -> String {
+        table::render(&self.results)
     }
 
     fn race(&self, workload: Workload, method: Method, rule: Rule) -> Result<Vec<Row>> {
@@ -93,11 +105,22 @@ impl Recorder {
             ..Row::default()
         });
         let contenders = workload.plans.iter().map(|(_, work)| rule.contender(work, method));
-        let bench =
-            Bench { device: &self.device, methods: Vec::new(), rule, peers: &[], copy_elements: 0 };
-        let (rows, throttle) = (rows.collect::<Vec<_>>(), Throttle::new(&self.device));
-        let mut rows =
-            bench.race(method, &mut contenders.collect::<Result<Vec<_>>>()?, &rows, &throttle)?;
+        let bench = Bench {
+            device: &self.device,
+            methods: Vec::new(),
+            rule,
+            peers: &[],
+            copy_elements: 0,
+            tunes: false,
+        };
+        let (rows, throttle) =
+            (rows.collect::<Vec<_>>(), kfuse_runtime::gpu::throttle(self.device.info()));
+        let mut rows = bench.race(
+            method,
+            &mut contenders.collect::<Result<Vec<_>>>()?,
+            &rows,
+            throttle.as_ref(),
+        )?;
         let first = rows[0].median_us;
         rows.iter_mut().for_each(|row| row.speedup = Some(first / row.median_us));
         Ok(rows)

@@ -4,7 +4,9 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{Error, Ident, ItemFn, Result, Token, Type, parse::Parser, spanned::Spanned};
 
-use crate::target::{entry_stem, identifier, on_gpu, on_host, outer_type, parameter_name};
+use crate::target::{
+    entry_stem, features_suffix, identifier, on_gpu, on_host, outer_type, parameter_name,
+};
 
 /// Each takes a word: a number, or an array's address. The arrays' lengths follow, since most go
 /// unread, and each 64 bytes of parameters that a kernel touches cost it a cache miss.
@@ -28,7 +30,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let parameters = signature.inputs.iter().map(parameter).collect::<Result<Vec<_>>>()?;
     let instances = instances(options.clone(), signature)?;
     let type_names: Vec<&Ident> = generics.type_params().map(|param| &param.ident).collect();
-    let stem = entry_stem(name, &[&options, &item]);
+    let stem = entry_stem(name, &[&options, &item]) + &features_suffix();
     let (gpu, host, bounds) = (on_gpu(), on_host(), &generics.where_clause);
 
     let mut words: Vec<Ident> =
@@ -91,10 +93,19 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
 
             #(#gpu_entries)*
 
+            #host
+            #[doc(hidden)]
+            pub fn __code #generics() -> Option<&'static ::kfuse::__private::Code> #bounds {
+                let mut __code = None;
+                #(#choices)*
+                __code
+            }
+
             /// Queues the kernel on `device`. Each array must be contiguous.
             ///
             /// # Safety
-            /// The kernel's own conditions must hold for this grid and these arrays.
+            /// The kernel's own conditions must hold for this grid and these arrays. If `device`
+            /// is capturing they must hold at every replay, whatever the arrays then contain.
             #host
             #[allow(clippy::extra_unused_lifetimes)]
             pub unsafe fn launch<'a, #type_parameters>(
@@ -102,8 +113,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
                 grid: ::kfuse::Grid,
                 #(#declared),*
             ) -> ::kfuse::Result<()> #bounds {
-                let mut __code = None;
-                #(#choices)*
+                let __code = __code::<#(#type_names),*>();
                 unsafe { ::kfuse::__private::launch(device, #label, __code, grid, &[#(#passed),*]) }
             }
         }
@@ -130,7 +140,10 @@ fn parameter(argument: &syn::FnArg) -> Result<(Ident, Parameter<'_>)> {
 }
 
 /// The type arguments of each entry: `#[kernel(<f32>, <f16>)]`.
-fn instances(options: TokenStream, signature: &syn::Signature) -> Result<Vec<Vec<Type>>> {
+pub(crate) fn instances(
+    options: TokenStream,
+    signature: &syn::Signature,
+) -> Result<Vec<Vec<Type>>> {
     let generics = &signature.generics;
     let wanted = generics.type_params().count();
     if wanted != generics.params.len() {

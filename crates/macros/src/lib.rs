@@ -1,8 +1,10 @@
 //! The attributes of kfuse. Use them through the `kfuse` crate, which documents them.
 #![forbid(unsafe_code)]
 
+mod checked;
 mod kernel;
 mod pipeline;
+mod rust_cuda;
 mod target;
 
 use proc_macro::TokenStream;
@@ -17,4 +19,35 @@ pub fn pipeline(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
     kernel::expand(options.into(), item.into()).unwrap_or_else(|e| e.to_compile_error()).into()
+}
+
+/// Describes the kernel below it, so that it can be checked, timed and explained.
+#[proc_macro_attribute]
+pub fn checked(options: TokenStream, item: TokenStream) -> TokenStream {
+    checked::expand(checked::Dialect::Kfuse, options.into(), item.into()).into()
+}
+
+/// The same for a kernel that is written for rust-cuda.
+#[proc_macro_attribute]
+pub fn rust_cuda_checked(options: TokenStream, item: TokenStream) -> TokenStream {
+    checked::expand(checked::Dialect::RustCuda, options.into(), item.into()).into()
+}
+
+/// Makes an `unsafe fn` an entry of the same name. A slice is passed as a pointer and a length.
+#[proc_macro_attribute]
+pub fn rust_cuda_kernel(options: TokenStream, item: TokenStream) -> TokenStream {
+    rust_cuda::kernel(options.into(), item.into()).unwrap_or_else(|e| e.to_compile_error()).into()
+}
+
+/// Puts a `static mut` in `shared` memory. `global` and `constant` both mean global memory.
+#[proc_macro_attribute]
+pub fn address_space(space: TokenStream, item: TokenStream) -> TokenStream {
+    let expanded = rust_cuda::address_space(space.into(), item.into());
+    expanded.unwrap_or_else(|e| e.to_compile_error()).into()
+}
+
+/// Compiles a function's body for the GPU alone. On the host, a call of it panics.
+#[proc_macro_attribute]
+pub fn gpu_only(_: TokenStream, item: TokenStream) -> TokenStream {
+    rust_cuda::gpu_only(item.into()).unwrap_or_else(|e| e.to_compile_error()).into()
 }

@@ -1,17 +1,12 @@
 //! What both attributes need to emit code for two targets.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    collections::BTreeSet,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
+pub(crate) use kfuse_emit::tokens::{on_gpu, on_host};
 use proc_macro2::TokenStream;
-use quote::quote;
-
-pub(crate) fn on_gpu() -> TokenStream {
-    quote!(#[cfg(target_arch = "nvptx64")])
-}
-
-pub(crate) fn on_host() -> TokenStream {
-    quote!(#[cfg(not(target_arch = "nvptx64"))])
-}
 
 /// The start of an item's entry names. It changes with the source, so stale PTX is never matched,
 /// and items of one name in two modules do not collide.
@@ -19,6 +14,30 @@ pub(crate) fn entry_stem(name: &syn::Ident, source: &[&TokenStream]) -> String {
     let mut hasher = DefaultHasher::new();
     source.iter().for_each(|tokens| tokens.to_string().hash(&mut hasher));
     format!("{}_{:08x}", identifier(&name.to_string()), hasher.finish() as u32)
+}
+
+/// What follows the stem in an entry's name: a hash of the crate's features, if it has any on. If
+/// the GPU's build and the host's ever differ in them, the launch fails, and computes nothing else.
+pub(crate) fn features_suffix() -> String {
+    let is_shared = |feature: &String| feature != "default" && feature != "std";
+    let features: BTreeSet<String> = cfg_values("feature").filter(is_shared).collect();
+    let mut hasher = DefaultHasher::new();
+    features.hash(&mut hasher);
+    if features.is_empty() { String::new() } else { format!("_with{:08x}", hasher.finish() as u32) }
+}
+
+/// Whether this build is for a GPU, and `KFUSE_OPS` names only other pipelines than `name`.
+pub(crate) fn is_left_out(name: &str) -> bool {
+    !name.starts_with("kfuse_own_")
+        && cfg_values("kfuse_ops").any(|ops| ops.split(',').all(|op| op != name))
+}
+
+/// The values of the flags `--cfg KEY="VALUE"`. A macro runs in the compiler's own process.
+fn cfg_values(key: &str) -> impl Iterator<Item = String> {
+    std::env::args_os().filter_map(move |argument| {
+        let setting = argument.to_str()?.trim_start_matches("--cfg=").strip_prefix(key)?;
+        Some(setting.strip_prefix("=\"")?.strip_suffix('"')?.to_owned())
+    })
 }
 
 /// `text` with only the characters that PTX allows in a name.

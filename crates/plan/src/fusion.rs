@@ -2,39 +2,7 @@
 
 use std::fmt;
 
-use crate::{Axis, Extent, Graph, Kernel, StageId};
-
-/// The most operands of one kernel; its parameters must fit in 4 KiB.
-pub const MAX_OPERANDS: usize = 64;
-/// The widest border that a chain of stencils may recompute around a tile.
-pub const MAX_MARGIN: usize = 8;
-/// The most values that a tile keeps in shared memory, so that it fits every card.
-const MAX_PLANES: usize = 3;
-
-/// How a kernel walks its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Traversal {
-    /// Every element of an extent in memory order, with any whole-tensor reductions.
-    Elements(Extent),
-    /// Row by row, with one pass for each round of row reductions.
-    Rows,
-    /// Down the columns.
-    Columns,
-    /// In two-dimensional tiles with a border.
-    Tiles,
-    /// As this stage's product gives its results.
-    Product(StageId),
-}
-
-impl Traversal {
-    /// The extent that the kernel's threads cover.
-    pub const fn domain(self) -> Extent {
-        match self {
-            Self::Elements(extent) => extent,
-            _ => Extent::Full,
-        }
-    }
-}
+use crate::{Axis, Extent, FrameId, Graph, Kernel, MAX_OPERANDS, StageId};
 
 /// Why a stage does not share the kernel before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +13,8 @@ pub enum Boundary {
     Cut,
     /// It needs a reduced value that no block has until all have finished.
     AwaitsReduction(String),
+    /// It reads any element of a value, by a view, a look-up or a product.
+    ReadsWhole(String),
     /// The reductions run along different axes.
     DifferentAxes,
     /// The results have different shapes.
@@ -71,6 +41,9 @@ impl fmt::Display for Boundary {
             Self::AwaitsReduction(name) => {
                 &format!("`{name}` is complete only when every block has finished")
             }
+            Self::ReadsWhole(name) => {
+                &format!("it reads elements of `{name}` that other blocks compute")
+            }
             Self::DifferentAxes => "its reduction runs along another axis",
             Self::DifferentExtents => "its result has another shape",
             Self::StencilWithSum => "a stencil's tiles would change the order of the reduction",
@@ -84,41 +57,50 @@ impl fmt::Display for Boundary {
     }
 }
 
-/// How one kernel would run `stages`, or why none can.
-pub(crate) fn traversal(graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
-    let all = || stages.iter().map(|&stage| &graph.stages[stage]);
-    if let Some(&product) = stages.iter().find(|&&stage| graph.stages[stage].product.is_some()) {
-        let others =
-            all().filter(|it| it.product.is_some() || it.reduction.is_some() || it.has_window());
-        let is_alone = others.count() == 1;
-        return if is_alone {
-            Ok(Traversal::Product(product))
-        } else {
-            Err(Boundary::BesideProduct)
+/// Checks that none of `stages` needs another's result to be complete in memory.
+pub(crate) fn check_stored_reads(graph: &Graph, stages: &[StageId]) -> Result<(), Boundary> {
+    let mut awaited = stages.iter().flat_map(|&stage| graph.stored_reads(stage));
+    let value = awaited.find(|&it| graph.producer(it).is_some_and(|stage| stages.contains(&stage)));
+    value.map_or(Ok(()), |value| Err(Boundary::ReadsWhole(graph.values[value].name.clone())))
+}
+
+/// The frame of a kernel that runs `stages`, if they can share one.
+pub(crate) fn shared_frame(graph: &Graph, stages: &[StageId]) -> Result<Option<FrameId>, Boundary> {
+    // What follows a reduction along axes can be recomputed, broadcast, by the stage that reads it.
+    let is_broadcast = |&stage: &StageId| {
+        let reads_it = |&other: &StageId| {
+            graph.stages[other].read_values().any(|it| graph.producer(it) == Some(stage))
         };
+        graph.follows_axes(stage) && stages.iter().any(reads_it)
+    };
+    let mut frames = stages
+        .iter()
+        .filter(|stage| !is_broadcast(stage))
+        .filter_map(|&stage| graph.stages[stage].frame);
+    let frame = frames.next();
+    if frames.all(|other| Some(other) == frame) {
+        Ok(frame)
+    } else {
+        Err(Boundary::DifferentExtents)
     }
+}
+
+/// The extent that a kernel of `stages` covers, if their reductions can share it.
+pub(crate) fn shared_domain(graph: &Graph, stages: &[StageId]) -> Result<Extent, Boundary> {
+    let all = || stages.iter().map(|&stage| &graph.stages[stage]);
     let mut axes = all().filter_map(|stage| stage.reduction).map(|reduction| reduction.axis);
     let axis = axes.next();
     if axes.any(|other| Some(other) != axis) {
         return Err(Boundary::DifferentAxes);
     }
-    if let Some(axis @ (Axis::Whole | Axis::Column)) = axis {
+    if let Some(axis) = axis.filter(|&axis| axis != Axis::Row) {
         check_finishing_stages(graph, stages, axis)?;
     }
     let domain = all().map(|stage| stage.domain).fold(Extent::Scalar, Extent::join);
     if all().any(|stage| stage.reduction.is_some() && stage.domain != domain) {
         return Err(Boundary::DifferentExtents);
     }
-    if all().any(|stage| stage.has_window()) {
-        let keeps_order = (all().filter_map(|stage| stage.reduction))
-            .all(|reduction| reduction.axis == Axis::Whole && !reduction.fold.depends_on_order());
-        return if keeps_order { Ok(Traversal::Tiles) } else { Err(Boundary::StencilWithSum) };
-    }
-    Ok(match axis {
-        Some(Axis::Row) => Traversal::Rows,
-        Some(Axis::Column) => Traversal::Columns,
-        Some(Axis::Whole) | None => Traversal::Elements(domain),
-    })
+    Ok(domain)
 }
 
 /// Only the last block sees a whole or column result, and it can only go on at that extent.
@@ -128,7 +110,9 @@ fn check_finishing_stages(graph: &Graph, stages: &[StageId], axis: Axis) -> Resu
         let stage = &graph.stages[id];
         let source = stage.read_values().find_map(|value| awaited[value]);
         if let Some(source) = source
-            && (stage.reduction.is_some() || stage.domain != axis.result())
+            && (stage.reduction.is_some()
+                || stage.domain != axis.result()
+                || axis.result() == Extent::Full)
         {
             return Err(Boundary::AwaitsReduction(graph.stage_name(source)));
         }
@@ -147,20 +131,21 @@ pub(crate) fn check_memory(graph: &Graph, kernel: &Kernel) -> Result<(), Boundar
     let in_planes = kernel.cone(graph, planes.iter().map(|plane| plane.value), &[]).1;
     for &value in &kernel.stores {
         let extent = graph.values[value].extent;
-        if extent != domain && Some(extent) != reduced {
+        let frame = graph.producer(value).and_then(|stage| graph.stages[stage].frame);
+        if extent != domain && Some(extent) != reduced
+            || frame.is_some_and(|it| Some(it) != kernel.frame)
+        {
             return Err(Boundary::DifferentExtents);
         }
+        // A reduced value is written after every thread that reads the old one has added its terms.
         if let Some(target) = graph.overwritten_by(value)
-            && (extent != domain || in_planes.contains(&target))
+            && extent == domain
+            && in_planes.contains(&target)
         {
             return Err(Boundary::Overwrite(graph.values[target].name.clone()));
         }
     }
-    let chained = planes.iter().any(|plane| !kernel.loads.contains(&plane.value));
-    if chained && planes.len() > MAX_PLANES || planes.iter().any(|plane| plane.margin > MAX_MARGIN)
-    {
-        return Err(Boundary::TileFull);
-    }
+    kernel.traversal.kind().check(graph, kernel)?;
     if kernel.operands().count() + kernel.tables.len() > MAX_OPERANDS {
         return Err(Boundary::TooManyOperands);
     }

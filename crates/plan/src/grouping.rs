@@ -1,7 +1,7 @@
 //! Groups stages into as few kernels as is legal.
 //!
 //! Each stage joins the earliest kernel that can take it. A stage that is narrower than a tensor
-//! and has no such kernel *floats*: it is cheap, so every kernel that needs it recomputes it.
+//! or follows a reduction along axes, and has no such kernel, *floats*: it is cheap, so every kernel that needs it recomputes it.
 
 use crate::{
     Boundary, Extent, Graph, Kernel, Passing, Precision, Source, StageId, ValueId,
@@ -50,6 +50,8 @@ struct Search<'a> {
     graph: &'a Graph,
     /// The live stages that read each value.
     readers: Vec<Vec<StageId>>,
+    /// Whether each value is read whole or through a view, and so must be in memory.
+    is_stored: Vec<bool>,
     /// The kernel of each stage that has one.
     homes: Vec<Option<usize>>,
     floats: Vec<bool>,
@@ -61,12 +63,22 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn new(graph: &'a Graph) -> Self {
         let mut readers = vec![Vec::new(); graph.values.len()];
+        let mut is_stored = vec![false; graph.values.len()];
         for stage in graph.live_stages() {
+            graph.stored_reads(stage).for_each(|value| is_stored[value] = true);
             graph.stages[stage].read_values().for_each(|value| readers[value].push(stage));
         }
         let count = graph.stages.len();
         let (homes, floats) = (vec![None; count], vec![false; count]);
-        Self { graph, readers, homes, floats, reasons: Vec::new(), most_live: usize::MAX }
+        Self {
+            graph,
+            readers,
+            is_stored,
+            homes,
+            floats,
+            reasons: Vec::new(),
+            most_live: usize::MAX,
+        }
     }
 
     fn open(&mut self, stage: StageId, reason: Boundary) {
@@ -114,7 +126,11 @@ impl<'a> Search<'a> {
 
     fn may_float(&self, id: StageId) -> bool {
         let stage = &self.graph.stages[id];
-        stage.domain != Extent::Full && self.may_move(id)
+        let mut readers = self.readers[stage.results[0]].iter();
+        let stays_in_frame =
+            stage.frame.is_none() || readers.all(|&it| self.graph.stages[it].frame == stage.frame);
+        (stage.domain != Extent::Full && stays_in_frame || self.graph.follows_axes(id))
+            && self.may_move(id)
     }
 
     /// Whether a stage can run later without its result being missed or its operands changed.
@@ -124,6 +140,7 @@ impl<'a> Search<'a> {
             |value: ValueId| graph.values[value].source == Source::Input(Passing::InPlace);
         stage.reduction.is_none()
             && !graph.is_visible(stage.results[0])
+            && !self.is_stored[stage.results[0]]
             && !stage.read_values().any(changes)
     }
 
@@ -132,7 +149,8 @@ impl<'a> Search<'a> {
         let graph = self.graph;
         let stages = self.with_floating([stage]);
         let reads = stages.iter().flat_map(|&stage| graph.stages[stage].read_values());
-        let producers = reads.filter_map(|value| graph.producer(value));
+        let stored = stages.iter().flat_map(|&stage| graph.stored_reads(stage));
+        let producers = reads.chain(stored).filter_map(|value| graph.producer(value));
         let overwritten = graph.stages[stage].overwrites.into_iter();
         let old_readers = overwritten.flat_map(|value| self.readers[value].iter().copied());
         producers.chain(old_readers).filter_map(|other| self.homes[other]).max()
@@ -149,7 +167,8 @@ impl<'a> Search<'a> {
         let members = (0..self.homes.len()).filter(|&stage| self.homes[stage] == Some(index));
         Kernel::new(self.graph, self.with_floating(members), |value| {
             let is_guest = self.graph.producer(value).is_some_and(|stage| self.floats[stage]);
-            !is_guest && (self.graph.is_visible(value) || self.is_read_outside(value, index))
+            let is_kept = self.graph.is_visible(value) || self.is_stored[value];
+            !is_guest && (is_kept || self.is_read_outside(value, index))
         })
     }
 

@@ -1,8 +1,8 @@
 //! One kernel: its stages, what it loads and stores, and how its work is laid out.
 
 use crate::{
-    Boundary, Extent, Graph, Precision, Product, Reduction, Sizes, Source, StageId, Traversal,
-    ValueId, fusion, order,
+    Boundary, Extent, FrameId, Graph, KernelVariant, Precision, Product, Reduction, Sizes, StageId,
+    Traversal, ValueId, fusion, kinds, order,
 };
 
 /// Bytes that each thread should have in flight to keep Hopper's memory busy.
@@ -20,21 +20,14 @@ pub struct Kernel {
     pub stages: Vec<StageId>,
     /// How it walks the data.
     pub traversal: Traversal,
+    /// The frame whose shape it covers, unless all its stages are scalars.
+    pub frame: Option<FrameId>,
     /// Its first operands: what it takes from the caller and from earlier kernels.
     pub loads: Vec<ValueId>,
     /// Its last operands: what the caller and later kernels take from it.
     pub stores: Vec<ValueId>,
-    /// The inputs in which its stages look elements up.
+    /// The values in which its stages look elements up.
     pub tables: Vec<ValueId>,
-}
-
-/// A value that a tile keeps in shared memory, because windows read it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Plane {
-    /// The value kept.
-    pub value: ValueId,
-    /// How far beyond the tile it is needed.
-    pub margin: usize,
 }
 
 impl Kernel {
@@ -44,7 +37,9 @@ impl Kernel {
         stages: Vec<StageId>,
         needed_outside: impl Fn(ValueId) -> bool,
     ) -> Result<Self, Boundary> {
-        let traversal = fusion::traversal(graph, &stages)?;
+        fusion::check_stored_reads(graph, &stages)?;
+        let traversal = kinds::traversal(graph, &stages)?;
+        let frame = fusion::shared_frame(graph, &stages)?;
         let all = || stages.iter().map(|&stage| &graph.stages[stage]);
         let is_outside = |&value: &ValueId| {
             graph.producer(value).is_none_or(|stage| stages.binary_search(&stage).is_err())
@@ -53,9 +48,14 @@ impl Kernel {
         let results = all().flat_map(|stage| stage.results.iter().copied());
         let stores = results.filter(|&value| needed_outside(value)).collect();
         let tables = sorted(all().flat_map(|stage| stage.tables.iter().copied()));
-        let kernel = Self { stages, traversal, loads, stores, tables };
+        let kernel = Self { stages, traversal, frame, loads, stores, tables };
         fusion::check_memory(graph, &kernel)?;
         Ok(kernel)
+    }
+
+    /// Its variants. The CPU's one loop goes with the first.
+    pub fn variants(&self, graph: &Graph, precision: Precision) -> &'static [KernelVariant] {
+        self.traversal.kind().variants(graph, self, precision)
     }
 
     /// The loads, then the stores.
@@ -70,14 +70,38 @@ impl Kernel {
         Some((product, graph.values[product.input].storage.dtype(precision).size()))
     }
 
+    /// The elements that it covers.
+    pub fn elements(&self, sizes: &Sizes) -> usize {
+        self.traversal.domain().shape(sizes.frame(self.frame)).iter().product()
+    }
+
+    /// Whether it reads the memory of `value`, in any way.
+    pub fn reads(&self, graph: &Graph, value: ValueId) -> bool {
+        self.loads.contains(&value)
+            || self.stages.iter().any(|&stage| graph.stored_reads(stage).any(|it| it == value))
+    }
+
+    /// Whether `value` is taken as one number for each row that the kernel walks.
+    pub fn is_per_row(&self, graph: &Graph, value: ValueId) -> bool {
+        graph.values[value].extent == Extent::PerRow
+            && self.traversal.domain() == Extent::Full
+            && !matches!(self.traversal, Traversal::Axes(_))
+    }
+
     /// The bytes that it must move. A table counts one element for each result, at most.
     pub fn bytes(&self, graph: &Graph, precision: Precision, sizes: &Sizes) -> usize {
         let factors = self.product(graph, precision).into_iter().flat_map(|(it, _)| it.factors());
         let arrays = self.operands().chain(factors).map(|id| (id, usize::MAX));
         let tables = self.tables.iter().filter(|table| !self.loads.contains(table));
-        let all = arrays.chain(tables.map(|&id| (id, sizes.count(self.traversal.domain()))));
+        let all = arrays.chain(tables.map(|&id| (id, self.elements(sizes))));
         let size = |id: ValueId| graph.values[id].storage.dtype(precision).size();
         all.map(|(id, most)| sizes.stored(graph, id).min(most) * size(id)).sum()
+    }
+
+    /// Whether the store of `value` has an element for each that the kernel covers.
+    pub fn streams(&self, graph: &Graph, value: ValueId) -> bool {
+        graph.values[value].extent == self.traversal.domain()
+            && graph.producer(value).is_none_or(|stage| graph.stages[stage].reduction.is_none())
     }
 
     /// The stages that reduce.
@@ -111,39 +135,6 @@ impl Kernel {
             graph.producer(value).is_none_or(|stage| stages.binary_search(&stage).is_err())
         }));
         (stages, leaves)
-    }
-
-    /// The row reductions, grouped into passes: each needs only those of earlier passes.
-    pub fn rounds(&self, graph: &Graph) -> Vec<Vec<StageId>> {
-        let mut ready_after = vec![0; graph.values.len()];
-        let mut rounds: Vec<Vec<StageId>> = Vec::new();
-        for &id in &self.stages {
-            let stage = &graph.stages[id];
-            let mut round = stage.read_values().map(|value| ready_after[value]).max().unwrap_or(0);
-            if stage.reduction.is_some() {
-                rounds.resize(rounds.len().max(round + 1), Vec::new());
-                rounds[round].push(id);
-                round += 1;
-            }
-            stage.results.iter().for_each(|&result| ready_after[result] = round);
-        }
-        rounds
-    }
-
-    /// The values that windows read, in the order in which a tile computes them.
-    pub fn planes(&self, graph: &Graph) -> Vec<Plane> {
-        let mut margins = vec![0; graph.values.len()];
-        let mut windowed = Vec::new();
-        for stage in self.stages.iter().rev().map(|&stage| &graph.stages[stage]) {
-            let own = margins[stage.results[0]];
-            for read in &stage.reads {
-                let radius = read.window.map_or(0, |window| window.radius);
-                margins[read.value] = margins[read.value].max(own + radius);
-                windowed.extend(read.window.map(|_| read.value));
-            }
-        }
-        let planes = sorted(windowed).into_iter();
-        planes.map(|value| Plane { value, margin: margins[value] }).collect()
     }
 
     /// About how many values a thread holds at once, with chunks of `lanes`.
@@ -185,9 +176,8 @@ impl Kernel {
         let lanes = self.lanes(graph, precision);
         let bytes: usize = self.streamed_sizes(graph, precision, self.loads.iter().copied()).sum();
         let held = |extent: Extent| -> usize {
-            let loads = self.loads.iter().map(|&value| &graph.values[value]);
-            let vectors =
-                loads.filter(|it| it.extent == extent && !matches!(it.source, Source::Position(_)));
+            let loads = self.loads.iter().filter(|&&value| graph.is_in_memory(value));
+            let vectors = loads.map(|&value| &graph.values[value]).filter(|it| it.extent == extent);
             vectors.map(|value| value.storage.dtype(precision).size() * lanes).sum()
         };
         // With no sums to keep in order, a thread stays in its columns and loads their values once.
@@ -196,8 +186,7 @@ impl Kernel {
             Some(_) => (0, held(Extent::PerColumn) + held(Extent::Full)),
         };
         // A kernel that only reads has no stores to keep the memory busy between its loads.
-        let only_reads =
-            self.stores.iter().all(|&value| graph.values[value].extent != Extent::Full);
+        let only_reads = self.stores.iter().all(|&value| !self.streams(graph, value));
         let wanted = (BYTES_IN_FLIGHT << u32::from(only_reads)).div_ceil(bytes.max(1) * lanes);
         1 << wanted.min(BYTES_IN_REGISTERS.saturating_sub(once) / each.max(1)).clamp(1, 4).ilog2()
     }

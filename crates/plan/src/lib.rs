@@ -1,37 +1,30 @@
-//! A pipeline as a graph of stages, and the ways to group those stages into kernels.
+//! The ways to group a graph's stages into kernels, and what each should cost.
 //!
 //! Everything here is a pure function. The macro plans a graph to know which kernels to emit, and
 //! the runtime plans the same graph to know what to launch. Programs reach this crate through
 //! `kfuse`; whatever that crate does not re-export may change in any release.
 #![forbid(unsafe_code)]
 
-mod builder;
-mod cores;
 pub mod cost;
 mod fusion;
-mod graph;
 mod grouping;
 mod kernel;
+mod kinds;
 pub mod occupancy;
 pub mod order;
-mod product;
 mod profile;
 mod program;
-mod sizes;
-pub mod tiling;
-mod types;
+mod variant;
 mod work;
 
-pub use builder::{GraphBuilder, GraphError, MAX_RADIUS, MAX_STAGES, StageSpec};
-pub use cores::Core;
-pub use fusion::{Boundary, MAX_MARGIN, MAX_OPERANDS, Traversal};
-pub use graph::{
-    Axis, Edge, Fold, Graph, Output, Passing, Position, Read, Reduction, Source, Stage, StageId,
-    Value, ValueId, Window,
+pub use fusion::Boundary;
+pub use kernel::Kernel;
+pub use kfuse_graph::*;
+pub use kinds::{
+    Traversal,
+    product::{STEP_BYTES, Tiling},
+    tiles::Plane,
 };
-pub use kernel::{Kernel, Plane};
-pub use product::{Dimensions, Operator, Product, SETTINGS, Setting, Sweep};
 pub use profile::Profile;
 pub use program::{Grouping, Program, Step};
-pub use sizes::Sizes;
-pub use types::{DType, Extent, Precision, Storage};
+pub use variant::KernelVariant;

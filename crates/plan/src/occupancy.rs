@@ -15,6 +15,15 @@ pub struct Limits {
     shared_unit: usize,
 }
 
+/// Reads a compute capability as `86`, `8.6` or `sm_86`.
+pub fn parse_capability(text: &str) -> Result<u32, String> {
+    let digits = text.trim().to_lowercase().replace("sm_", "").replace('.', "");
+    let capability = digits.parse().ok().filter(|capability| (75..1000).contains(capability));
+    capability.ok_or_else(|| {
+        format!("`{text}` is no compute capability from 7.5 on: write 8.6, 86 or sm_86")
+    })
+}
+
 impl Limits {
     /// The limits at a compute capability: 86 for 8.6.
     pub fn of(capability: u32) -> Self {

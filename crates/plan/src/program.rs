@@ -87,7 +87,8 @@ impl Program {
         for (now, (kernel, _)) in steps.iter().enumerate() {
             let stores = sorted(kernel.stores.iter().copied());
             for value in stores.into_iter().filter(|&value| !self.graph.is_visible(value)) {
-                let last_read = steps.iter().rposition(|(other, _)| other.loads.contains(&value));
+                let last_read =
+                    steps.iter().rposition(|(other, _)| other.reads(&self.graph, value));
                 let busy_until = last_read.unwrap_or(now);
                 let free = slots.iter_mut().find(|(held, until)| {
                     *until < now && values[held[0]].extent == values[value].extent

@@ -9,8 +9,7 @@ use crate::{Pipeline, Result, error};
 /// One word of host memory that a device's kernels can write. Reading it costs a wait nothing.
 pub(crate) enum Alarm {
     Host(Box<AtomicU64>),
-    #[cfg(feature = "cuda")]
-    Cuda(crate::cuda::MappedWord),
+    Cuda(Box<dyn crate::gpu::MappedWord>),
 }
 
 /// What a kernel writes for a table. No address of a static uses the top 16 bits.
@@ -22,7 +21,6 @@ impl Alarm {
     fn word(&self) -> &AtomicU64 {
         match self {
             Self::Host(word) => word,
-            #[cfg(feature = "cuda")]
             Self::Cuda(mapped) => mapped.word(),
         }
     }

@@ -23,15 +23,9 @@ impl Device {
     ///   tensors from [`Tensor::from_raw`].
     pub unsafe fn from_raw(ptx: Ptx, context: *mut c_void, stream: *mut c_void) -> Result<Self> {
         require!(!context.is_null(), "the context is null: pass the owner's CUcontext");
-        #[cfg(feature = "cuda")]
-        // SAFETY: the caller's.
-        return unsafe { crate::cuda::borrow(ptx, context.cast(), stream.cast()) }
-            .map(|opened| Self::on_gpu(ptx, opened));
-        #[cfg(not(feature = "cuda"))]
-        {
-            let _ = stream;
-            Self::cuda(ptx, 0)
-        }
+        // SAFETY: this is the driver's `borrow`, and the caller keeps both handles alive for it.
+        let opened = unsafe { (Self::driver()?.borrow)(ptx, context, stream) }?;
+        Ok(Self::on_gpu(ptx, opened))
     }
 }
 

@@ -24,6 +24,8 @@ pub enum Origin {
     Pipeline,
     /// `#[kernel]`: a word for each parameter, then one for each array's length.
     HandWritten,
+    /// rust-cuda's `#[kernel]`: as `Foreign`, but in the device's PTX, and on the host too.
+    RustCuda,
     /// This module from another compiler: a word for each parameter.
     Foreign(&'static str),
 }
@@ -31,14 +33,16 @@ pub enum Origin {
 /// An array of 16-bit elements, and how the tensor memory accelerator copies it. Axes are innermost
 /// first, and each but the first two lies right around the one before.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
-pub(crate) struct TensorMap {
+pub struct TensorMap {
+    /// Its first element.
     pub address: u64,
+    /// Its axes.
     pub lengths: SmallVec<[u64; 4]>,
     /// The bytes from one line to the next.
     pub pitch: u64,
-    /// The elements of a line in one copy, and its lines.
+    /// The elements of a line in one copy.
     pub piece: u32,
+    /// The lines in one copy.
     pub lines: u32,
     /// For images, how a filter moves across and down. Other lines are taken along the last axis.
     pub sweeps: Option<[Sweep; 2]>,
@@ -47,23 +51,31 @@ pub(crate) struct TensorMap {
 /// Addresses in a command are valid for it: whoever makes one checks that, and keeps the memory.
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "a launch is the usual case, and must not allocate")]
-pub(crate) enum Command {
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum Command {
     Launch(Launch),
     Fill { address: u64, bytes: usize, byte: u8 },
     Copy { from: u64, to: u64, bytes: usize },
 }
 
+/// One kernel, with its grid and its parameters.
 #[derive(Clone)]
-pub(crate) struct Launch {
+pub struct Launch {
+    /// The kernel.
     pub code: &'static Code,
     /// The pipeline or kernel that an error should name.
     pub label: &'static str,
+    /// Its grid.
     pub geometry: Geometry,
+    /// Its parameters, as words.
     pub parameters: SmallVec<[u64; 96]>,
-    /// Filled in only for the emulator.
+    /// The words that go on with the parameter before them, as a struct's later words do.
+    pub continuations: Vec<usize>,
+    /// Filled in only where the emulator runs it.
     pub allowances: Vec<Allowance>,
     /// The bytes that it must read and write.
     pub traffic: usize,
+    /// The most registers that a thread may take.
     pub register_cap: Option<u32>,
     /// Whether it gains from more warps; see `Resources::settle`.
     pub is_streaming: bool,
@@ -74,13 +86,13 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    pub fn new(code: &'static Code, label: &'static str) -> Self {
-        let geometry = Geometry { blocks: 0, threads: 0, cluster: 1, shared_bytes: 0 };
+    pub(crate) fn new(code: &'static Code, label: &'static str) -> Self {
         Self {
             code,
             label,
-            geometry,
+            geometry: Geometry::linear([0, 0, 1, 0]),
             parameters: SmallVec::new(),
+            continuations: Vec::new(),
             allowances: Vec::new(),
             traffic: 0,
             register_cap: None,

@@ -15,6 +15,7 @@ use crate::{
     alarm::Alarm,
     command::Command,
     engine::{Engine, Queue},
+    gpu::{Driver, Opened},
     graph::Recording,
     host,
     memory::{Buffer, Heap},
@@ -27,7 +28,7 @@ use crate::{
 pub enum Backend {
     /// An NVIDIA GPU.
     Cuda,
-    /// Each kernel of a pipeline as one vectorised, threaded loop.
+    /// Each kernel of a pipeline as one vectorised, threaded loop; a hand-written one thread by thread.
     Cpu,
     /// The GPU kernels themselves on the host, checked for races and stray accesses. It is slow.
     Emulator,
@@ -93,21 +94,19 @@ impl Device {
     ///
     /// A GPU that is there but cannot be used, say for an old driver, is an error.
     pub fn best(ptx: Ptx) -> Result<Self> {
-        #[cfg(feature = "cuda")]
-        if crate::cuda::has_card() {
-            return Self::cuda(ptx, 0);
+        match Driver::linked().is_some_and(|driver| (driver.has_card)()) {
+            true => Self::cuda(ptx, 0),
+            false => Ok(Self::cpu()),
         }
-        let _ = ptx;
-        Ok(Self::cpu())
     }
 
     /// GPU number `index`.
     pub fn cuda(ptx: Ptx, index: usize) -> Result<Self> {
-        #[cfg(feature = "cuda")]
-        return crate::cuda::open(ptx, index).map(|opened| Self::on_gpu(ptx, opened));
-        #[cfg(not(feature = "cuda"))]
-        {
-            let _ = (ptx, index);
+        (Self::driver()?.open)(ptx, index).map(|opened| Self::on_gpu(ptx, opened))
+    }
+
+    pub(crate) fn driver() -> Result<&'static Driver> {
+        Driver::linked().ok_or_else(|| {
             let message = match Self::has_nvidia_driver() {
                 true => {
                     "this build has no cuda back end, though there is an NVIDIA driver: build with `--features cuda`"
@@ -116,22 +115,34 @@ impl Device {
                     "there is no NVIDIA driver on this machine: install one and build with `--features cuda`, or use the cpu back end"
                 }
             };
-            Err(Error::new(ErrorKind::Unavailable, message))
-        }
+            Error::new(ErrorKind::Unavailable, message)
+        })
+    }
+
+    /// Whether this program was built with the feature `cuda`.
+    #[doc(hidden)]
+    pub fn is_built_for_cuda() -> bool {
+        Driver::linked().is_some()
     }
 
     /// The host's processor.
     pub fn cpu() -> Self {
-        Self::on_host(Backend::Cpu)
+        Self::on_host(Backend::Cpu, 0)
     }
 
-    /// The emulator.
+    /// The emulator, with the limits of an H100.
     pub fn emulator() -> Self {
-        Self::on_host(Backend::Emulator)
+        Self::emulator_for(90)
     }
 
-    fn on_host(backend: Backend) -> Self {
-        let info = host::describe(backend);
+    /// The emulator, with the shared memory and the kernels of a card of this compute capability:
+    /// 75 for a T4, 80 for an A100, and 86, 89 or 120 for a GeForce card.
+    pub fn emulator_for(capability: u32) -> Self {
+        Self::on_host(Backend::Emulator, capability)
+    }
+
+    fn on_host(backend: Backend, capability: u32) -> Self {
+        let info = host::describe(backend, capability);
         let heap = Heap::Host { capacity: info.memory_bytes };
         let heap = Arc::new(heap);
         let engine =
@@ -139,10 +150,8 @@ impl Device {
         Self::new(backend, info, Ptx::NONE, heap, engine)
     }
 
-    #[cfg(feature = "cuda")]
-    pub(crate) fn on_gpu(ptx: Ptx, opened: crate::cuda::Opened) -> Self {
-        let (heap, queue) =
-            (Arc::new(Heap::Cuda(opened.pool)), Queue::Cuda(Box::new(opened.stream)));
+    pub(crate) fn on_gpu(ptx: Ptx, opened: Opened) -> Self {
+        let (heap, queue) = (Arc::new(Heap::Cuda(opened.pool)), Queue::Cuda(opened.stream));
         let engine =
             Engine::new(queue, heap.clone(), Alarm::Cuda(opened.alarm), opened.is_borrowed);
         Self::new(Backend::Cuda, opened.info, ptx, heap, engine)
@@ -179,7 +188,6 @@ impl Device {
     /// Gives back the memory that is kept for reuse: dropped tensors' and plans' temporaries.
     pub fn trim_memory(&self) {
         self.engine().drop_temporaries();
-        #[cfg(feature = "cuda")]
         if let Heap::Cuda(pool) = &*self.shared.heap {
             pool.trim();
         }
@@ -240,7 +248,9 @@ impl Device {
         buffers: impl IntoIterator<Item = &'a Arc<Buffer>>,
     ) -> Result<()> {
         let Some(recording) = &self.recording else {
-            // SAFETY: the caller's. Memory that is dropped later is reused only later in the queue.
+            engine.captures.note(command);
+            // SAFETY: the caller's addresses are valid now, and memory that is dropped later is
+            // reused only later in the queue.
             return unsafe { engine.submit(command) };
         };
         engine.load(command)?;
@@ -282,8 +292,9 @@ impl FromStr for Backend {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let found =
-            [Self::Cuda, Self::Cpu, Self::Emulator].into_iter().find(|it| it.name() == text);
+        let found = [Self::Cuda, Self::Cpu, Self::Emulator]
+            .into_iter()
+            .find(|it| it.name().eq_ignore_ascii_case(text.trim()));
         found.ok_or_else(|| {
             crate::error!(Input, "unknown back end `{text}`: use cuda, cpu or emulator")
         })

@@ -6,6 +6,8 @@ use crate::{
     Backend, Result,
     alarm::Alarm,
     command::{Command, Launch},
+    gpu,
+    graph::OpenCaptures,
     host,
     memory::{Buffer, Heap},
     resources::Resources,
@@ -14,8 +16,7 @@ use crate::{
 
 pub(crate) enum Queue {
     Host(Backend),
-    #[cfg(feature = "cuda")]
-    Cuda(Box<crate::cuda::Stream>),
+    Cuda(Box<dyn gpu::Stream>),
 }
 
 /// Calls share scratch safely because one call's launches are never split by another's.
@@ -32,6 +33,7 @@ pub(crate) enum Scratch {
 pub(crate) struct Engine {
     pub queue: Queue,
     pub chooser: Chooser,
+    pub captures: OpenCaptures,
     heap: Arc<Heap>,
     pub alarm: Alarm,
     scratch: [Option<Arc<Buffer>>; 4],
@@ -41,8 +43,8 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub fn new(queue: Queue, heap: Arc<Heap>, alarm: Alarm, is_borrowed: bool) -> Self {
-        let (chooser, scratch) = Default::default();
-        Self { queue, heap, alarm, chooser, scratch, retired: is_borrowed.then(Vec::new) }
+        let (chooser, captures, scratch) = Default::default();
+        Self { queue, heap, alarm, chooser, captures, scratch, retired: is_borrowed.then(Vec::new) }
     }
 
     /// At least `bytes` of scratch. A graph keeps the buffer that it recorded, however this grows.
@@ -52,7 +54,6 @@ impl Engine {
             Some(buffer) => return Ok(buffer),
             None => {
                 // In the owner's capture, the fill below would be recorded and not run.
-                #[cfg(feature = "cuda")]
                 if let Queue::Cuda(stream) = &self.queue {
                     stream.refuse_in_capture("setting scratch aside")?;
                 }
@@ -86,7 +87,7 @@ impl Engine {
     /// The command's addresses are valid for it, and are this device's.
     pub unsafe fn submit(&mut self, command: &Command) -> Result<()> {
         match &mut self.queue {
-            // SAFETY: the caller's; `&mut self` is the device's lock.
+            // SAFETY: the caller's addresses are valid, and `&mut self` is the device's lock.
             Queue::Host(backend) => unsafe { host::run(*backend, command) }.inspect_err(|_| {
                 // A launch that stopped midway leaves counts behind, where a graph may look again.
                 if let &Command::Launch(Launch { counters: (address, bytes @ 1..), .. }) = command {
@@ -95,8 +96,7 @@ impl Engine {
                         unsafe { host::run(*backend, &Command::Fill { address, bytes, byte: 0 }) };
                 }
             }),
-            #[cfg(feature = "cuda")]
-            // SAFETY: the caller's.
+            // SAFETY: the caller's addresses are valid for the command, and are this device's.
             Queue::Cuda(stream) => unsafe { stream.submit(command) },
         }
     }
@@ -104,17 +104,14 @@ impl Engine {
     /// Compiles a launch's kernel now, if the back end has to.
     pub fn load(&mut self, command: &Command) -> Result<()> {
         match (&mut self.queue, command) {
-            #[cfg(feature = "cuda")]
             (Queue::Cuda(stream), Command::Launch(launch)) => stream.load(launch),
             _ => Ok(()),
         }
     }
 
-    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
     pub fn resources(&mut self, launch: &Launch) -> Result<Option<Resources>> {
         match &mut self.queue {
             Queue::Host(_) => Ok(None),
-            #[cfg(feature = "cuda")]
             Queue::Cuda(stream) => stream.resources(launch).map(Some),
         }
     }
@@ -122,7 +119,6 @@ impl Engine {
     pub fn synchronize(&mut self) -> Result<()> {
         match &mut self.queue {
             Queue::Host(_) => {}
-            #[cfg(feature = "cuda")]
             Queue::Cuda(stream) => stream.synchronize()?,
         }
         self.alarm.check()
@@ -131,11 +127,11 @@ impl Engine {
     /// # Safety
     /// `address` holds as many bytes of this device's memory.
     pub unsafe fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller's.
+        // SAFETY: the caller gives room at `address`, and `&mut self` is the lock on that memory.
+        // No reference leads there, so `bytes` lies elsewhere.
         unsafe {
             match &mut self.queue {
                 Queue::Host(_) => (address as *mut u8).copy_from(bytes.as_ptr(), bytes.len()),
-                #[cfg(feature = "cuda")]
                 Queue::Cuda(stream) => stream.upload(address, bytes)?,
             }
         }
@@ -145,11 +141,11 @@ impl Engine {
     /// # Safety
     /// As for [`Self::upload`].
     pub unsafe fn download(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller's.
+        // SAFETY: the caller gives as many bytes at `address`, and `&mut self` is the lock on them.
+        // No reference leads there, so `bytes` lies elsewhere.
         unsafe {
             match &mut self.queue {
                 Queue::Host(_) => bytes.as_mut_ptr().copy_from(address as *const u8, bytes.len()),
-                #[cfg(feature = "cuda")]
                 Queue::Cuda(stream) => stream.download(address, bytes)?,
             }
         }

@@ -65,3 +65,13 @@ macro_rules! require {
         }
     };
 }
+
+/// Prints a line on the error stream. Unlike `eprintln!`, it does not panic if that is closed.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! note {
+    ($($message:tt)*) => {{
+        use ::std::io::Write as _;
+        let _ = writeln!(::std::io::stderr(), $($message)*);
+    }};
+}

@@ -1,20 +1,24 @@
 //! Runs commands on the `cpu` and `emulator` back ends, at once.
 
-use std::{fs, panic, slice, thread};
+use std::{fs, panic, slice, sync::Mutex, thread};
 
-use kfuse_device::emulator;
-use rayon::prelude::*;
+use kfuse_device::{
+    emulator::{self, Races},
+    parallel,
+};
+use kfuse_plan::occupancy::Limits;
 
 use crate::{
     Backend, DeviceInfo, Result,
-    command::{Command, Launch},
+    command::{Command, Launch, Origin},
     error,
 };
 
 /// The bytes that one thread copies or fills at a time.
 const PIECE: usize = 128 << 10;
 
-pub(crate) fn describe(backend: Backend) -> DeviceInfo {
+/// The emulator has the limits of a card of this `capability`.
+pub(crate) fn describe(backend: Backend, capability: u32) -> DeviceInfo {
     let field = |path: &str, key: &str| {
         let text = fs::read_to_string(path).ok()?;
         Some(text.lines().find(|line| line.starts_with(key))?.split_once(':')?.1.trim().to_owned())
@@ -28,20 +32,27 @@ pub(crate) fn describe(backend: Backend) -> DeviceInfo {
     let processor = field("/proc/cpuinfo", "model name").unwrap_or_else(|| "CPU".into());
     DeviceInfo {
         name: if is_emulator { "emulator".into() } else { processor },
-        // Few multiprocessors bring every regime within small tests. Shared memory is Hopper's.
+        // Few multiprocessors bring every regime within small tests.
         multiprocessors: if is_emulator { 2 } else { rayon::current_num_threads() },
-        shared_bytes: if is_emulator { 227 << 10 } else { u32::MAX as usize },
+        shared_bytes: if is_emulator {
+            Limits::of(capability).shared_bytes
+        } else {
+            u32::MAX as usize
+        },
         memory_bytes: field("/proc/meminfo", "MemTotal").and_then(kibibytes).unwrap_or(usize::MAX),
         cache_bytes: caches.filter_map(kibibytes).max().unwrap_or(32 << 20),
-        target: is_emulator.then_some(90),
+        target: is_emulator
+            .then(|| [90, 80].into_iter().find(|&it| it <= capability).unwrap_or(75)),
         ..DeviceInfo::default()
     }
 }
 
 /// # Safety
-/// The command's addresses are valid, and nothing else uses that memory meanwhile.
+/// The command's addresses are valid. Nothing else writes that memory meanwhile, or reads what the
+/// command writes. A copy's two sides do not overlap, and a launch's parameters suit its kernel.
 pub(crate) unsafe fn run(backend: Backend, command: &Command) -> Result<()> {
-    // SAFETY: the caller's.
+    // SAFETY: the caller keeps the command's memory valid until this returns, which is after `work`
+    // has ended, on whichever thread.
     let work = || unsafe { run_here(backend, command) };
     // A rayon worker that waits takes other jobs, and one of those might want this device's lock.
     // So it waits as a plain thread, while a pool of its own does the work.
@@ -55,29 +66,32 @@ pub(crate) unsafe fn run(backend: Backend, command: &Command) -> Result<()> {
     outcome.unwrap_or_else(|| Err(error!(Fault, "cannot start threads for the cpu back end")))
 }
 
+/// # Safety
+/// As for [`run`].
 unsafe fn run_here(backend: Backend, command: &Command) -> Result<()> {
-    let pieces = |address: u64, bytes: usize| {
-        // SAFETY: the caller's; a buffer's bytes are always initialised.
-        unsafe { slice::from_raw_parts_mut(address as *mut u8, bytes) }.chunks_mut(PIECE)
+    let target = |address: u64, bytes: usize| {
+        // SAFETY: the caller has what a command writes to itself; a buffer is always initialised.
+        unsafe { slice::from_raw_parts_mut(address as *mut u8, bytes) }
     };
     match *command {
-        // SAFETY: the caller's.
+        // SAFETY: the caller's parameters suit the kernel, and their addresses are valid for it.
         Command::Launch(ref launch) => return unsafe { run_kernel(backend, launch) },
-        Command::Fill { address, bytes, byte } => {
-            pieces(address, bytes).for_each(|piece| piece.fill(byte))
-        }
+        Command::Fill { address, bytes, byte } => target(address, bytes).fill(byte),
         Command::Copy { from, to, bytes } => {
-            let pairs: Vec<_> = pieces(to, bytes).zip(pieces(from, bytes)).collect();
-            if backend == Backend::Cpu {
-                pairs.into_par_iter().for_each(|(to, from)| to.copy_from_slice(from));
-            } else {
-                pairs.into_iter().for_each(|(to, from)| to.copy_from_slice(from));
-            }
+            // SAFETY: the caller's source is valid, and apart from the target. Others may read it
+            // meanwhile, so it is only shared.
+            let source = unsafe { slice::from_raw_parts(from as *const u8, bytes) };
+            let size = if backend == Backend::Cpu { PIECE } else { bytes.max(1) };
+            parallel::for_each_piece(target(to, bytes), size, &|index, piece| {
+                piece.copy_from_slice(&source[index * size..][..piece.len()]);
+            });
         }
     }
     Ok(())
 }
 
+/// # Safety
+/// As for [`run`].
 unsafe fn run_kernel(backend: Backend, launch: &Launch) -> Result<()> {
     let (label, parameters) = (launch.label, launch.parameters.as_ptr().cast::<u8>());
     let Some(emulated) = launch.code.emulated else {
@@ -86,16 +100,17 @@ unsafe fn run_kernel(backend: Backend, launch: &Launch) -> Result<()> {
             "`{label}` is PTX from another compiler, which only a GPU can run: use cuda"
         ));
     };
-    match (backend, launch.code.cpu) {
-        // SAFETY: the caller's.
-        (Backend::Cpu, Some(entry)) => panic::catch_unwind(|| unsafe { entry(parameters) })
-            .map_err(|_| error!(Fault, "a stage of `{label}` panicked")),
-        (Backend::Cpu, None) => Err(error!(
-            Unavailable,
-            "`{label}` is a hand-written kernel, which the cpu back end cannot run: use cuda or emulator"
-        )),
-        // SAFETY: the caller's.
-        _ => unsafe { emulator::run(emulated, parameters, launch.geometry, &launch.allowances) }
-            .map_err(|fault| error!(Fault, "in `{label}`, {fault}")),
+    if let (Backend::Cpu, Some(entry)) = (backend, launch.code.cpu) {
+        // SAFETY: `entry` is this kernel's loop, and the caller's parameters suit it.
+        return panic::catch_unwind(|| unsafe { entry(parameters) })
+            .map_err(|_| error!(Fault, "a stage of `{label}` panicked"));
     }
+    // Such a kernel's shared memory is a `static` of this process, so one block runs at a time.
+    static STATICS: Mutex<()> = Mutex::new(());
+    let _turn = (launch.code.origin == Origin::RustCuda).then(|| STATICS.lock());
+    let races = if backend == Backend::Cpu { Races::Ignored } else { Races::Sought };
+    // SAFETY: the caller gives the parameters that the kernel expects, and the allowances cover
+    // only the launch's own operands and scratch.
+    unsafe { emulator::run(emulated, parameters, launch.geometry, &launch.allowances, races) }
+        .map_err(|fault| error!(Fault, "in `{label}`, {fault}"))
 }

@@ -13,14 +13,14 @@
 mod alarm;
 mod borrow;
 mod command;
-#[cfg(feature = "cuda")]
-mod cuda;
 mod device;
 mod engine;
 mod error;
 mod exact;
 mod foreign;
+pub mod gpu;
 mod graph;
+pub mod harness;
 mod host;
 mod kernel;
 mod memory;
@@ -35,13 +35,13 @@ pub use command::{Code, Origin};
 pub use device::{Backend, Device, DeviceInfo};
 pub use error::{Error, ErrorKind, Result};
 pub use exact::{Exact, Expected};
-pub use foreign::{ForeignKernel, Parameter};
+pub use foreign::{ForeignKernel, LinkedKernel, Parameter};
 pub use graph::Graph;
 pub use inventory;
 pub use kernel::{Grid, launch};
 pub use pipeline::{
     Arguments, Call, Definition, Described, Example, Fresh, HostTable, Length, Outputs, Pipeline,
-    Plan, Registration, Request, window_from_raw,
+    Plan, Registration, Request, Scratch, window_from_raw,
 };
 pub use ptx::Ptx;
 pub use resources::Resources;

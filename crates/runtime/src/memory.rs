@@ -9,11 +9,8 @@ const ALIGNMENT: usize = 16;
 
 /// Where one device's memory comes from. Its identity also tells devices apart.
 pub(crate) enum Heap {
-    Host {
-        capacity: usize,
-    },
-    #[cfg(feature = "cuda")]
-    Cuda(crate::cuda::Pool),
+    Host { capacity: usize },
+    Cuda(Box<dyn crate::gpu::Pool>),
 }
 
 pub(crate) struct Buffer {
@@ -34,7 +31,6 @@ impl Buffer {
                 let pointer = layout.map(|layout| unsafe { alloc::alloc_zeroed(layout) });
                 pointer.filter(|pointer| !pointer.is_null()).map(|pointer| pointer as u64)
             }
-            #[cfg(feature = "cuda")]
             Heap::Cuda(pool) => pool.allocate(bytes)?,
         };
         let address = address.ok_or_else(|| {
@@ -55,8 +51,8 @@ impl Drop for Buffer {
                     unsafe { alloc::dealloc(self.address as *mut u8, layout) }
                 }
             }
-            #[cfg(feature = "cuda")]
-            Heap::Cuda(pool) => pool.release(self.address, self.bytes),
+            // SAFETY: `new` had it from this pool, and its last user has let go.
+            Heap::Cuda(pool) => unsafe { pool.release(self.address, self.bytes) },
         }
     }
 }

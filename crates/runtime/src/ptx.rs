@@ -8,6 +8,8 @@ pub struct Ptx {
     name: &'static str,
     compiler: &'static str,
     hash: &'static str,
+    /// The pipelines that it was cut down to, with commas between; empty if it has all.
+    chosen: &'static str,
 }
 
 /// Each target's number, and its compressed modules.
@@ -15,15 +17,15 @@ type Archives = &'static [(u32, &'static [u8])];
 
 impl Ptx {
     /// No PTX: enough for the `cpu` and `emulator` back ends.
-    pub const NONE: Self = Self { archives: &[], name: "", compiler: "", hash: "" };
+    pub const NONE: Self = Self { archives: &[], name: "", compiler: "", hash: "", chosen: "" };
 
     /// # Safety
     /// `kfuse-builder` made this from the kernel crate that the program links.
     #[doc(hidden)]
     pub const unsafe fn new(
-        (archives, [name, compiler, hash]): (Archives, [&'static str; 3]),
+        (archives, [name, compiler, hash, chosen]): (Archives, [&'static str; 4]),
     ) -> Self {
-        Self { archives, name, compiler, hash }
+        Self { archives, name, compiler, hash, chosen }
     }
 
     /// The generations that were built: 90 for `sm_90`.
@@ -45,9 +47,25 @@ impl Ptx {
         self.hash
     }
 
+    /// The pipelines that `KFUSE_OPS` kept. There are none if it was not set, and all were kept.
+    #[doc(hidden)]
+    pub fn chosen(&self) -> Vec<String> {
+        self.chosen.split_terminator(',').map(str::to_owned).collect()
+    }
+
     /// Each entry's name and module, for `target`.
     #[doc(hidden)]
     pub fn modules(&self, target: u32) -> crate::Result<Vec<(String, String)>> {
+        let under_each_name = |(names, module): (Vec<String>, String)| {
+            let first = names[0].clone();
+            names.into_iter().map(move |name| (name.clone(), module.replace(&first, &name)))
+        };
+        Ok(self.distinct_modules(target)?.into_iter().flat_map(under_each_name).collect())
+    }
+
+    /// Each module, after the names of the entries that it serves. Its own is the first.
+    #[doc(hidden)]
+    pub fn distinct_modules(&self, target: u32) -> crate::Result<Vec<(Vec<String>, String)>> {
         let found = self.archives.iter().find(|&&(built, _)| built == target);
         let text = found.and_then(|&(_, archive)| {
             std::io::read_to_string(ruzstd::decoding::StreamingDecoder::new(archive).ok()?).ok()
@@ -59,7 +77,8 @@ impl Ptx {
             )
         })?;
         let modules = text.split("// kfuse_entry ").filter_map(|module| module.split_once('\n'));
-        Ok(modules.map(|(name, module)| (name.to_owned(), module.to_owned())).collect())
+        let names = |line: &str| line.split(' ').map(str::to_owned).collect();
+        Ok(modules.map(|(line, module)| (names(line), module.to_owned())).collect())
     }
 }
 

@@ -37,6 +37,13 @@ impl Resources {
             if tighter.1.local_bytes == first.1.local_bytes {
                 return Ok(tighter);
             }
+            // A seventh block of 128 threads is worth two spilled registers.
+            if first.1.registers > 72 && threads <= 128 {
+                let tighter = compile(Some(72))?;
+                if tighter.1.local_bytes <= first.1.local_bytes + 8 {
+                    return Ok(tighter);
+                }
+            }
         }
         Ok(first)
     }
@@ -65,6 +72,9 @@ mod tests {
         assert_eq!(settled((384, false), None, [168, 168]), None);
         assert_eq!(settled((256, true), None, [70, 60]), Some(64));
         assert_eq!(settled((256, true), None, [70, 68]), None);
+        assert_eq!(settled((128, true), None, [80, 74]), Some(72));
+        assert_eq!(settled((128, true), None, [80, 75]), None);
+        assert_eq!(settled((256, true), None, [80, 74]), None);
         assert_eq!(settled((256, false), None, [70, 60]), None);
         assert_eq!(settled((256, true), Some(128), [70, 60]), Some(128));
     }

@@ -1,8 +1,11 @@
 //! Times captured work by the device's own clock.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use crate::{Graph, Result, engine::Queue};
+use crate::{Graph, Result, command::Command, engine::Queue, gpu::Handle, memory::Buffer};
 
 /// How captured work is issued while it is timed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -17,45 +20,45 @@ pub enum Method {
 
 /// Times `iterations` runs of some work, again and again.
 pub struct Timer<'a> {
-    #[cfg(feature = "cuda")]
-    stopwatch: Option<crate::cuda::Stopwatch>,
+    stopwatch: Option<Box<dyn Handle>>,
+    /// Twice the cache's size; filling it evicts everything else.
+    flush: Option<Arc<Buffer>>,
     work: &'a Graph,
     iterations: usize,
 }
 
 impl<'a> Timer<'a> {
     /// Gets ready to time `work`. On the host every method is the same.
-    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
     pub fn new(work: &'a Graph, method: Method, iterations: usize) -> Result<Self> {
-        Ok(Self {
-            #[cfg(feature = "cuda")]
-            stopwatch: match &mut work.device.engine().queue {
-                Queue::Cuda(stream) => {
-                    Some(crate::cuda::Stopwatch::new(stream, work, method, iterations)?)
-                }
-                Queue::Host(_) => None,
-            },
-            work,
-            iterations,
-        })
+        let (device, mut timer) =
+            (&work.device, Self { stopwatch: None, flush: None, work, iterations });
+        if let Queue::Cuda(stream) = &mut device.engine().queue {
+            timer.stopwatch =
+                Some(stream.stopwatch(&work.recording.commands, method, iterations)?);
+            if method == Method::Cold {
+                timer.flush =
+                    Some(Buffer::new(&device.shared.heap, 2 * device.info().cache_bytes)?);
+            }
+        }
+        Ok(timer)
     }
 
     /// The time of all the iterations together.
     pub fn sample(&self) -> Result<Duration> {
         let mut engine = self.work.device.engine();
-        match &mut engine.queue {
-            #[cfg(feature = "cuda")]
-            Queue::Cuda(stream) if let Some(stopwatch) = &self.stopwatch => {
-                stopwatch.sample(stream, self.work, self.iterations)
-            }
-            #[cfg(feature = "cuda")]
-            Queue::Cuda(_) => unreachable!("a GPU's timer has a stopwatch"),
-            Queue::Host(_) => {
-                let start = Instant::now();
-                (0..self.iterations).try_for_each(|_| self.work.submit_each(&mut engine))?;
-                Ok(start.elapsed())
-            }
+        if let (Queue::Cuda(stream), Some(stopwatch)) = (&mut engine.queue, &self.stopwatch) {
+            let flush = (self.flush.as_ref()).map(|it| Command::Fill {
+                address: it.address,
+                bytes: it.bytes,
+                byte: 0,
+            });
+            let commands = &self.work.recording.commands;
+            // SAFETY: `new` made the stopwatch of these commands, whose memory `work` keeps.
+            return unsafe { stream.sample(&**stopwatch, flush.as_ref(), commands) };
         }
+        let start = Instant::now();
+        (0..self.iterations).try_for_each(|_| self.work.submit_each(&mut engine))?;
+        Ok(start.elapsed())
     }
 }
 

@@ -218,6 +218,7 @@ pub(super) fn upload<T: Float>(
     shape: &[usize],
     value: impl Fn(usize) -> f32,
 ) -> Result<Tensor<T>> {
+    super::ensure_room(shape.iter().product::<usize>() * size_of::<T>(), "the batch")?;
     let elements: Vec<T> = (0..shape.iter().product()).map(|at| T::narrow(value(at))).collect();
     Tensor::from_slice(device, shape, &elements)
 }

@@ -7,12 +7,15 @@ mod picture;
 mod run;
 mod weights;
 
-use std::{ffi::OsString, io::Write, path::PathBuf};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use clap::Parser;
 use kfuse::{
     Backend, Error, ErrorKind, Precision, Result, f16,
-    lab::{Recorder, open_device, write_floats},
+    lab::{Recorder, open_device, print_line as say, write_floats},
 };
 
 use self::{
@@ -30,6 +33,7 @@ const CLASS_NAMES: &str = include_str!("classes.txt");
 #[derive(Parser)]
 #[command(name = "model", bin_name = "kfuse model", about = SUMMARY)]
 struct Options {
+    #[arg(ignore_case = true)]
     name: Model,
     /// A PNG or JPEG to classify [default: seeded noise]
     #[arg(long, value_name = "FILE")]
@@ -42,7 +46,7 @@ struct Options {
     precision: Vec<Precision>,
     /// The images in a batch, up to 2048; several sizes with commas
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=2048))]
+    #[arg(value_parser = parse_batch)]
     batch: Vec<u16>,
     /// cuda or cpu [default: cuda where there is a GPU]
     #[arg(long, value_name = "B")]
@@ -68,13 +72,28 @@ fn parse_index(text: &str) -> std::result::Result<usize, &'static str> {
     text.parse().map_err(|_| "give a GPU's number, from 0; --backend chooses cuda or cpu")
 }
 
-fn bad_input(message: String) -> Error {
-    Error::new(ErrorKind::Input, message)
+fn parse_batch(text: &str) -> std::result::Result<u16, &'static str> {
+    match text.trim().parse() {
+        Ok(_) if text.len() > 1 && text.starts_with('0') => {
+            Err("it starts with a zero, as if a comma grouped digits: write 1024, not 1,024")
+        }
+        Ok(batch @ 1..=2048) => Ok(batch),
+        _ => Err("a batch has 1 to 2048 images"),
+    }
 }
 
-/// A closed pipe is no reason to lose the results.
-fn say(text: String) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+/// Fails unless the host can give `bytes` now. It goes before an allocation that would abort.
+fn ensure_room(bytes: usize, what: &str) -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    let outcome = probe.try_reserve_exact(bytes);
+    std::hint::black_box(&probe);
+    let message =
+        format!("the host has no room for {what}: use a smaller one, or allow more memory");
+    outcome.map_err(|_| Error::new(ErrorKind::OutOfMemory, message))
+}
+
+fn bad_input(message: String) -> Error {
+    Error::new(ErrorKind::Input, message)
 }
 
 pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
@@ -83,6 +102,8 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
     if options.precision.iter().any(|it| ![Precision::F32, Precision::F16].contains(it)) {
         return Err(bad_input("the models are compiled for --precision f32 and f16".into()));
     }
+    // Rayon panics if it cannot start its threads, so they come before the data takes the memory.
+    rayon::broadcast(|_| drop(std::hint::black_box(Box::new(0u8))));
     let device = open_device(crate::ptx(), options.backend, options.device)?;
     let mut recorder = Recorder::new(&device, crate::ptx(), &options.out, options.quick)?;
     if let Some(path) = &options.export {
@@ -112,7 +133,8 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
                 say(top_five(&checked.logits[..CLASSES]));
             }
             checked.record(&mut recorder)?;
-            recorder.save()?;
+            // The rows are safe in memory, and the last save may yet find room.
+            let _ = recorder.save_so_far();
             say(format!("\n{}", checked.by_layer(&recorder)?));
             logits.push((format!("logits.{precision}"), checked.logits));
         }
@@ -125,8 +147,9 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
             write_floats(path, &stored.chain(logits).chain(input).collect::<Vec<_>>())?;
         }
     }
-    let (table, folder) = (recorder.save()?, options.out.display());
-    say(format!("\n{table}\nWrote results.json, results.csv and report.html in {folder}"));
+    say(format!("\n{}", recorder.table()));
+    recorder.save()?;
+    say(format!("Wrote results.json, results.csv and report.html in {}", options.out.display()));
     Ok(())
 }
 
@@ -136,32 +159,31 @@ impl Options {
         let path = match &self.weights {
             Some(weights) => Some(weights.with_file_name("config.json")).filter(|it| it.is_file()),
             None if self.quick || self.seeded => None,
-            None => Some(hub::fetch(repository, "config.json")?),
+            None => return hub::read(repository, "config.json", Preparation::read),
         };
         path.map_or(Ok(Preparation::usual(crop)), |path| Preparation::read(&path))
     }
 
     /// The weights, and whether they were trained.
     fn weights(&self) -> Result<(Weights, bool)> {
-        let path = match &self.weights {
-            Some(path) => path.clone(),
+        let read = |path: &Path| Ok((Weights::read(path, &self.name.name())?, true));
+        match &self.weights {
+            Some(path) => read(path),
             None if self.quick || self.seeded => {
-                say("The weights are seeded, not trained, so no classes are named.".into());
-                return Ok((Weights::seeded(), false));
+                say("The weights are seeded, not trained, so no classes are named.");
+                Ok((Weights::seeded(), false))
             }
-            None => hub::fetch(self.name.checkpoint().0, "model.safetensors")?,
-        };
-        Ok((Weights::read(&path, &self.name.name())?, true))
+            None => hub::read(self.name.checkpoint().0, "model.safetensors", read),
+        }
     }
 }
 
 /// The picture again and again, or else noise that differs from image to image.
 fn input(shape: [usize; 4], picture: Option<&[f32]>) -> Result<Input> {
-    let (count, noise, mut values) = (shape.iter().product(), weights::noise("input"), Vec::new());
-    values.try_reserve_exact(count).map_err(|_| {
-        Error::new(ErrorKind::OutOfMemory, "the host has no room for the batch: use a smaller one")
-    })?;
-    values.extend((0..count).map(|at| picture.map_or(2.0 * noise(at), |one| one[at % one.len()])));
+    let (count, noise): (usize, _) = (shape.iter().product(), weights::noise("input"));
+    ensure_room(4 * count, "the batch")?;
+    let value = |at: usize| picture.map_or(2.0 * noise(at), |one| one[at % one.len()]);
+    let values = (0..count).map(value).collect();
     Ok(Input { shape, values })
 }
 

@@ -9,7 +9,7 @@ use image::{
 use kfuse::{Result, lab::read_floats};
 use serde::Deserialize;
 
-use super::bad_input;
+use super::{bad_input, ensure_room};
 
 const MAX_SIDE: usize = 2048;
 
@@ -55,8 +55,8 @@ impl Preparation {
         let misfit = |cause: String| {
             bad_input(format!("{} is not timm's configuration: {cause}", path.display()))
         };
-        let text = fs::read_to_string(path).map_err(|cause| misfit(cause.to_string()))?;
-        let read = serde_json::from_str::<Configuration>(text.trim_start_matches('\u{feff}'));
+        let text = fs::read(path).map_err(|cause| misfit(cause.to_string()))?;
+        let read = serde_json::from_str::<Configuration>(&encoding_rs::UTF_8.decode(&text).0);
         let this = read.map_err(|cause| misfit(cause.to_string()))?.pretrained_cfg;
         let [channels, height, width] = this.input_size;
         let is_sound = (channels, height) == (3, width)
@@ -81,6 +81,8 @@ impl Preparation {
         // Cutting a square first keeps a long thin picture from growing huge.
         let short = height.min(width);
         let (top, left) = ((height - short) / 2, (width - short) / 2);
+        // The square, and the rows that resizing keeps between its two passes.
+        ensure_room(12 * short * short + 16 * short * 4 * self.input_size[2], "the picture")?;
         let square = Rgb32FImage::from_fn(short as u32, short as u32, |x, y| {
             let pixel = (top + y as usize) * width + left + x as usize;
             [0, 1, 2].map(|channel| planes[channel % channels * height * width + pixel]).into()

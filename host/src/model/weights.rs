@@ -10,7 +10,7 @@ use std::{
 use kfuse::{Result, bf16, f16};
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 
-use super::{bad_input, layers::Activation};
+use super::{bad_input, ensure_room, layers::Activation};
 
 /// The largest file that is read: ten times ResNet-50's.
 const MAX_BYTES: u64 = 1 << 30;
@@ -61,6 +61,7 @@ impl Weights {
                 "{file} is cut off, damaged or no .safetensors file ({cause}): if it was downloaded, delete it and download it again"
             ))
         })?;
+        ensure_room(2 * bytes.len(), "the model")?;
         let mut tensors = BTreeMap::new();
         for (name, view) in stored.iter().filter(|(name, _)| !name.ends_with("batches_tracked")) {
             let values = floats(&view).ok_or_else(|| {
@@ -84,6 +85,7 @@ impl Weights {
         let name = format!("{layer}.{part}");
         self.used.insert(name.clone());
         let Some(misfit) = &self.misfit else {
+            ensure_room(4 * shape.iter().product::<usize>(), "the model")?;
             let make = |name: &String| (shape.to_vec(), seed(name, shape, seeding));
             return Ok(self.tensors.entry(name).or_insert_with_key(make).1.clone());
         };

@@ -5,7 +5,7 @@ use kfuse::prelude::*;
 macro_rules! chain {
     ($($name:ident: $($stage:ident)*;)*) => {$(
         /// A chain of this many cheap stages.
-        #[pipeline(precisions(f32))]
+        #[pipeline(precisions(f32), reference = |x| x.map(|x| chained(x, &[$(stringify!($stage)),*])))]
         pub fn $name(x: Tensor) -> Tensor {
             let value = mul_add(x, 0.9, 0.1);
             $(let value = $stage(value, 0.9, 0.1);)*
@@ -24,8 +24,16 @@ chain! {
         mul_add mul_add mul_add mul_add mul_add mul_add mul_add mul_add mul_add;
 }
 
+#[cfg(not(target_arch = "nvptx64"))]
+fn chained(x: f64, later_stages: &[&str]) -> f64 {
+    (0..=later_stages.len()).fold(x, |value, _| value * 0.9 + 0.1)
+}
+
 /// Two stages of 64 turns of the logistic map each: bound by arithmetic, not by memory.
-#[pipeline(precisions(f32))]
+#[pipeline(
+    precisions(f32),
+    reference = |x| (0..128).fold(x.clone(), |x, turn| x.map(move |x| if turn < 64 { 2.9 } else { 2.8 } * x * (1.0 - x))),
+)]
 pub fn compute_bound(#[domain(0.1..=0.9)] x: Tensor) -> Tensor {
     let halfway = {
         let mut x = x;
@@ -43,11 +51,17 @@ pub fn compute_bound(#[domain(0.1..=0.9)] x: Tensor) -> Tensor {
     }
 }
 
+#[cfg(not(target_arch = "nvptx64"))]
+fn variance_above(x: &kfuse::Exact, level: f64) -> kfuse::Exact {
+    let raised = x.map(move |x| x.max(level));
+    (&raised - raised.column_mean()).map(|gap| gap * gap).column_mean()
+}
+
 macro_rules! many_moments {
     ($($spread:ident $level:literal)*) => {
         /// The variance of each column above 25 levels, summed. A thread holds 300 values at once,
         /// so full fusion spills, and the planner proposes a split.
-        #[pipeline(precisions(f32), shapes("65536x1024"))]
+        #[pipeline(precisions(f32), shapes("65536x1024"), reference = |x| 0.0 $(+ variance_above(x, $level))*)]
         pub fn demo_many_moments(x: Tensor) -> PerColumn {
             $(let (_, $spread) = column_mean_variance(max(x, $level));)*
             0.0 $(+ $spread)*

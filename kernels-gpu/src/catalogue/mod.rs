@@ -1,5 +1,7 @@
 //! The catalogue. A new pipeline is one function in one of these files.
+#![forbid(unsafe_code)]
 
+mod axes;
 mod broadcast;
 mod columns;
 mod elementwise;
@@ -13,8 +15,10 @@ mod products;
 mod reference;
 mod rows;
 mod stencil;
+mod views;
 mod whole;
 
+pub use axes::*;
 pub use broadcast::*;
 pub use columns::*;
 pub use elementwise::*;
@@ -26,4 +30,5 @@ pub use optimizer::*;
 pub use products::*;
 pub use rows::*;
 pub use stencil::*;
+pub use views::*;
 pub use whole::*;

@@ -18,8 +18,10 @@ pub fn layer_norm(
 ) -> Tensor {
     let mean = row_mean(x);
     let centered: f32 = x - mean;
-    let scale = rsqrt(row_mean(centered * centered) + eps);
-    let normed: f32 = centered * scale;
+    // The mean's own rounding error, which the scale would blow up in a row that hardly varies.
+    let drift = row_mean(centered);
+    let scale = rsqrt(max(mul_add(-drift, drift, row_mean(centered * centered)), 0.0) + eps);
+    let normed: f32 = (centered - drift) * scale;
     mul_add(normed, gain, bias)
 }
 

@@ -1,9 +1,11 @@
 //! Matrix products, with whatever follows them. `w` is [outputs, inputs], as PyTorch stores it.
+//! As there too, a bias is added before the product is rounded.
 
 use kfuse::prelude::*;
 
+use super::rms_norm;
 #[cfg(not(target_arch = "nvptx64"))]
-use super::reference;
+use {super::reference, kfuse::Exact};
 
 /// `relu(x·wᵀ + bias)`.
 #[pipeline(
@@ -11,7 +13,7 @@ use super::reference;
     reference = |x, w, bias| reference::relu(x.matmul(w) + bias),
 )]
 pub fn linear_relu(x: Tensor, w: Tensor, bias: PerColumn) -> Tensor {
-    let product = matmul(x, w);
+    let product: f32 = matmul(x, w);
     let biased = product + bias;
     relu(biased)
 }
@@ -25,7 +27,7 @@ pub fn linear_relu(x: Tensor, w: Tensor, bias: PerColumn) -> Tensor {
     },
 )]
 pub fn linear_gelu_residual(x: Tensor, w: Tensor, bias: PerColumn, residual: Tensor) -> Tensor {
-    let product = matmul(x, w);
+    let product: f32 = matmul(x, w);
     let biased = product + bias;
     let activated = gelu(biased);
     activated + residual
@@ -40,4 +42,32 @@ pub fn expected_loss(scenarios: Tensor, positions: Tensor) -> PerColumn {
     let profit = matmul(scenarios, positions);
     let loss = relu(-profit);
     column_mean(loss)
+}
+
+/// A transformer's gated MLP: with `h` the RMS norm of `x`, `x + (silu(h·gateᵀ) × h·upᵀ)·downᵀ`.
+#[pipeline(
+    sizes(rows, width, hidden),
+    shapes("2048x2048x8192", "16x2048x8192"),
+    reference = |x, gain, gate, up, down, eps| {
+        let normed = reference::unit_scale(x, eps, Exact::row_mean) * gain;
+        x + (reference::silu(normed.matmul(gate)) * normed.matmul(up)).matmul(down)
+    },
+)]
+pub fn mlp(
+    #[shape(rows, width)] x: Tensor,
+    #[shape(width)] gain: PerColumn,
+    #[shape(hidden, width)]
+    #[domain(-0.5..=0.5)]
+    gate: Tensor,
+    #[shape(hidden, width)]
+    #[domain(-0.5..=0.5)]
+    up: Tensor,
+    #[shape(width, hidden)]
+    #[domain(-0.5..=0.5)]
+    down: Tensor,
+    #[domain(1e-6..=1e-3)] eps: f32,
+) -> Tensor {
+    let normed = rms_norm::inline(x, gain, eps);
+    let hidden = silu(matmul(normed, gate)) * matmul(normed, up);
+    x + matmul(hidden, down)
 }

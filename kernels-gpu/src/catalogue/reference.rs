@@ -6,6 +6,27 @@ pub fn relu(x: Exact) -> Exact {
     x.map(|x| x.max(0.0))
 }
 
+pub fn silu(x: Exact) -> Exact {
+    x.map(|x| x / (1.0 + libm::exp(-x)))
+}
+
+/// A picture of `[H, W, C]`, resized bilinearly with the pixels' centres at halves.
+pub fn resize(image: &Exact, [height, width]: [usize; 2]) -> Exact {
+    let (&[h, w, channels], pixels) = (image.shape(), image.to_vec()) else { panic!("three axes") };
+    let weights = |at: usize, to: usize, from: usize| {
+        let centre = ((at as f64 + 0.5) * from as f64 / to as f64 - 0.5).max(0.0);
+        let (first, share) = (centre as usize, centre - libm::floor(centre));
+        [(first, 1.0 - share), ((first + 1).min(from - 1), share)]
+    };
+    Exact::from_positions(&[height, width, channels], move |pixel, channel| {
+        let of_row = |(y, down): (usize, f64)| {
+            let taps = weights(pixel % width, width, w);
+            taps.map(|(x, across)| down * across * pixels[(y * w + x) * channels + channel])
+        };
+        weights(pixel / width, height, h).into_iter().flat_map(of_row).sum()
+    })
+}
+
 /// The standard normal distribution function.
 pub fn normal_cdf(x: &Exact) -> Exact {
     x.map(|x| 0.5 * libm::erfc(-x * core::f64::consts::FRAC_1_SQRT_2))

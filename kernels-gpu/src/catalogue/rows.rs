@@ -17,9 +17,9 @@ pub fn softmax(x: Tensor) -> Tensor {
     weight * scale
 }
 
-/// The softmax of `x * scale + mask`.
+/// The softmax of `x * scale + mask`. The mask is added: 0 keeps an element, and −∞ drops it.
 #[pipeline(shapes("16384x4096"), reference = |x, mask, scale| reference::softmax(&(x * scale + mask)))]
-pub fn masked_softmax(x: Tensor, mask: Tensor, scale: f32) -> Tensor {
+pub fn masked_softmax(x: Tensor, #[additive_mask] mask: Tensor, scale: f32) -> Tensor {
     let logit: f32 = x * scale + mask;
     let top = row_max(logit);
     let weight: f32 = exp(logit - top);

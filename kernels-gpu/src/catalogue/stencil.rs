@@ -2,25 +2,40 @@
 
 use kfuse::prelude::*;
 
-/// Edge strength from 0 to 1: a 3×3 blur, then the Sobel magnitude, scaled by its maximum.
-#[pipeline(shapes("8192x8192"), reference = edges_in_f64)]
-pub fn edges(image: Tensor<u8>) -> Tensor {
-    let gray = f32::from(image) * (1.0 / 255.0);
-    let blurred = {
-        let near = window(gray, 1, Clamp);
-        let row = |down| mul_add(2.0, near.at(down, 0), near.at(down, -1) + near.at(down, 1));
-        mul_add(2.0, row(0), row(-1) + row(1)) * (1.0 / 16.0)
+macro_rules! edges {
+    ($(#[$attribute:meta])* $name:ident($image:ident: $element:ident) blurs $gray:ident $(= $value:expr)?) => {
+        $(#[$attribute])*
+        pub fn $name($image: Tensor<$element>) -> Tensor {
+            $(let $gray = $value;)?
+            let blurred = {
+                let near = window($gray, 1, Clamp);
+                let row = |down| mul_add(2.0, near.at(down, 0), near.at(down, -1) + near.at(down, 1));
+                mul_add(2.0, row(0), row(-1) + row(1)) * (1.0 / 16.0)
+            };
+            let magnitude = {
+                let near = window(blurred, 1, Clamp);
+                let slope = |down| near.at(down, 1) - near.at(down, -1);
+                let smooth = |down| mul_add(2.0, near.at(down, 0), near.at(down, -1) + near.at(down, 1));
+                let (across, down) = (mul_add(2.0, slope(0), slope(-1) + slope(1)), smooth(1) - smooth(-1));
+                sqrt(mul_add(across, across, down * down))
+            };
+            let peak = max(magnitude);
+            let scale = if peak > 0.0 { 1.0 / peak } else { 0.0 };
+            magnitude * scale
+        }
     };
-    let magnitude = {
-        let near = window(blurred, 1, Clamp);
-        let slope = |down| near.at(down, 1) - near.at(down, -1);
-        let smooth = |down| mul_add(2.0, near.at(down, 0), near.at(down, -1) + near.at(down, 1));
-        let (across, down) = (mul_add(2.0, slope(0), slope(-1) + slope(1)), smooth(1) - smooth(-1));
-        sqrt(mul_add(across, across, down * down))
-    };
-    let peak = max(magnitude);
-    let scale = if peak > 0.0 { 1.0 / peak } else { 0.0 };
-    magnitude * scale
+}
+
+edges! {
+    /// Edge strength from 0 to 1: a 3×3 blur, then the Sobel magnitude, scaled by its maximum.
+    #[pipeline(shapes("8192x8192"), reference = edges_in_f64)]
+    edges(image: u8) blurs gray = f32::from(image) * (1.0 / 255.0)
+}
+
+edges! {
+    /// `edges` of floats. `run edges` takes this for a picture of 16 bits.
+    #[pipeline(precisions(f32), shapes("8192x8192"), reference = edges_in_f64)]
+    edges_f32(image: f32) blurs image
 }
 
 #[cfg(not(target_arch = "nvptx64"))]

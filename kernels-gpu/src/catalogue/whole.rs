@@ -28,7 +28,8 @@ pub fn standardize(x: Tensor, #[domain(1e-6..=1e-3)] eps: f32) -> Tensor {
     shapes("67108864"),
     reference = |spot, strike, years, weight, rate, volatility| {
         let spread = volatility * years.map(libm::sqrt);
-        let d1 = ((spot / strike).map(libm::log) + rate * years) / &spread + 0.5 * &spread;
+        let ahead = (spot / strike).map(libm::log) + rate * years;
+        let d1 = ahead / spread.map(|spread| spread.max(1e-300)) + 0.5 * &spread;
         let owed = strike * (-rate * years).map(libm::exp) * reference::normal_cdf(&(&d1 - spread));
         (weight * (spot * reference::normal_cdf(&d1) - owed)).sum()
     },
@@ -36,12 +37,13 @@ pub fn standardize(x: Tensor, #[domain(1e-6..=1e-3)] eps: f32) -> Tensor {
 pub fn portfolio_value(
     #[domain(10.0..=200.0)] spot: Tensor,
     #[domain(10.0..=200.0)] strike: Tensor,
-    #[domain(0.1..=5.0)] years: Tensor,
+    #[domain(0.0..=5.0)] years: Tensor,
     weight: Tensor,
     #[domain(0.0..=0.1)] rate: f32,
-    #[domain(0.1..=0.8)] volatility: f32,
+    #[domain(0.0..=0.8)] volatility: f32,
 ) -> Scalar {
-    let spread: f32 = volatility * sqrt(years);
+    // At expiry, or with no volatility, the price is its limit, where the formula would be 0/0.
+    let spread: f32 = mul_add(volatility, sqrt(years), 1e-30);
     let d1: f32 = (ln(spot / strike) + rate * years) / spread + 0.5 * spread;
     let price: f32 = spot * normal_cdf(d1) - strike * exp(-rate * years) * normal_cdf(d1 - spread);
     sum(weight * price)

@@ -53,14 +53,15 @@ pub unsafe fn sum_atomic<T: Float, Sum: Float + Atomic>(
     terms: &Global<T>,
     total: &mut Global<Sum>,
 ) {
-    // SAFETY: the module's contract.
+    // SAFETY: `add_each` asks only for indices below the length, and `total` has an element.
     unsafe { add_each(terms.len(), total, |index| terms.read(index).widen()) }
 }
 
 /// Adds the sum of `terms` to `total`, with one atomic for each block.
 #[kernel(<f32, f32>, <f16, f16>, <f16, f32>)]
 pub unsafe fn sum_block<T: Float, Sum: Float + Atomic>(terms: &Global<T>, total: &mut Global<Sum>) {
-    // SAFETY: the module's contract.
+    // SAFETY: blocks have `THREADS` threads, `total` has an element, and `add_by_block` asks only
+    // for indices below the length.
     unsafe { add_by_block(terms.len(), total, |index| terms.read(index).widen()) }
 }
 
@@ -71,7 +72,7 @@ pub unsafe fn fused_dot_atomic<T: Float, Sum: Float + Atomic>(
     b: &Global<T>,
     total: &mut Global<Sum>,
 ) {
-    // SAFETY: the module's contract.
+    // SAFETY: `add_each` asks only for indices in `a`, `b` is as long, and `total` has an element.
     unsafe {
         add_each(a.len(), total, |index| T::rounded(a.read(index).widen() * b.read(index).widen()))
     }
@@ -84,7 +85,8 @@ pub unsafe fn fused_dot_block<T: Float, Sum: Float + Atomic>(
     b: &Global<T>,
     total: &mut Global<Sum>,
 ) {
-    // SAFETY: the module's contract.
+    // SAFETY: blocks have `THREADS` threads, `total` has an element, and `add_by_block` asks only
+    // for indices in `a`, which is as long as `b`.
     unsafe {
         add_by_block(a.len(), total, |index| {
             T::rounded(a.read(index).widen() * b.read(index).widen())

@@ -87,3 +87,61 @@ pub fn gather(
 ) -> Tensor<i32> {
     table[index]
 }
+
+/// Its slope depends on a feature of this crate.
+#[pipeline(precisions(f32))]
+pub fn ramp(x: Tensor) -> Tensor {
+    x * if cfg!(feature = "steep") { 123.0 } else { 1.0 }
+}
+
+fn remainder(x: f32, y: f32) -> f32 {
+    x % y
+}
+
+/// `%` in each form that the compiler gives it.
+#[pipeline(precisions(f32))]
+pub fn remainders(x: Tensor, y: Tensor) -> (Tensor, Tensor, Tensor, Tensor) {
+    let by_variable = remainder(x, y);
+    let by_constants = x % 0.7 + x % 0.5 + x % -1.0 + x % 2.0;
+    let negated = -x % -y;
+    let wide = (f64::from(x) % (f64::from(y) * 1.1)) as f32;
+    (by_variable, by_constants, negated, wide)
+}
+
+/// Sums of integers along each axis.
+#[pipeline(precisions(f32))]
+pub fn counts(x: Tensor<i32>) -> (Scalar, PerRow, PerColumn<i64>) {
+    let positive = sum(x > 0);
+    let across = row_sum(x);
+    let down = column_sum(-i64::from(x));
+    (positive, across, down)
+}
+
+/// Stages whose syntax shows that they are integers or booleans.
+#[pipeline(precisions(f32))]
+pub fn inferred_types(x: Tensor) -> (Tensor, Tensor) {
+    let whole = floor(x) as i32;
+    let keep = x > 0.0;
+    let step = if keep && whole % 2 == 0 { 10 } else { 20 };
+    let kept = if keep { (whole + step) as f32 } else { x };
+    (keep, kept)
+}
+
+/// Reduced values that go to operands in place, with and without their old values.
+#[pipeline(precisions(f32))]
+pub fn row_peaks(x: Tensor, peak: &mut PerRow, total: &mut PerRow) {
+    *peak = max(*peak, row_max(x));
+    *total = row_sum(x);
+}
+
+/// The same down columns.
+#[pipeline(precisions(f32))]
+pub fn column_average(x: Tensor, average: &mut PerColumn) {
+    *average += 0.1 * column_mean(x - *average);
+}
+
+/// The same over a whole tensor.
+#[pipeline(precisions(f32))]
+pub fn running_total(x: Tensor, total: &mut Scalar) {
+    *total += sum(x * *total);
+}

@@ -2,11 +2,15 @@
 #![no_std]
 
 pub mod faulty;
+pub mod grids;
 pub mod hazards;
 pub mod language;
 pub mod maths;
+pub mod planted;
 pub mod primitives;
 pub mod products;
+pub mod shapes;
+pub mod stencils;
 pub mod suggested;
 
 /// The recipes of `docs/cookbook.md`, from `build.rs`.
@@ -17,7 +21,12 @@ pub mod cookbook {
 }
 
 /// Random stage graphs, from `build.rs`.
-#[allow(clippy::eq_op, clippy::double_parens, reason = "the operands are chosen at random")]
+#[allow(
+    clippy::eq_op,
+    clippy::double_parens,
+    unused_parens,
+    reason = "the operands are chosen at random"
+)]
 pub mod corpus {
     use kfuse::prelude::*;
 

@@ -44,7 +44,7 @@ pub unsafe fn count_and_scale(x: &Global<bf16>, out: &mut Global<bf16>, vectors:
 }
 
 unsafe fn wait_in_a_helper() {
-    // SAFETY: the caller's.
+    // SAFETY: the one kernel that calls this does so from every thread, outside its branches.
     unsafe { thread::sync_threads() }
 }
 

@@ -36,9 +36,9 @@ pub unsafe fn difference(x: &Global<f32>, out: &mut Global<f32>) {
 
 #[pipeline(precisions(f32))]
 pub fn add_bias_clip_in_place(x: Tensor, bias: PerColumn) -> Tensor {
-    let after_add_bias = x + bias;
+    let out_after_add_bias = x + bias;
     {
-        let value = after_add_bias;
+        let value = out_after_add_bias;
         relu(value)
     }
 }

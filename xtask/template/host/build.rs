@@ -1,3 +1,3 @@
 fn main() -> Result<(), kfuse_builder::Error> {
-    kfuse_builder::build("../kernels")
+    kfuse_builder::build_if(cfg!(feature = "cuda"), "../kernels")
 }

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, ops::Range};
 
 use super::{
-    Allowance, Geometry, fault,
+    Allowance, Geometry, Races, fault,
     matrix::Board,
     ordering::{Clocks, Stamp},
     scheduler::Yielder,
@@ -56,12 +56,13 @@ pub(super) struct Machine {
     /// Two for each warp of the cluster, and which of them each thread used last.
     pub boards: Vec<Board>,
     turns: Vec<bool>,
+    races: Races,
     global: Vec<Area>,
     shared: Vec<SharedArray>,
 }
 
 impl Machine {
-    pub fn new(geometry: Geometry, allowances: &[Allowance]) -> Self {
+    pub fn new(geometry: Geometry, allowances: &[Allowance], races: Races) -> Self {
         let areas = allowances.iter().map(|&allowance| Area { allowance, history: Vec::new() });
         let (clocks, yielder) = (Clocks::new(geometry), std::ptr::null());
         let (global, shared) = (areas.collect(), Vec::new());
@@ -73,6 +74,7 @@ impl Machine {
             clocks,
             boards: Vec::new(),
             turns: Vec::new(),
+            races,
             global,
             shared,
         }
@@ -134,7 +136,7 @@ impl Machine {
             fault(format!("out of bounds: a {bytes}-byte {} outside every array", access.name()))
         };
         let Allowance { address, bytes, element_bytes, is_writable } = area.allowance;
-        if !is_writable {
+        if !is_writable || self.races == Races::Ignored {
             return;
         }
         area.history.resize(bytes / element_bytes, Default::default());
@@ -156,11 +158,7 @@ impl Machine {
                 }
             }
             let last = &mut history[access as usize];
-            let spread = match self.clocks.is_ordered(*last, current) {
-                true => current.spread,
-                false => self.clocks.distance(*last, current),
-            };
-            *last = Stamp { spread, ..current };
+            *last = self.clocks.merged(*last, current);
         }
     }
 }

@@ -37,7 +37,8 @@ pub(crate) unsafe fn load_straddled(_: Region, address: u64) -> [[u32; 4]; 2] {
     }
     machine::with(|machine| machine.access(Access::Read, address..address + 16));
     let mut vectors = [[u32::MAX; 4]; 2];
-    // SAFETY: checked above. The bytes on either side are dropped by the caller, so they stay NaN.
+    // SAFETY: `access` found these 16 bytes in an array, and they start in the first of two
+    // vectors. The bytes on either side are dropped by the caller, so they stay NaN.
     unsafe {
         vectors.as_mut_ptr().cast::<u8>().add(address as usize % 16).copy_from(address as _, 16);
     }
@@ -67,7 +68,7 @@ pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
             fault("misaligned: a copy takes at most 16 bytes, from a multiple of 16".into());
         }
         machine::with(|machine| machine.access(Access::Read, global..global + u64::from(bytes)));
-        // SAFETY: checked above.
+        // SAFETY: `access` found these bytes in an array, and they are at most the 16 of `words`.
         unsafe { words.as_mut_ptr().cast::<u8>().copy_from(global as _, bytes as usize) };
     }
     // SAFETY: `store` checks the address.
@@ -75,7 +76,7 @@ pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
 }
 
 pub(crate) unsafe fn start_copy_or_zeros(shared: u64, global: u64, is_wanted: bool) {
-    // SAFETY: the accesses are checked.
+    // SAFETY: `start_padded_copy` checks both addresses before it uses them.
     unsafe { start_padded_copy(shared, global, if is_wanted { 16 } else { 0 }) }
 }
 
@@ -108,6 +109,14 @@ pub(crate) fn static_shared<const PLACE: u64, const LEN: usize, T>() -> u64 {
 #[inline(never)]
 pub(crate) fn dynamic_shared() -> u64 {
     machine::with(|machine| machine.shared_array(machine.rank(), SharedName::Dynamic))
+}
+
+pub(crate) fn dynamic_shared_bytes() -> u32 {
+    machine::with(|machine| machine.geometry.shared_bytes)
+}
+
+pub(crate) fn dynamic_shared_pointer() -> *mut u8 {
+    dynamic_shared() as *mut u8
 }
 
 #[inline]

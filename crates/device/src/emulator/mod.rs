@@ -5,6 +5,7 @@
 
 pub(crate) mod atomic;
 pub(crate) mod cluster;
+mod exchange;
 mod machine;
 pub(crate) mod matrix;
 pub(crate) mod memory;
@@ -30,6 +31,42 @@ pub struct Geometry {
     pub cluster: u32,
     /// Dynamic shared memory for each block.
     pub shared_bytes: u32,
+    /// The grid's lengths along y and z, whose product divides `blocks`.
+    pub grid_yz: [u32; 2],
+    /// The block's, whose product divides `threads`.
+    pub block_yz: [u32; 2],
+}
+
+impl Geometry {
+    /// A launch along x alone.
+    pub const fn linear([blocks, threads, cluster, shared_bytes]: [u32; 4]) -> Self {
+        Self { blocks, threads, cluster, shared_bytes, grid_yz: [1; 2], block_yz: [1; 2] }
+    }
+
+    /// The blocks along each axis.
+    #[inline]
+    pub fn grid(&self) -> [u32; 3] {
+        with_x(self.blocks, self.grid_yz)
+    }
+
+    /// A block's threads along each axis.
+    #[inline]
+    pub fn block(&self) -> [u32; 3] {
+        with_x(self.threads, self.block_yz)
+    }
+}
+
+#[inline]
+fn with_x(count: u32, [y, z]: [u32; 2]) -> [u32; 3] {
+    [count / (y * z), y, z]
+}
+
+/// Whether a run looks for races, which takes most of its time and memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum Races {
+    Sought,
+    Ignored,
 }
 
 /// Memory that a launch may touch.

@@ -24,6 +24,8 @@ pub(super) struct Stamp {
     pub block: u32,
     pub thread: u16,
     pub spread: Scope,
+    /// Whether it also stands for accesses by finished blocks, each of which has released them.
+    has_released_peers: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -62,7 +64,7 @@ impl Clocks {
     }
 
     pub fn stamp(&self, block: u32, thread: u32) -> Stamp {
-        Stamp { time: self.now, block, thread: thread as u16, spread: Scope::Thread }
+        Stamp { time: self.now, block, thread: thread as u16, ..Stamp::default() }
     }
 
     /// Records that the `scope` around `member` has passed a barrier.
@@ -97,7 +99,22 @@ impl Clocks {
         self.released[by.block as usize].extend(thread.fenced.take().map(|at| (by.thread, at)));
     }
 
-    pub fn distance(&self, earlier: Stamp, current: Stamp) -> Scope {
+    /// One stamp that stands for both accesses.
+    pub fn merged(&self, earlier: Stamp, current: Stamp) -> Stamp {
+        if self.is_ordered(earlier, current) {
+            return current;
+        }
+        match self.is_released_to(earlier, current) {
+            true => Stamp { has_released_peers: true, ..current },
+            false => Stamp {
+                spread: self.distance(earlier, current),
+                has_released_peers: earlier.has_released_peers,
+                ..current
+            },
+        }
+    }
+
+    fn distance(&self, earlier: Stamp, current: Stamp) -> Scope {
         let cluster = self.geometry.cluster;
         let apart = match (earlier.block == current.block, earlier.thread ^ current.thread) {
             (true, 0) => Scope::Thread,
@@ -114,6 +131,10 @@ impl Clocks {
             return true;
         }
         let (rank, warp, thread) = self.indices(current);
+        let has_acquired = self.threads[thread].has_acquired;
+        if earlier.has_released_peers && !has_acquired {
+            return false;
+        }
         let barrier = match self.distance(earlier, current) {
             Scope::Thread => return true,
             Scope::Warp => self.warps[warp].max(self.blocks[rank]).max(self.cluster),
@@ -121,13 +142,18 @@ impl Clocks {
             Scope::Cluster => self.cluster,
             Scope::Grid => 0,
         };
-        let was_released = |&(by, (fence, barrier)): &(u16, (u32, u32))| {
-            earlier.time < if by == earlier.thread { fence } else { barrier }
+        earlier.time < barrier || has_acquired && self.is_released_to(earlier, current)
+    }
+
+    /// Whether another block made the access, and has since used a fence and an atomic.
+    fn is_released_to(&self, earlier: Stamp, current: Stamp) -> bool {
+        let covers = |&(by, (fence, barrier)): &(u16, (u32, u32))| {
+            let is_own = by == earlier.thread && earlier.spread == Scope::Thread;
+            earlier.time < if is_own { fence } else { barrier }
         };
-        earlier.time < barrier
-            || earlier.block != current.block
-                && self.threads[thread].has_acquired
-                && self.released[earlier.block as usize].iter().any(was_released)
+        earlier.block != current.block
+            && earlier.spread <= Scope::Block
+            && self.released[earlier.block as usize].iter().any(covers)
     }
 
     /// The block, warp and thread of `stamp`, counted within the running cluster.

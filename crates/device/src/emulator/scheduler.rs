@@ -2,13 +2,15 @@
 
 use std::{
     cell::RefCell,
+    mem::discriminant,
     panic::{self, AssertUnwindSafe, Location},
 };
 
 use corosensei::{Coroutine, CoroutineResult, stack::DefaultStack};
 
 use super::{
-    Allowance, Entry, Fault, Geometry,
+    Allowance, Entry, Fault, Geometry, Races,
+    exchange::Question,
     machine::{self, MACHINE, Machine},
     ordering::Scope,
 };
@@ -31,7 +33,21 @@ pub(super) struct Wait {
 #[derive(Clone, Copy)]
 pub(super) enum WaitKind {
     Barrier(Scope),
-    Shuffle { value: u32, lane: u32 },
+    Shuffle {
+        value: u32,
+        lane: u32,
+    },
+    /// A block's barrier that counts votes.
+    Count {
+        vote: bool,
+    },
+    Exchange {
+        members: u32,
+        value: u32,
+        question: Question,
+    },
+    /// Asks which lanes of the warp are at the same place.
+    Active,
 }
 
 #[derive(Clone, Copy)]
@@ -52,14 +68,15 @@ struct Thread {
 ///
 /// # Safety
 /// `parameters` are those that `entry` expects, and each allowance is memory that nothing else
-/// uses meanwhile.
+/// writes meanwhile, or reads if it is writable.
 pub unsafe fn run(
     entry: Entry,
     parameters: *const u8,
     geometry: Geometry,
     allowances: &[Allowance],
+    races: Races,
 ) -> Result<(), Fault> {
-    MACHINE.set(Some(Machine::new(geometry, allowances)));
+    MACHINE.set(Some(Machine::new(geometry, allowances, races)));
     let outcome = (0..geometry.blocks).step_by(geometry.cluster as usize).try_for_each(|first| {
         machine::with(Machine::start_cluster);
         let mut threads: Vec<Thread> = (first..first + geometry.cluster)
@@ -133,7 +150,7 @@ fn release_any(cluster: &mut [Thread], block_size: usize) -> Result<bool, Fault>
     for block in cluster.chunks_mut(block_size) {
         released |= release(block, Scope::Block)?;
         for warp in block.chunks_mut(32) {
-            released |= release(warp, Scope::Warp)?;
+            released |= release(warp, Scope::Warp)? | release_lanes(warp);
         }
     }
     Ok(released)
@@ -141,9 +158,21 @@ fn release_any(cluster: &mut [Thread], block_size: usize) -> Result<bool, Fault>
 
 fn release(group: &mut [Thread], scope: Scope) -> Result<bool, Fault> {
     let Some(first) = group.iter().find_map(Thread::wait) else { return Ok(false) };
-    let awaited = if let WaitKind::Barrier(awaited) = first.kind { awaited } else { Scope::Warp };
+    let awaited = match first.kind {
+        WaitKind::Barrier(awaited) => awaited,
+        WaitKind::Count { .. } => Scope::Block,
+        WaitKind::Shuffle { .. } => Scope::Warp,
+        WaitKind::Exchange { .. } | WaitKind::Active => return Ok(false),
+    };
     let has_arrived = |thread: &Thread| match thread.state {
-        State::Waiting(wait) => wait.place == first.place,
+        // Every call in one expansion of a macro has the same place.
+        State::Waiting(wait) => {
+            wait.place == first.place
+                && match (wait.kind, first.kind) {
+                    (WaitKind::Barrier(own), WaitKind::Barrier(other)) => own == other,
+                    (own, other) => std::mem::discriminant(&own) == std::mem::discriminant(&other),
+                }
+        }
         State::Returned => scope == Scope::Warp,
         State::Ready { .. } => false,
     };
@@ -151,24 +180,77 @@ fn release(group: &mut [Thread], scope: Scope) -> Result<bool, Fault> {
         return Ok(false);
     }
     let waits: Vec<Option<Wait>> = group.iter().map(Thread::wait).collect();
+    let votes =
+        waits.iter().flatten().filter(|it| matches!(it.kind, WaitKind::Count { vote: true }));
+    let votes = votes.count() as u32;
     for (thread, wait) in group.iter_mut().zip(&waits) {
         let answer = match wait.map(|wait| wait.kind) {
             None => continue,
-            Some(WaitKind::Barrier(_)) => 0,
             Some(WaitKind::Shuffle { lane, .. }) => match waits.get(lane as usize) {
                 Some(Some(Wait { kind: WaitKind::Shuffle { value, .. }, .. })) => *value,
                 _ => return Err(thread.fault(&format!("it shuffles from absent lane {lane}"))),
             },
+            Some(_) => votes,
         };
         thread.state = State::Ready { answer };
     }
-    if let WaitKind::Barrier(_) = first.kind {
-        machine::with(|machine| {
-            let member = machine.clocks.stamp(group[0].block, group[0].index);
-            machine.clocks.pass_barrier(scope, member);
-        });
+    if let WaitKind::Barrier(_) | WaitKind::Count { .. } = first.kind {
+        pass_barrier(scope, &group[0]);
     }
     Ok(true)
+}
+
+fn pass_barrier(scope: Scope, member: &Thread) {
+    machine::with(|machine| {
+        let member = machine.clocks.stamp(member.block, member.index);
+        machine.clocks.pass_barrier(scope, member);
+    });
+}
+
+/// Releases each set of lanes that has gathered for an exchange, and says whether there was one.
+fn release_lanes(warp: &mut [Thread]) -> bool {
+    let mut released = false;
+    for leader in 0..warp.len() {
+        let Some(first) = warp[leader].wait() else { continue };
+        if !matches!(first.kind, WaitKind::Exchange { .. } | WaitKind::Active) {
+            continue;
+        }
+        // As on a GPU, lanes with one mask meet even from different places in the code.
+        let offer = |wait: Wait| match (first.kind, wait.kind) {
+            (WaitKind::Active, WaitKind::Active) if wait.place == first.place => {
+                Some((1, Question::Ballot))
+            }
+            (
+                WaitKind::Exchange { members: wanted, question: asked, .. },
+                WaitKind::Exchange { members, value, question },
+            ) if (members, discriminant(&question)) == (wanted, discriminant(&asked)) => {
+                Some((value, question))
+            }
+            _ => None,
+        };
+        let offers: [_; 32] = std::array::from_fn(|lane| offer(warp.get(lane)?.wait()?));
+        if let WaitKind::Exchange { members, question, .. } = first.kind {
+            let is_awaited = |(lane, thread): (usize, &Thread)| {
+                members >> lane & 1 == 1
+                    && offers[lane].is_none()
+                    && !matches!(thread.state, State::Returned)
+            };
+            if warp.iter().enumerate().any(is_awaited) {
+                continue;
+            }
+            if let Question::Barrier = question {
+                pass_barrier(Scope::Warp, &warp[leader]);
+            }
+        }
+        let values = offers.map(|offer| offer.map(|(value, _)| value));
+        for (lane, thread) in warp.iter_mut().enumerate() {
+            if let Some((_, question)) = offers[lane] {
+                thread.state = State::Ready { answer: question.answer(lane, &values) };
+            }
+        }
+        released = true;
+    }
+    released
 }
 
 fn all_returned(threads: &[Thread]) -> Result<(), Fault> {

@@ -3,10 +3,12 @@
 use std::panic::Location;
 
 use super::{
-    machine,
+    exchange::Question,
+    fault, machine,
     ordering::Scope,
     scheduler::{Wait, WaitKind},
 };
+use crate::warp::Source;
 
 pub(crate) fn thread_index() -> u32 {
     machine::with(|machine| machine.thread)
@@ -22,6 +24,30 @@ pub(crate) fn block_size() -> u32 {
 
 pub(crate) fn grid_size() -> u32 {
     machine::with(|machine| machine.geometry.blocks)
+}
+
+fn position(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
+    [index % x, index / x % y, index / x / y]
+}
+
+pub(crate) fn thread_position() -> [u32; 3] {
+    machine::with(|machine| position(machine.thread, machine.geometry.block()))
+}
+
+pub(crate) fn block_position() -> [u32; 3] {
+    machine::with(|machine| position(machine.block, machine.geometry.grid()))
+}
+
+pub(crate) fn block_shape() -> [u32; 3] {
+    machine::with(|machine| machine.geometry.block())
+}
+
+pub(crate) fn grid_shape() -> [u32; 3] {
+    machine::with(|machine| machine.geometry.grid())
+}
+
+pub(crate) fn lane() -> u32 {
+    thread_index() % 32
 }
 
 #[track_caller]
@@ -47,6 +73,44 @@ pub(crate) unsafe fn warp_barrier() {
 #[track_caller]
 pub(crate) unsafe fn shuffle(value: u32, lane: u32) -> u32 {
     wait(WaitKind::Shuffle { value, lane: lane % 32 })
+}
+
+#[track_caller]
+pub(crate) unsafe fn counting_barrier(vote: bool) -> u32 {
+    wait(WaitKind::Count { vote })
+}
+
+#[track_caller]
+pub(crate) fn active_lanes() -> u32 {
+    wait(WaitKind::Active)
+}
+
+#[track_caller]
+fn ask(members: u32, value: u32, question: Question) -> u32 {
+    if members >> lane() & 1 == 0 {
+        fault(format!("its lane is not in the mask {members:#x} at {}", Location::caller()));
+    }
+    wait(WaitKind::Exchange { members, value, question })
+}
+
+#[track_caller]
+pub(crate) unsafe fn lanes_barrier(members: u32) {
+    ask(members, 0, Question::Barrier);
+}
+
+#[track_caller]
+pub(crate) unsafe fn shuffle_among(members: u32, value: u32, source: Source, width: u32) -> u32 {
+    ask(members, value, Question::Shuffle { source, width })
+}
+
+#[track_caller]
+pub(crate) unsafe fn ballot(members: u32, vote: bool) -> u32 {
+    ask(members, vote.into(), Question::Ballot)
+}
+
+#[track_caller]
+pub(crate) unsafe fn matching(members: u32, value: u32) -> u32 {
+    ask(members, value, Question::Matching)
 }
 
 pub(crate) fn device_fence() {

@@ -12,7 +12,7 @@ thread_local! {
     static SALT: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Runs `body` with every approximate instruction off by its whole error, up or down by `trial`.
+/// Runs `body` with every approximate instruction off by up to its whole error, up or down by `trial`.
 ///
 /// The spread of an expression over several trials is what those errors can do to it.
 pub fn with_jitter<R>(trial: u32, body: impl FnOnce() -> R) -> R {
@@ -22,7 +22,9 @@ pub fn with_jitter<R>(trial: u32, body: impl FnOnce() -> R) -> R {
             SALT.set(self.0);
         }
     }
-    let _restore = Restore(SALT.replace(trial.wrapping_add(1).wrapping_mul(0x9e37_79b9) | 1));
+    let _restore = Restore(
+        SALT.replace(trial.wrapping_add(1).wrapping_mul(0x9e37_79b9) << 2 | (trial & 1) << 1 | 1),
+    );
     body()
 }
 
@@ -30,7 +32,10 @@ pub fn with_jitter<R>(trial: u32, body: impl FnOnce() -> R) -> R {
 fn jitter(argument: f32, result: f32) -> f32 {
     let salt = SALT.get();
     let mixed = (argument.to_bits() ^ salt).wrapping_mul(0x85eb_ca6b);
-    let step = if (mixed ^ mixed >> 15).wrapping_mul(salt) >> 31 == 0 { ULPS } else { -ULPS };
+    let chance = (mixed ^ mixed >> 15).wrapping_mul(salt);
+    // Every other trial takes short steps too, since a quotient can round one way for those alone.
+    let size = if salt & 2 == 0 { ULPS } else { 1 + (chance >> 16 & 0xfff) as i32 % ULPS };
+    let step = if chance >> 31 == 0 { size } else { -size };
     let has_room = (result.to_bits() & 0x7fff_ffff).wrapping_sub(1) < f32::MAX.to_bits() - 3;
     let moved = (result.abs().to_bits() as i32).wrapping_add(step).max(0);
     if (salt != 0) & has_room { f32::from_bits(moved as u32).copysign(result) } else { result }

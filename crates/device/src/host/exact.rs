@@ -39,3 +39,24 @@ pub(crate) fn min(a: f32, b: f32) -> f32 {
 pub(crate) fn funnel_shift(low: u32, high: u32, bits: u32) -> u32 {
     ((u64::from(high) << 32 | u64::from(low)) >> bits) as u32
 }
+
+/// The instructions for f64, which only rust-cuda's interface offers.
+pub mod double {
+    /// `a * b + c`, rounded once.
+    #[inline(always)]
+    pub fn mul_add(a: f64, b: f64, c: f64) -> f64 {
+        a.mul_add(b, c)
+    }
+
+    /// The square root, correctly rounded.
+    #[inline(always)]
+    pub fn sqrt(x: f64) -> f64 {
+        x.sqrt()
+    }
+
+    /// The largest integer that is at most `x`.
+    #[inline(always)]
+    pub fn floor(x: f64) -> f64 {
+        x.floor()
+    }
+}

@@ -72,7 +72,7 @@ pub fn rsqrt(x: f32) -> f32 {
     approx::rsqrt(x)
 }
 
-/// The exact remainder of `x / y`, with the sign of `x`. Use this, for `%` is inexact on a GPU.
+/// The exact remainder of `x / y`, with the sign of `x`. It is the same as `x % y`.
 #[inline]
 pub fn rem(x: f32, y: f32) -> f32 {
     if !x.is_finite() || y.is_nan() || y == 0.0 {

@@ -33,7 +33,7 @@ pub(crate) unsafe fn open_mailbox(mailbox: u64) {
 #[inline(always)]
 pub(crate) unsafe fn announce() {
     if cfg!(kfuse_sm90) {
-        // SAFETY: the caller's.
+        // SAFETY: the caller has every thread of the cluster arrive once before it waits.
         unsafe { arrive_in_cluster() }
     }
 }
@@ -42,7 +42,7 @@ pub(crate) unsafe fn announce() {
 #[inline(always)]
 pub(crate) unsafe fn await_blocks() {
     if cfg!(kfuse_sm90) {
-        // SAFETY: the caller's.
+        // SAFETY: the caller has every thread of the cluster announce itself, and then wait here.
         unsafe { wait_for_cluster() }
     }
 }
@@ -67,7 +67,7 @@ pub(crate) unsafe fn send(rank: u32, address: u64, word: u32, mailbox: u64) {
 #[inline(always)]
 pub(crate) unsafe fn send_pair(rank: u32, address: u64, [first, second]: [u32; 2], mailbox: u64) {
     if cfg!(kfuse_sm90) {
-        // SAFETY: the caller's, as for `send`.
+        // SAFETY: the caller's block `rank` is running, has room for both words, and awaits them.
         unsafe {
             asm!(
                 "{{ .reg .b32 a, m; mapa.shared::cluster.u32 a, {1}, {0}; mapa.shared::cluster.u32 m, {4}, {0};",

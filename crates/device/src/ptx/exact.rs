@@ -46,3 +46,24 @@ extremum!(min);
 pub(crate) fn funnel_shift(low: u32, high: u32, bits: u32) -> u32 {
     pure!(u32, "shf.r.wrap.b32 {}, {}, {}, {};", low, high, bits)
 }
+
+/// The instructions for f64, which only rust-cuda's interface offers.
+pub mod double {
+    /// `a * b + c`, rounded once.
+    #[inline(always)]
+    pub fn mul_add(a: f64, b: f64, c: f64) -> f64 {
+        core::intrinsics::fmaf64(a, b, c)
+    }
+
+    /// The square root, correctly rounded.
+    #[inline(always)]
+    pub fn sqrt(x: f64) -> f64 {
+        core::intrinsics::sqrtf64(x)
+    }
+
+    /// The largest integer that is at most `x`.
+    #[inline(always)]
+    pub fn floor(x: f64) -> f64 {
+        core::intrinsics::floorf64(x)
+    }
+}

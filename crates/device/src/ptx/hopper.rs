@@ -113,7 +113,8 @@ pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, bar
 /// for a run of outputs. `first` is a channel, and the run's first cell across, down and by image.
 #[inline(always)]
 pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, barrier: Barrier) {
-    // SAFETY: the caller's, as for `start_box`.
+    // SAFETY: the launch passes a map of images, and the caller has room for the box at `to`, with
+    // a barrier that expects it.
     unsafe {
         asm!(
             "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m;",
@@ -128,7 +129,8 @@ pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, bar
 /// The same for its filters, which are map 1. `first` is a channel, a tap and a filter.
 #[inline(always)]
 pub(crate) unsafe fn start_filters(first: [u32; 3], to: u32, barrier: Barrier) {
-    // SAFETY: the caller's, as for `start_box`.
+    // SAFETY: the launch passes a map of filters, and the caller has room for the box at `to`, with
+    // a barrier that expects it.
     unsafe {
         asm!(
             "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, 128;",

@@ -9,10 +9,13 @@ pub(crate) const fn has_mma(is_bf16: bool) -> bool {
 }
 
 /// Loads four 8×8 matrices of 16-bit elements. Each lane gives the shared address of one row.
+///
+/// # Safety
+/// The whole warp is here, and each `row` is 16 aligned bytes that no thread is writing.
 #[inline(always)]
 pub(crate) unsafe fn load_four(row: u64) -> [u32; 4] {
     let (a, b, c, d);
-    // SAFETY: the caller's.
+    // SAFETY: the caller brings the whole warp, and each lane's `row` is 16 aligned shared bytes.
     unsafe {
         asm!(
             "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{{}, {}, {}, {}}}, [{}];",
@@ -41,7 +44,7 @@ pub(crate) unsafe fn multiply_add(
             )
         };
     }
-    // SAFETY: the caller's.
+    // SAFETY: the caller brings the whole warp, and the instructions touch registers only.
     unsafe {
         match (cfg!(kfuse_sm80), is_bf16) {
             (true, true) => mma!(

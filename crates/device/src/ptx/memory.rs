@@ -48,7 +48,8 @@ macro_rules! store_to {
 /// Loads 1, 2, 4, 8 or 16 `bytes`, zero-extended.
 #[inline(always)]
 pub(crate) unsafe fn load(region: Region, address: u64, bytes: usize) -> [u32; 4] {
-    // SAFETY: the caller's. Shared loads are pure so that overlapping windows share them.
+    // SAFETY: the caller gives `bytes` in `region` that are aligned, and that no thread is writing.
+    // Shared loads are pure so that overlapping windows share them.
     unsafe {
         match region {
             Region::Global => load_from!(".global", reg64, address, bytes, nostack),
@@ -61,15 +62,20 @@ pub(crate) unsafe fn load(region: Region, address: u64, bytes: usize) -> [u32; 4
 }
 
 /// Loads the two aligned vectors that the 16 bytes at `address` straddle.
+///
+/// # Safety
+/// The 16 bytes may be read, and `address` is no multiple of 16. Memory reaches to whole vectors
+/// around them, and the caller drops the other bytes, which a thread may be writing.
 #[inline(always)]
 pub(crate) unsafe fn load_straddled(region: Region, address: u64) -> [[u32; 4]; 2] {
-    // SAFETY: the caller's, for both vectors.
+    // SAFETY: the caller's `address` is misaligned, so each aligned vector holds a byte that it may
+    // read, and memory comes in whole vectors.
     unsafe { [load(region, address & !15, 16), load(region, (address & !15) + 16, 16)] }
 }
 
 #[inline(always)]
 pub(crate) unsafe fn store(region: Region, address: u64, bytes: usize, words: [u32; 4]) {
-    // SAFETY: the caller's.
+    // SAFETY: the caller gives `bytes` in `region` that are aligned, and that no other thread uses.
     unsafe {
         match region {
             Region::Global => store_to!(".global", reg64, address, bytes, words),
@@ -82,7 +88,7 @@ pub(crate) unsafe fn store(region: Region, address: u64, bytes: usize, words: [u
 /// Starts to copy 16 bytes from global to shared memory.
 #[inline(always)]
 pub(crate) unsafe fn start_copy(shared: u64, global: u64) {
-    // SAFETY: the caller's.
+    // SAFETY: the caller gives 16 aligned bytes on each side, and nothing races with the copy.
     unsafe {
         if cfg!(kfuse_sm80) {
             asm!(
@@ -98,7 +104,8 @@ pub(crate) unsafe fn start_copy(shared: u64, global: u64) {
 /// The same for the first `bytes` of them, an even number; the rest become zeros.
 #[inline(always)]
 pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
-    // SAFETY: the caller's.
+    // SAFETY: the caller gives aligned addresses, with room for 16 bytes at `shared` and at most 16
+    // `bytes` to read at `global`. Neither path reads more than those.
     unsafe {
         if cfg!(kfuse_sm80) {
             asm!(
@@ -119,7 +126,8 @@ pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
 /// The same for all 16 bytes or none, in far fewer instructions.
 #[inline(always)]
 pub(crate) unsafe fn start_copy_or_zeros(shared: u64, global: u64, is_wanted: bool) {
-    // SAFETY: the caller's.
+    // SAFETY: the caller gives 16 aligned bytes at `shared`, and at `global` too if `is_wanted`. If
+    // not, neither path reads there.
     unsafe {
         if cfg!(kfuse_sm80) {
             asm!(
@@ -167,7 +175,7 @@ pub(crate) unsafe fn load_if(is_wanted: bool, address: u64, bytes: usize) -> u64
             u64::from(value)
         }};
     }
-    // SAFETY: the caller's.
+    // SAFETY: the load runs only if `is_wanted`, and then the caller gives `bytes` aligned bytes.
     unsafe {
         match bytes {
             1 => predicated!("u8", reg32, 0u32),
@@ -182,7 +190,7 @@ pub(crate) unsafe fn load_if(is_wanted: bool, address: u64, bytes: usize) -> u64
 #[inline(always)]
 pub(crate) unsafe fn load_vector_if(is_wanted: bool, address: u64, other: [u32; 4]) -> [u32; 4] {
     let [mut a, mut b, mut c, mut d] = other;
-    // SAFETY: the caller's.
+    // SAFETY: the load runs only if `is_wanted`, and then the caller gives 16 aligned bytes.
     unsafe {
         asm!(
             "{{ .reg .pred p; setp.ne.u32 p, {4}, 0; @p ld.global.v4.b32 {{{0}, {1}, {2}, {3}}}, [{5}]; }}",
@@ -196,7 +204,7 @@ pub(crate) unsafe fn load_vector_if(is_wanted: bool, address: u64, other: [u32; 
 /// Stores a word that the host reads. Any number of threads may do so at once.
 #[inline(always)]
 pub(crate) unsafe fn signal(address: u64, word: u64) {
-    // SAFETY: the caller's.
+    // SAFETY: the caller gives an aligned word that the GPU can reach, and the store is atomic.
     unsafe {
         asm!("st.relaxed.sys.u64 [{}], {};", in(reg64) address, in(reg64) word, options(nostack))
     }
@@ -230,6 +238,20 @@ pub(crate) fn static_shared<const PLACE: u64, const LEN: usize, T>() -> u64 {
 #[inline(always)]
 pub(crate) fn dynamic_shared() -> u64 {
     super::pure!(u32, "mov.u32 {}, kfuse_dynamic_shared;",).into()
+}
+
+#[inline(always)]
+pub(crate) fn dynamic_shared_bytes() -> u32 {
+    super::pure!(u32, "mov.u32 {}, %dynamic_smem_size;",)
+}
+
+/// The compiler takes this for global memory, and the builder corrects each access to it.
+#[inline(always)]
+pub(crate) fn dynamic_shared_pointer() -> *mut u8 {
+    unsafe extern "C" {
+        static mut kfuse_block_dynamic: [u128; 0];
+    }
+    (&raw mut kfuse_block_dynamic).cast()
 }
 
 #[inline(always)]

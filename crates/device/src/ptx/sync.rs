@@ -4,7 +4,28 @@
 
 use core::arch::{asm, nvptx};
 
+use crate::warp::Source;
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    pub(crate) fn ballot(members: u32, vote: bool) -> u32;
+    #[link_name = "llvm.nvvm.barrier.cta.red.popc.aligned.all"]
+    fn count_at_barrier(barrier: u32, vote: bool) -> u32;
+}
+
 unsafe extern "C" {
+    #[link_name = "llvm.nvvm.read.ptx.sreg.laneid"]
+    pub(crate) safe fn lane() -> u32;
+    #[link_name = "llvm.nvvm.activemask"]
+    pub(crate) safe fn active_lanes() -> u32;
+    #[link_name = "llvm.nvvm.match.any.sync.i32"]
+    pub(crate) fn matching(members: u32, value: u32) -> u32;
+    #[link_name = "llvm.nvvm.shfl.sync.up.i32"]
+    fn shuffle_up(members: u32, value: u32, delta: u32, clamp: u32) -> u32;
+    #[link_name = "llvm.nvvm.shfl.sync.down.i32"]
+    fn shuffle_down(members: u32, value: u32, delta: u32, clamp: u32) -> u32;
+    #[link_name = "llvm.nvvm.shfl.sync.bfly.i32"]
+    fn shuffle_across(members: u32, value: u32, mask: u32, clamp: u32) -> u32;
     #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
     fn shuffle_indexed(members: u32, value: u32, lane: u32, clamp: u32) -> u32;
     #[link_name = "llvm.nvvm.bar.warp.sync"]
@@ -26,6 +47,80 @@ position! {
     block_index: _block_idx_x;
     block_size: _block_dim_x;
     grid_size: _grid_dim_x;
+}
+
+macro_rules! axes {
+    ($($name:ident: $($register:ident),*;)*) => {$(
+        #[inline(always)]
+        pub(crate) fn $name() -> [u32; 3] {
+            // SAFETY: this reads special registers.
+            unsafe { [$(nvptx::$register() as u32),*] }
+        }
+    )*};
+}
+
+axes! {
+    thread_position: _thread_idx_x, _thread_idx_y, _thread_idx_z;
+    block_position: _block_idx_x, _block_idx_y, _block_idx_z;
+    block_shape: _block_dim_x, _block_dim_y, _block_dim_z;
+    grid_shape: _grid_dim_x, _grid_dim_y, _grid_dim_z;
+}
+
+#[inline(always)]
+pub(crate) unsafe fn counting_barrier(vote: bool) -> u32 {
+    // SAFETY: the caller's: the whole block arrives.
+    unsafe { count_at_barrier(0, vote) }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn lanes_barrier(members: u32) {
+    // SAFETY: the caller's: the members arrive.
+    unsafe { synchronize_warp(members) }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn shuffle_among(members: u32, value: u32, source: Source, width: u32) -> u32 {
+    // The upper byte picks a lane's group, and the lower is the last lane that may be read.
+    let groups = (32 - width) << 8;
+    // SAFETY: the caller's: the members arrive.
+    unsafe {
+        match source {
+            Source::Lane(lane) => shuffle_indexed(members, value, lane, groups | 31),
+            Source::Up(delta) => shuffle_up(members, value, delta, groups),
+            Source::Down(delta) => shuffle_down(members, value, delta, groups | 31),
+            Source::Xor(mask) => shuffle_across(members, value, mask, groups | 31),
+        }
+    }
+}
+
+#[cfg(kfuse_sm80)]
+#[inline(always)]
+pub(crate) unsafe fn reduce(
+    members: u32,
+    value: u32,
+    (reduction, is_signed): (crate::warp::Reduction, bool),
+) -> u32 {
+    use crate::warp::Reduction::*;
+    macro_rules! call {
+        ($name:literal) => {{
+            unsafe extern "C" {
+                #[link_name = concat!("llvm.nvvm.redux.sync.", $name)]
+                fn combine(value: u32, members: u32) -> u32;
+            }
+            // SAFETY: the caller's: the members arrive.
+            unsafe { combine(value, members) }
+        }};
+    }
+    match reduction {
+        Add => call!("add"),
+        Min if is_signed => call!("min"),
+        Min => call!("umin"),
+        Max if is_signed => call!("max"),
+        Max => call!("umax"),
+        And => call!("and"),
+        Or => call!("or"),
+        Xor => call!("xor"),
+    }
 }
 
 #[inline(always)]

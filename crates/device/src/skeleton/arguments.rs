@@ -129,6 +129,18 @@ plain! {
         pub partials: Partials,
     }
 
+    /// How a reduction along axes shares out its work. The reduced axes are the innermost row axes.
+    pub struct AxesSchedule {
+        /// The rows that go into one result.
+        pub terms: u64,
+        /// Divides by the blocks of one batch of those rows.
+        pub blocks: Divisor,
+        /// The bytes of one batch's partial results.
+        pub partial_bytes: u64,
+        /// How those blocks share it out.
+        pub columns: ColumnsSchedule,
+    }
+
     /// How a stencil kernel cuts images into tiles. The innermost row axis is the image's height.
     pub struct TilesSchedule {
         /// The rows of one image.
@@ -219,6 +231,15 @@ impl ElementsSchedule {
         let (row, across) = self.by_chunks.divide_small(chunk);
         let (outer, inner) = self.by_inner.divide_small(row);
         (inner, outer, u64::from(across) * L as u64)
+    }
+}
+
+impl AxesSchedule {
+    /// The first row of a batch, and a space of that batch's rows alone.
+    #[inline(always)]
+    pub(super) fn batch(&self, space: &Space, batch: u64) -> (RowIndex, Space) {
+        // With no terms, the space still has one row for each batch, where its results go.
+        (space.row(batch * self.terms.max(1)), Space { rows: self.terms, ..*space })
     }
 }
 

@@ -32,6 +32,9 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
             words;
     }
 
+    /// # Safety
+    /// Unless `T` is a position, `address` is a multiple of `VECTOR`, and holds `LANES` elements in
+    /// `region` that no other thread is writing.
     #[inline(always)]
     pub(crate) unsafe fn load(region: Region, address: u64) -> Self {
         let mut chunk = Self::ZERO;
@@ -40,7 +43,7 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
             return chunk;
         }
         for index in 0..Self::BYTES / Self::VECTOR {
-            // SAFETY: the caller's.
+            // SAFETY: this vector is one of the chunk's, which the caller gives whole and aligned.
             let words = unsafe { memory::load(region, address + 16 * index as u64, Self::VECTOR) };
             chunk.set_vector(index, words);
         }
@@ -48,15 +51,21 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
     }
 
     /// Loads a chunk of 16 bytes from global memory, or else reads nothing and stays as it is.
+    ///
+    /// # Safety
+    /// If `is_wanted`, `address` holds 16 aligned bytes that no other thread is writing.
     #[inline(always)]
     pub(crate) unsafe fn load_if(&mut self, is_wanted: bool, address: u64) {
         let [a, b, c, d, ..] = self.words;
-        // SAFETY: the caller's.
+        // SAFETY: this reads only if `is_wanted`, and then the caller gives 16 aligned bytes.
         self.set_vector(0, unsafe { memory::load_vector_if(is_wanted, address, [a, b, c, d]) });
     }
 
     /// Loads from a misaligned address by the aligned vectors around it. Each holds a wanted byte,
     /// and allocations are whole vectors, so none strays.
+    ///
+    /// # Safety
+    /// As for [`Self::load`], but `address` is no multiple of 16.
     #[inline(always)]
     pub(crate) unsafe fn load_shifted(region: Region, address: u64) -> Self {
         if T::IS_POSITION {
@@ -66,7 +75,7 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
         let offset = address as u32;
         let mut chunk = Self::ZERO;
         for index in 0..Self::BYTES / 16 {
-            // SAFETY: the caller's.
+            // SAFETY: these 16 bytes are in the caller's chunk, and are misaligned as it is.
             let [[a, b, c, d], [e, f, g, h]] =
                 unsafe { memory::load_straddled(region, address + 16 * index as u64) };
             let pick = |bit: u32, clear: u32, set: u32| if offset & bit == 0 { clear } else { set };
@@ -83,12 +92,15 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
         chunk
     }
 
+    /// # Safety
+    /// `address` is a multiple of `VECTOR`, and holds `LANES` elements in `region` that no other
+    /// thread is using.
     #[inline(always)]
     pub(crate) unsafe fn store(&self, region: Region, address: u64) {
         for index in 0..Self::BYTES / Self::VECTOR {
             let word = |offset: usize| self.words[4 * index + offset];
             let words = [word(0), word(1), word(2), word(3)];
-            // SAFETY: the caller's.
+            // SAFETY: this vector is in an aligned chunk that the caller has to itself.
             unsafe { memory::store(region, address + 16 * index as u64, Self::VECTOR, words) };
         }
     }

@@ -8,7 +8,8 @@
 //! Every `unsafe fn` here has one contract. The [`Arguments`] were built by the runtime for this
 //! kernel and launch, so each operand is valid for its type over the whole [`Space`], nothing that
 //! is written overlaps anything else (but for an operand changed in place), and all threads of a
-//! block make the same calls.
+//! block, or of a cluster, make the same calls. Those are the calls that `#[pipeline]` emits for
+//! the kernel, so a row is given only its own lines. A function's own `# Safety` adds to this.
 #![allow(clippy::missing_safety_doc, reason = "the contract is stated once, above")]
 
 mod arguments;
@@ -24,12 +25,15 @@ mod table;
 pub mod tile;
 
 pub use arguments::{
-    Arguments, ColumnsSchedule, Divisor, ElementsSchedule, MAX_ROW_AXES, Operand, Partials,
-    RowIndex, RowsSchedule, Space, TURN_AXIS, TableOperand, TilesSchedule,
+    Arguments, AxesSchedule, ColumnsSchedule, Divisor, ElementsSchedule, MAX_ROW_AXES, Operand,
+    Partials, RowIndex, RowsSchedule, Space, TURN_AXIS, TableOperand, TilesSchedule,
 };
 pub use chunk::Chunk;
 pub use operands::{Array, Arrays, Line, Lines};
 pub use position::Position;
 pub use product::{Factor, ProductSchedule, Sweep, pooling};
-pub use reduction::{ArgMax, Max, Mean, MeanVariance, Min, Reduction, Sum, Words};
-pub use table::{Coordinate, Index, Lookup};
+pub use reduction::{
+    ArgMax, IntegerSum, LogSumExp, Logical, Max, Mean, MeanVariance, Min, Product, Reduction, Sum,
+    Words,
+};
+pub use table::{Coordinate, Index, Lookup, nested_row};

@@ -22,10 +22,24 @@ pub struct Line<T, const IS_PER_ROW: bool> {
     element: PhantomData<T>,
 }
 
+#[cfg(not(target_arch = "nvptx64"))]
+impl<T> Line<T, false> {
+    /// Consecutive elements from `address` on.
+    pub(super) fn dense(address: u64) -> Self {
+        Self { address, stride: size_of::<T>() as u64, pitch: 0, element: PhantomData }
+    }
+}
+
 impl<T: Element, const IS_PER_ROW: bool> Array<T, IS_PER_ROW> {
     #[inline(always)]
     pub(super) fn new(operand: Operand) -> Self {
         Self { operand, element: PhantomData }
+    }
+
+    /// The same array from `row` on.
+    #[inline(always)]
+    pub fn starting_at(&self, row: &RowIndex) -> Self {
+        Self::new(Operand { address: self.line(row).address, ..self.operand })
     }
 
     #[inline(always)]
@@ -56,6 +70,9 @@ pub trait Arrays: Copy + Sync {
 
     /// Row `row` of each.
     fn lines(&self, row: &RowIndex) -> Self::Lines;
+
+    /// Each from `row` on.
+    fn starting_at(&self, row: &RowIndex) -> Self;
 }
 
 /// A list of [`Line`]s.
@@ -72,6 +89,9 @@ impl Arrays for () {
 
     #[inline(always)]
     fn lines(&self, _: &RowIndex) {}
+
+    #[inline(always)]
+    fn starting_at(&self, _: &RowIndex) {}
 }
 
 impl<T: Element, const P: bool, Rest: Arrays> Arrays for (Array<T, P>, Rest) {
@@ -80,6 +100,11 @@ impl<T: Element, const P: bool, Rest: Arrays> Arrays for (Array<T, P>, Rest) {
     #[inline(always)]
     fn lines(&self, row: &RowIndex) -> Self::Lines {
         (self.0.line(row), self.1.lines(row))
+    }
+
+    #[inline(always)]
+    fn starting_at(&self, row: &RowIndex) -> Self {
+        (self.0.starting_at(row), self.1.starting_at(row))
     }
 }
 

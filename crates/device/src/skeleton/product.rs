@@ -62,6 +62,8 @@ plain! {
         pub is_clustered: u64,
         /// Whether the epilogue's operands are whole, aligned chunks, on one row axis.
         pub is_aligned: u64,
+        /// Whether the card is older than `sm_80`. Only the emulator needs telling.
+        pub is_turing: u64,
         /// Where parts meet that are no cluster.
         pub partials: Partials,
     }

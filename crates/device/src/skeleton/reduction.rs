@@ -4,7 +4,7 @@ use core::hint::select_unpredictable;
 
 use crate::{
     arch::approx,
-    math::{max, min, mul_add},
+    math::{abs, exp, ln, max, min, mul_add},
 };
 
 /// A partial result, as 32-bit words that can be shuffled and stored.
@@ -75,6 +75,91 @@ simple! {
     Max: f32::NEG_INFINITY, max, |state, _| state;
     /// The smallest term; +∞ of nothing.
     Min: f32::INFINITY, min, |state, _| state;
+    /// The product; 1 of nothing.
+    Product: 1.0, core::ops::Mul::mul, |state, _| state;
+}
+
+/// Whether any `bool` is true, or all are: `EMPTY`, unless a term differs from that.
+#[derive(Clone, Copy, Debug)]
+pub struct Logical<const EMPTY: u8>;
+
+impl<const EMPTY: u8> Reduction for Logical<EMPTY> {
+    type Term = u8;
+    /// Whether a term has differed.
+    type State = u32;
+    type Result = u8;
+    const EMPTY: u32 = 0;
+    const COMMUTES: bool = true;
+
+    #[inline(always)]
+    fn push(state: u32, term: u8) -> u32 {
+        state | u32::from(term != EMPTY)
+    }
+    #[inline(always)]
+    fn merge(first: u32, second: u32) -> u32 {
+        first | second
+    }
+    #[inline(always)]
+    fn finish(state: u32, _: u64) -> u8 {
+        EMPTY ^ state as u8
+    }
+}
+
+/// The logarithm of the sum of the terms' exponentials; −∞ of nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct LogSumExp;
+
+impl Reduction for LogSumExp {
+    type Term = f32;
+    /// The largest term, and the sum with that taken from each.
+    type State = (f32, f32);
+    type Result = f32;
+    const EMPTY: Self::State = (f32::NEG_INFINITY, 0.0);
+    const COMMUTES: bool = true;
+
+    #[inline(always)]
+    fn push(state: Self::State, term: f32) -> Self::State {
+        Self::merge(state, (term, 1.0))
+    }
+
+    #[inline(always)]
+    fn merge((a, sum_a): Self::State, (b, sum_b): Self::State) -> Self::State {
+        // Equal infinities have no difference.
+        let weight = select_unpredictable(a == b, 1.0, exp(-abs(a - b)));
+        let (upper, lower) =
+            (select_unpredictable(a < b, sum_b, sum_a), select_unpredictable(a < b, sum_a, sum_b));
+        (max(a, b), mul_add(lower, weight, upper))
+    }
+
+    #[inline(always)]
+    fn finish((top, sum): Self::State, _: u64) -> f32 {
+        top + ln(sum)
+    }
+}
+
+/// The sum of integers, which wraps; 0 of nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct IntegerSum;
+
+impl Reduction for IntegerSum {
+    type Term = i64;
+    type State = i64;
+    type Result = i64;
+    const EMPTY: i64 = 0;
+    const COMMUTES: bool = true;
+
+    #[inline(always)]
+    fn push(state: i64, term: i64) -> i64 {
+        state.wrapping_add(term)
+    }
+    #[inline(always)]
+    fn merge(first: i64, second: i64) -> i64 {
+        first.wrapping_add(second)
+    }
+    #[inline(always)]
+    fn finish(state: i64, _: u64) -> i64 {
+        state
+    }
 }
 
 /// The mean and the population variance, by Welford's update and Chan's merge.
@@ -206,6 +291,16 @@ impl Words for u32 {
     #[inline(always)]
     fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
         change(first, self)
+    }
+}
+
+impl Words for i64 {
+    const COUNT: u32 = 2;
+
+    #[inline(always)]
+    fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
+        let (low, high) = (self as u32, (self >> 32) as u32).map_words(first, change);
+        i64::from(high) << 32 | i64::from(low)
     }
 }
 

@@ -62,6 +62,16 @@ impl<R: Coordinate, C: Coordinate> Index for (R, C) {
     }
 }
 
+/// The row at `inner` of `length` within `outer`, for a look-up by more than two indices. It is −1
+/// if either is out of range, but for an `outer` past the table's end, which the look-up finds.
+#[inline(always)]
+pub fn nested_row(outer: impl Coordinate, inner: impl Coordinate, length: i64) -> i64 {
+    let (outer, is_outer_inside) = outer.within(i64::MAX as u64);
+    let (inner, is_inside) = inner.within(length as u64);
+    let row = (outer as i64).saturating_mul(length).saturating_add(inner as i64);
+    if is_outer_inside & is_inside { row } else { -1 }
+}
+
 /// A table, as a stage sees it.
 pub trait Lookup<Value>: Copy {
     /// The element at `index`. One that is out of range is zero, and is reported.

@@ -1,17 +1,20 @@
 //! Checks every element of one case, then times its plans.
 
-use kfuse_plan::{Extent, Precision, cost};
-use kfuse_runtime::{Backend, Device, Graph, Plan, Result, Shape, Tensor, error, timing::Method};
+use kfuse_plan::{Precision, cost};
+use kfuse_runtime::{
+    Backend, Device, Graph, Plan, Result, Shape, Tensor, error, gpu::Throttle, timing::Method,
+    tuning::Tuning,
+};
 
 use super::{
     Bench, method_name,
     peer::LoadedPeer,
     sampling::{Contender, Stop, Summary},
     shape_name,
-    throttle::Throttle,
 };
 use crate::{
     Agreement,
+    array::ensure_room,
     check::{
         accuracy::{self, Accuracy},
         equivalence, refuse_vacuous,
@@ -20,6 +23,7 @@ use crate::{
     loaded::Loaded,
     results::{Row, Run},
     subject::Variant,
+    tune,
 };
 
 /// A plan that has passed its checks.
@@ -31,8 +35,9 @@ struct Checked {
 
 impl Bench<'_> {
     /// Times a copy between two tensors, which is the limit for work that is bound by memory.
-    pub(super) fn copy(&self, throttle: &Throttle) -> Result<Row> {
+    pub(super) fn copy(&self, throttle: Option<&Throttle>) -> Result<Row> {
         let (device, shape) = (self.device, [self.copy_elements]);
+        ensure_room(4 * self.copy_elements)?;
         let noise: Vec<u32> =
             (0..self.copy_elements as u32).map(|index| index.wrapping_mul(0x9e37_79b9)).collect();
         let (source, mut target) =
@@ -56,13 +61,21 @@ impl Bench<'_> {
         variant: &Variant,
         shape: Shape,
         run: &Run,
-        throttle: &Throttle,
+        throttle: Option<&Throttle>,
     ) -> Result<Vec<Row>> {
         refuse_too_large(self.device, variant, shape)?;
+        let mut settings: Vec<_> =
+            variant.subject.plans().into_iter().map(|plan| (plan, Tuning::default())).collect();
+        let untuned = settings.len();
+        if self.tunes && variant.subject.pipeline().is_some() {
+            let (_, best) = tune::search(self.device, variant, shape, self.rule)?;
+            settings.push((best.plan, best.tuning));
+        }
         let mut loaded = Loaded::new(self.device, variant, &Case::typical(shape, run.seed))?;
-        let plans = self.check(&mut loaded)?;
+        let plans = self.check(&mut loaded, &settings)?;
         let mut rows: Vec<Row> =
             plans.iter().map(|checked| self.describe(&loaded, checked)).collect();
+        rows[untuned..].iter_mut().for_each(|row| row.plan = Plan::Auto.to_string());
 
         let has_peers =
             self.device.backend() == Backend::Cpu && variant.precision == Precision::F32;
@@ -99,23 +112,24 @@ impl Bench<'_> {
         Ok(timed)
     }
 
-    fn check(&self, loaded: &mut Loaded) -> Result<Vec<Checked>> {
+    fn check(&self, loaded: &mut Loaded, settings: &[(Plan, Tuning)]) -> Result<Vec<Checked>> {
         let variant = loaded.variant;
         let (mut checked, mut baseline) = (Vec::<Checked>::new(), Vec::new());
-        for plan in variant.subject.plans() {
+        for &(plan, tuning) in settings {
+            loaded.tuning = tuning;
             let (work, ()) = self.device.capture(|device| loaded.enqueue(device, plan, &[]))?;
             loaded.reset(self.device, plan)?;
             work.replay()?;
             let results = loaded.results()?;
-            match plan {
-                Plan::Unfused => refuse_vacuous(variant, &results)?,
-                _ => equivalence::check(loaded, plan, &baseline, &results)?,
+            match checked.is_empty() {
+                true => refuse_vacuous(variant, &results)?,
+                false => equivalence::check(loaded, plan, &baseline, &results)?,
             }
             let accuracy = match checked.first() {
                 Some(unfused) if variant.subject.agreement() == Agreement::Bits => unfused.accuracy,
                 _ => accuracy::check(loaded, plan, &results)?,
             };
-            if plan == Plan::Unfused {
+            if checked.is_empty() {
                 baseline = results;
             }
             checked.push(Checked { plan, work, accuracy });
@@ -150,10 +164,10 @@ impl Bench<'_> {
         method: Method,
         contenders: &mut [Contender],
         rows: &[Row],
-        throttle: &Throttle,
+        throttle: Option<&Throttle>,
     ) -> Result<Vec<Row>> {
         let (samples, stop) = self.rule.race(contenders)?;
-        let is_throttled = throttle.is_active();
+        let is_throttled = throttle.is_some_and(|is_active| is_active());
         let rows =
             rows.iter().zip(samples).zip(contenders).map(|((row, samples_us), contender)| {
                 let Summary { median, low, high } = Summary::of(&samples_us);
@@ -180,7 +194,7 @@ impl Bench<'_> {
 }
 
 /// Compares a row with the copy where the cache cannot help it, and labels it where the cache did.
-fn relate_to_memory(row: &mut Row, run: &Run) {
+pub(super) fn relate_to_memory(row: &mut Row, run: &Run) {
     let is_beyond_cache = row.bytes >= 4 * run.cache_bytes;
     row.copy_share = run.copy_gb_per_s.filter(|_| is_beyond_cache).map(|copy| row.gb_per_s / copy);
     let limit = run.peak_gb_per_s.or(run.copy_gb_per_s.filter(|_| !is_beyond_cache));
@@ -194,7 +208,7 @@ pub(crate) fn refuse_too_large(device: &Device, variant: &Variant, shape: Shape)
     let case = Case::typical(shape, 1);
     let operands = case.fillings(variant)?.iter().map(|it| it.room * it.dtype.size()).sum();
     // Room for two temporaries, and for two plans' results on the host.
-    let spare = 4 * 4 * case.sizes(variant)?.count(Extent::Full);
+    let spare = 4 * 4 * case.sizes(variant)?.largest().iter().product::<usize>();
     let host = Device::cpu().info().memory_bytes;
     let (needed, limit) = match device.backend() {
         Backend::Cuda if operands > device.info().memory_bytes => {

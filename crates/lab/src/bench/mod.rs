@@ -1,21 +1,28 @@
 //! Runs a matrix of cases, and keeps every row that it finishes.
 
 mod case;
+pub(crate) mod kernel;
 mod peer;
 pub(crate) mod sampling;
-pub(crate) mod throttle;
 
 use std::{
     path::Path,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use kfuse_runtime::{Device, ErrorKind, Result, Shape, timing::Method};
+use kfuse_runtime::{Device, ErrorKind, Result, Shape, harness::Harness, note, timing::Method};
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    flag,
+};
 pub(crate) use {case::refuse_too_large, peer::CpuPeer};
 
-use self::{sampling::Rule, throttle::Throttle};
+use self::sampling::Rule;
 use crate::{
     output,
     results::{LeftOut, Results},
@@ -25,11 +32,20 @@ use crate::{
 /// How often finished rows are saved, in case the program is killed.
 const SAVE_INTERVAL: Duration = Duration::from_secs(20);
 
-/// Set by Ctrl-C. The case in hand is dropped, and the others are kept.
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+/// Set by Ctrl-C and by SIGTERM. The case in hand is dropped, and the others are kept.
+static INTERRUPTED: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 
 pub(crate) fn is_interrupted() -> bool {
-    INTERRUPTED.load(Ordering::Relaxed)
+    INTERRUPTED.get().is_some_and(|flag| flag.load(Ordering::Relaxed))
+}
+
+fn listen_for_signals() -> Arc<AtomicBool> {
+    let flag = Arc::new(AtomicBool::new(false));
+    // A second Ctrl-C means now; saving is atomic, so the last files stay whole. A second SIGTERM
+    // does not, since `timeout` sends two.
+    let _ = flag::register_conditional_shutdown(SIGINT, 1, flag.clone());
+    let _ = [SIGINT, SIGTERM].map(|signal| flag::register(signal, flag.clone()));
+    flag
 }
 
 pub(crate) struct Bench<'a> {
@@ -39,6 +55,8 @@ pub(crate) struct Bench<'a> {
     pub peers: &'a [CpuPeer],
     /// The f32 elements of the copy that sets the limit.
     pub copy_elements: usize,
+    /// Whether each pipeline also gets a row at the settings that `tune` would store.
+    pub tunes: bool,
 }
 
 pub(crate) fn method_name(method: Method) -> &'static str {
@@ -58,42 +76,53 @@ impl Bench<'_> {
     pub fn run(
         &self,
         cases: &[(Variant, Shape)],
+        kernels: &[(&'static Harness, Shape)],
         results: &mut Results,
         folder: &Path,
     ) -> Result<()> {
-        // A second Ctrl-C means now. Saving is atomic, so the last files stay whole.
-        let _ = ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Ordering::Relaxed) {
-                std::process::exit(1);
-            }
-        });
+        INTERRUPTED.get_or_init(listen_for_signals);
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
-        let progress = ProgressBar::new(cases.len() as u64)
+        let progress = ProgressBar::new((cases.len() + kernels.len()) as u64)
             .with_style(style.unwrap_or(ProgressStyle::default_bar()));
-        let throttle = Throttle::new(self.device);
-        match self.copy(&throttle) {
+        let throttle = kfuse_runtime::gpu::throttle(self.device.info());
+        match self.copy(throttle.as_ref()) {
             Ok(row) => {
                 results.run.copy_gb_per_s = Some(row.gb_per_s);
                 results.rows.push(row);
             }
+            Err(_) if is_interrupted() => {}
             Err(error) => results.left_out.push(left_out("the copy".into(), &error)),
         }
         let (without_cases, mut last_save) = (results.rows.len(), Instant::now());
-        for (variant, shape) in cases {
-            let case = format!("{} at {}", variant.label(), shape_name(shape));
+        let kernel_labels = kernels.iter().map(|(it, shape)| {
+            let (name, precision) = (it.description().name, kernel::precision_name(it));
+            (format!("`{name}` ({}) in {precision}", kernel::STYLE), shape)
+        });
+        let labels = cases.iter().map(|(it, shape)| (it.label(), shape)).chain(kernel_labels);
+        let names: Vec<String> =
+            labels.map(|(label, shape)| format!("{label} at {}", shape_name(shape))).collect();
+        let remaining = || names[progress.position() as usize..].iter().cloned();
+        for (index, case) in names.iter().cloned().enumerate() {
             progress.set_message(case.clone());
-            match self.measure(variant, *shape, &results.run, &throttle) {
+            let measured = match cases.get(index) {
+                Some((it, shape)) => self.measure(it, *shape, &results.run, throttle.as_ref()),
+                None => {
+                    let (it, sizes) = kernels[index - cases.len()];
+                    self.measure_kernel(it, sizes, &results.run, throttle.as_ref())
+                }
+            };
+            match measured {
                 Ok(rows) => {
                     results.rows.extend(rows);
-                    let graph = variant
-                        .subject
-                        .pipeline()
+                    let graph = cases
+                        .get(index)
+                        .and_then(|(variant, _)| variant.subject.pipeline())
                         .map(|it| (it.name().to_owned(), crate::explain::stages(it.program())));
                     results.graphs.extend(graph);
                 }
                 Err(_) if is_interrupted() => break,
                 Err(error) => {
-                    progress.suspend(|| eprintln!("{case}: {error}"));
+                    progress.suspend(|| note!("{case}: {error}"));
                     results.left_out.push(left_out(case, &error));
                 }
             }
@@ -103,14 +132,17 @@ impl Bench<'_> {
                 break;
             }
             if last_save.elapsed() > SAVE_INTERVAL && results.rows.len() > without_cases {
-                output::save(results, folder)?;
+                results.set_not_reached(remaining());
+                // The rows are safe in memory, and the last save may yet find room.
+                let _ = output::save(results, folder);
                 last_save = Instant::now();
                 // A log gets no bar.
                 if progress.is_hidden() {
-                    eprintln!("{} of {} cases are done", progress.position(), cases.len());
+                    note!("{} of {} cases are done", progress.position(), names.len());
                 }
             }
         }
+        results.set_not_reached(remaining());
         progress.finish_and_clear();
         if results.rows.len() == without_cases {
             results.rows.clear();
@@ -121,5 +153,6 @@ impl Bench<'_> {
 }
 
 fn left_out(case: String, error: &kfuse_runtime::Error) -> LeftOut {
-    LeftOut { case, reason: error.to_string(), is_failure: error.kind() != ErrorKind::OutOfMemory }
+    let is_failure = error.kind() != ErrorKind::OutOfMemory;
+    LeftOut { case, reason: error.to_string(), is_failure, was_not_reached: false }
 }

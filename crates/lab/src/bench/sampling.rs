@@ -54,7 +54,7 @@ impl<'a> Contender<'a> {
 impl Summary {
     pub fn of(samples: &[f64]) -> Self {
         let mut sorted = samples.to_vec();
-        sorted.sort_by(f64::total_cmp);
+        sorted.sort_unstable_by(f64::total_cmp);
         let count = sorted.len();
         // The ranks of a binomial interval, by its normal approximation.
         let rank = ((count as f64 / 2.0 - 0.98 * (count as f64).sqrt()).floor().max(0.0)) as usize;

@@ -1,11 +1,12 @@
 //! Compares a plan's results with the unfused plan's.
 
+use kfuse_device::parallel;
 use kfuse_runtime::{Error, Plan, Result, error};
-use rayon::prelude::*;
 
 use crate::{
     Agreement,
-    array::{Array, coordinates, is_same, show, to_f64},
+    array::{Array, BLOCK, coordinates, is_same, show},
+    inputs::Filling,
     loaded::Loaded,
 };
 
@@ -22,7 +23,7 @@ pub(crate) fn check(
             Agreement::Within(share) => {
                 let bound = share
                     * largest_input(loaded).max(largest(unfused.len(), |at| unfused.value(at)));
-                (0..result.len()).into_par_iter().find_first(|&at| {
+                parallel::position(result.len(), BLOCK, |at| {
                     let is_close = (unfused.value(at) - result.value(at)).abs() <= bound;
                     !is_close && !is_same(result.dtype, unfused.raw(at), result.raw(at))
                 })
@@ -52,18 +53,13 @@ pub(super) fn mismatch(
 }
 
 fn largest(count: usize, value: impl Fn(usize) -> f64 + Sync) -> f64 {
-    let sizes = (0..count).into_par_iter().map(|at| value(at).abs());
-    sizes.filter(|size| size.is_finite()).reduce(|| 0.0, f64::max)
+    let of_block = |block: usize| {
+        let sizes = (block * BLOCK..count.min((block + 1) * BLOCK)).map(|at| value(at).abs());
+        sizes.filter(|size| size.is_finite()).fold(0.0, f64::max)
+    };
+    parallel::map(count.div_ceil(BLOCK), &of_block).into_iter().fold(0.0, f64::max)
 }
 
 fn largest_input(loaded: &Loaded) -> f64 {
-    /// Inputs are drawn alike throughout, so the first of them show their scale.
-    const SAMPLE: usize = 4096;
-    let inputs = loaded.fillings[..loaded.variant.input_count].iter();
-    let sizes = inputs.map(|input| {
-        largest(input.shape.elements().min(SAMPLE), |at| {
-            to_f64(input.dtype, input.raw_at(input.position(at)))
-        })
-    });
-    sizes.fold(0.0, f64::max)
+    loaded.fillings[..loaded.variant.input_count].iter().map(Filling::scale).fold(0.0, f64::max)
 }

@@ -84,7 +84,41 @@ fn first_wrong(
             widest_slack,
             false,
         ),
-        Fold::ArgMax => unreachable!("`check_argmax` checks it"),
+        Fold::ArgMax | Fold::ArgMin | Fold::IntegerSum | Fold::Any | Fold::All => {
+            unreachable!("their results are integers")
+        }
+        Fold::Product => {
+            // In some order the terms would leave the range of an f32, and then any result may be right.
+            let powers = || {
+                values()
+                    .filter(|&term| term != 0.0)
+                    .map(|term| term.abs().log2())
+                    .filter(|it| it.is_finite())
+            };
+            let reach = |sign: f64| powers().map(|power| (sign * power).max(0.0)).sum::<f64>();
+            let shares = values()
+                .zip(slack)
+                .filter(|(_, slack)| **slack > 0.0)
+                .map(|(term, slack)| slack / term.abs());
+            let (product, share) =
+                (values().product::<f64>(), 2.0 * count * ROUNDING + shares.sum::<f64>());
+            judge(0, product, share * product.abs(), false)
+                .filter(|_| reach(1.0).max(reach(-1.0)) < 125.0)
+        }
+        Fold::LogSumExp => {
+            let top = f64::from(terms.iter().copied().fold(f32::NEG_INFINITY, math::max));
+            let rest = if top.is_finite() {
+                values().map(|term| (term - top).exp()).sum::<f64>().ln()
+            } else {
+                0.0
+            };
+            judge(
+                0,
+                top + rest,
+                widest_slack + 8.0 * chain + 4.0 * ROUNDING * (top.abs() + rest),
+                false,
+            )
+        }
         Fold::MeanVariance => {
             let variance = values().map(|term| (term - mean).powi(2)).sum::<f64>() / count;
             let drift = 4.0 * chain * magnitude / count + widest_slack + count * tiny;
@@ -117,6 +151,14 @@ mod tests {
         let of = |terms: [f32; 3], found| check_argmax(3, |index| terms[index], found);
         assert_eq!([1, 2].map(|found| of([0.0, 5.0, 5.0], found)), [None, Some(1)]);
         assert_eq!([0, 2].map(|found| of([9.0, 5.0, f32::NAN], found)), [Some(2), None]);
+    }
+
+    #[test]
+    fn a_product_or_a_log_sum_exp_that_loses_a_term_is_found() {
+        let of =
+            |fold, found| check(fold, 3, |index| [2.0, 3.0, 0.5][index], &[Some(found)]).is_some();
+        assert_eq!([3.0, 6.0].map(|found| of(Fold::Product, found)), [false, true]);
+        assert_eq!([3.371_539, 3.313_262].map(|found| of(Fold::LogSumExp, found)), [false, true]);
     }
 
     #[test]

@@ -3,16 +3,20 @@
 pub(crate) mod accuracy;
 pub(crate) mod equivalence;
 mod folds;
+pub(crate) mod kernel;
 mod products;
+pub(crate) mod regimes;
 mod stages;
 mod strategy;
+mod trace;
 
 use std::cell::RefCell;
 
-use kfuse_plan::{Passing, Precision};
+use kfuse_plan::{DType, Passing, Precision};
 use kfuse_runtime::{Backend, Device, Error, ErrorKind, Plan, Result, Shape, error};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
+use self::regimes::Regime;
 use crate::{
     Subject,
     array::{Array, show},
@@ -96,27 +100,24 @@ impl Check {
             failure_persistence: None,
             ..Config::default()
         });
-        let outcome = runner.run(
-            &strategy::cases(variant.form(), variant.slots.len(), budget, fixed),
-            |case| {
-                // A filter may be larger than its image, say.
-                if let Err(why) = case.fillings(variant) {
-                    return Err(TestCaseError::reject(why.to_string()));
-                }
-                // After a fault a GPU refuses everything, so a smaller case would prove nothing.
-                let is_final = |(error, _): &(Error, Case)| {
-                    error.kind() != ErrorKind::Mismatch
-                        && (error.kind() != ErrorKind::Fault || device.backend() == Backend::Cuda)
-                };
-                if last_failure.borrow().as_ref().is_some_and(is_final) {
-                    return Ok(());
-                }
-                check_case(device, variant, &case).map(drop).map_err(|error| {
-                    last_failure.replace(Some((error, case)));
-                    TestCaseError::fail("")
-                })
-            },
-        );
+        let outcome = runner.run(&strategy::cases(variant, budget, fixed), |case| {
+            // A filter may be larger than its image, say.
+            if let Err(why) = case.fillings(variant) {
+                return Err(TestCaseError::reject(why.to_string()));
+            }
+            // After a fault a GPU refuses everything, so a smaller case would prove nothing.
+            let is_final = |(error, _): &(Error, Case)| {
+                error.kind() != ErrorKind::Mismatch
+                    && (error.kind() != ErrorKind::Fault || device.backend() == Backend::Cuda)
+            };
+            if last_failure.borrow().as_ref().is_some_and(is_final) {
+                return Ok(());
+            }
+            check_case(device, variant, &case).map(drop).map_err(|error| {
+                last_failure.replace(Some((error, case)));
+                TestCaseError::fail("")
+            })
+        });
         let failure = match outcome {
             Err(TestError::Abort(reason)) => {
                 return Err(error!(Input, "no cases could be generated: {reason}"));
@@ -131,7 +132,8 @@ impl Check {
             Ok(()) => check_case(device, variant, &plain)
                 .and_then(|results| refuse_vacuous(variant, &results))
                 .err()
-                .map(|error| (error, plain)),
+                .map(|error| (error, plain.clone()))
+                .or_else(|| check_regimes(device, variant, &plain)),
         };
         failure.map_or(Ok(()), |(error, case)| Err(describe(device, variant, &case, seed, &error)))
     }
@@ -169,12 +171,30 @@ fn check_case(device: &Device, variant: &Variant, case: &Case) -> Result<Vec<Arr
         let is_new = plan == Plan::Unfused || results != baseline;
         if is_new
             && case.values == Values::Typical
-            && loaded.sizes.full.iter().product::<usize>() >= FEWEST_FOR_ACCURACY
+            && loaded.sizes.largest().iter().product::<usize>() >= FEWEST_FOR_ACCURACY
         {
-            accuracy::check(&loaded, plan, &results)?;
+            accuracy::check_closely(&loaded, plan, &results)?;
         }
     }
     Ok(baseline)
+}
+
+/// The first regime in which the fused plan is inaccurate, on the shape of the `plain` case.
+fn check_regimes(device: &Device, variant: &Variant, plain: &Case) -> Option<(Error, Case)> {
+    let check = |case: &Case| {
+        let mut loaded = Loaded::new(device, variant, case)?;
+        if loaded.sizes.largest().iter().product::<usize>() < FEWEST_FOR_ACCURACY {
+            return Ok(());
+        }
+        loaded.reset(device, Plan::Fused)?;
+        loaded.enqueue(device, Plan::Fused, &[])?;
+        accuracy::check_closely(&loaded, Plan::Fused, &loaded.results()?)
+    };
+    let regimes = Regime::all(variant.dtypes().any(|dtype| dtype == DType::F16));
+    regimes.into_iter().filter(|_| variant.subject.has_reference()).find_map(|regime| {
+        let case = Case { values: Values::Unusual(regime), ..plain.clone() };
+        check(&case).err().map(|error| (error, case))
+    })
 }
 
 /// Plans that give nothing but NaN agree, and that shows nothing.
@@ -224,6 +244,11 @@ fn describe(device: &Device, variant: &Variant, case: &Case, seed: u64, error: &
                 if count > MOST_SHOWN { ", …" } else { "" }
             );
         }
+    }
+    if let Values::Unusual(regime) = case.values {
+        text += &format!(
+            "\n  these values are {regime}; if such never occur, declare a `#[domain(…)]`"
+        );
     }
     Error::new(
         error.kind(),

@@ -1,8 +1,7 @@
 //! What a product may give for its factors, whatever the order of its sums.
 
-use kfuse_device::math;
+use kfuse_device::{math, parallel};
 use kfuse_plan::{DType, Dimensions, Operator};
-use rayon::prelude::*;
 
 use crate::array::{Array, from_f64, to_f64};
 
@@ -27,14 +26,15 @@ pub(super) fn check(
     let has_subnormals = is_by_tensor_cores && factors.iter().flatten().any(|&it| is_subnormal(it));
     let normal: Option<Vec<Vec<f64>>> =
         has_subnormals.then(|| factors.iter().map(raised).collect());
-    (0..result.len()).into_par_iter().with_min_len(64).find_map_first(|at| {
+    let mistake = |at: usize| {
         let (row, column) = (at / dimensions.columns, at % dimensions.columns);
         let of =
             |factors| expectation(dimensions.operator, &terms(dimensions, factors, row, column));
         let (expected, bound) = of(&factors);
         let bound = normal.as_ref().map_or(bound, |normal| bound.max(of(normal).1));
         (!is_within(result.dtype, result.value(at), expected, bound)).then_some((at, expected))
-    })
+    };
+    parallel::position(result.len(), 64, |at| mistake(at).is_some()).and_then(mistake)
 }
 
 fn terms(dimensions: &Dimensions, factors: &[Vec<f64>], row: usize, column: usize) -> Vec<f64> {

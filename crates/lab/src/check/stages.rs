@@ -4,30 +4,18 @@
 //! Most stages must match by bits. Back ends differ only in their approximate instructions, so a
 //! stage that uses one may be as far off as jittering those instructions moves it.
 
-use kfuse_device::{Element, with_jitter};
-use kfuse_plan::{Axis, DType, Edge, Extent, Fold, Graph, Sizes, Source, Stage, StageId, ValueId};
-use kfuse_runtime::{
-    AnyTensor, Argument, Device, Error, HostTable, Layout, Pipeline, Plan, Result, Shape, error,
-};
-use rayon::prelude::*;
+use kfuse_device::{Element, parallel, with_jitter};
+use kfuse_plan::{Axis, DType, Edge, Extent, Fold, Position, Source, Stage, StageId};
+use kfuse_runtime::{Device, HostTable, Layout, Pipeline, Plan, Result, Shape, error};
 
-use super::{equivalence::mismatch, folds, products};
+use super::{folds, products, trace::Trace};
 use crate::{
     array::{Array, coordinates, from_f64, is_same, narrow, show, to_f64, widen},
     loaded::Loaded,
 };
 
 /// Each trial tries one pattern of errors; an expression with a few of them needs this many.
-const TRIALS: u32 = 64;
-
-/// Every value that a plan stored, and the inputs.
-pub(super) struct Trace {
-    pipeline: &'static Pipeline,
-    sizes: Sizes,
-    /// Inputs are broadcast to the full shape, unless they have their own.
-    values: Vec<Option<Array>>,
-    inputs: Vec<Array>,
-}
+const TRIALS: u32 = 128;
 
 /// Runs the unfused plan, and checks each of its stages.
 pub(super) fn check(
@@ -40,108 +28,93 @@ pub(super) fn check(
     Ok(trace)
 }
 
-impl Trace {
-    fn graph(&self) -> &'static Graph {
-        &self.pipeline.program().graph
-    }
+/// One stage, over its frame.
+struct Scope<'a> {
+    trace: &'a Trace,
+    stage: &'a Stage,
+    full: &'a [usize],
+    rows: usize,
+    columns: usize,
+    /// How each read is broadcast to the frame, if it is.
+    layouts: Vec<Option<Layout>>,
+}
 
-    fn record(
-        device: &Device,
-        pipeline: &'static Pipeline,
-        loaded: &mut Loaded,
-        plan: Plan,
-    ) -> Result<Self> {
-        let (program, variant) = (pipeline.program(), loaded.variant);
-        let graph = &program.graph;
-        let temporaries =
-            program.plan(plan.name()).into_iter().flat_map(|plan| plan.slots.concat());
-        let tensors = temporaries.map(|id| {
-            let (dtype, extent) =
-                (graph.values[id].storage.dtype(variant.precision), graph.values[id].extent);
-            Ok((id, AnyTensor::filled(device, dtype, extent.shape(&loaded.sizes.full), 0x7b)?))
+impl<'a> Scope<'a> {
+    fn new(trace: &'a Trace, stage: &'a Stage) -> Result<Self> {
+        let full = trace.sizes.frame(stage.frame);
+        let layouts = stage.read_values().map(|value| {
+            let shape = &trace.sizes.values[value];
+            let is_broadcast = trace.graph().broadcasts(value) && shape != full;
+            is_broadcast
+                .then(|| Layout::contiguous(Shape::new(shape)?).broadcast_to(Shape::new(full)?))
+                .transpose()
         });
-        let tensors: Vec<(ValueId, AnyTensor)> = tensors.collect::<Result<_>>()?;
-        let kept: Vec<_> =
-            tensors.iter().map(|(id, tensor)| (*id, Argument::Write(tensor.view()))).collect();
-        loaded.reset(device, Plan::Fused)?;
-        loaded.enqueue(device, plan, &kept)?;
+        let [rows, columns] =
+            [Extent::PerRow, Extent::PerColumn].map(|it| it.shape(full).iter().product());
+        Ok(Self { trace, stage, full, rows, columns, layouts: layouts.collect::<Result<_>>()? })
+    }
 
-        let mut values = vec![None; graph.values.len()];
-        let (sizes, inputs) = (loaded.sizes.clone(), &loaded.fillings[..variant.input_count]);
-        let inputs: Vec<Array> = inputs.iter().map(|input| input.array()).collect::<Result<_>>()?;
-        for (id, value) in graph.values.iter().enumerate() {
-            let shape = Shape::new(value.extent.shape(&sizes.full))?;
-            values[id] = match (value.source, inputs.get(id)) {
-                (Source::Position(it), _) => {
-                    let (is_count, count) =
-                        (it.extent() == Extent::Scalar, sizes.count(it.along()));
-                    Some(Array::from_fn(
-                        DType::I64,
-                        shape,
-                        |at| if is_count { count } else { at } as u64,
-                    )?)
-                }
-                (_, Some(input)) if value.extent == Extent::Full && !value.has_own_shape => {
-                    let layout = Layout::contiguous(input.shape).broadcast_to(shape)?;
-                    Some(Array::from_fn(input.dtype, shape, |at| input.raw(layout.position(at)))?)
-                }
-                (_, input) => input.cloned(),
-            };
+    /// The rows and columns that the stage's domain spans.
+    fn size(&self) -> (usize, usize) {
+        let spans = |along: Extent| self.stage.domain.join(along) == self.stage.domain;
+        (
+            if spans(Extent::PerRow) { self.rows } else { 1 },
+            if spans(Extent::PerColumn) { self.columns } else { 1 },
+        )
+    }
+
+    /// The places, in row-major order, of the elements that go into result `at`.
+    fn terms(&self, axis: Axis, at: usize) -> Vec<usize> {
+        let (rows, columns) = self.size();
+        match axis {
+            Axis::Whole => (0..rows * columns).collect(),
+            Axis::Row => (at * columns..(at + 1) * columns).collect(),
+            Axis::Column => (0..rows).map(|row| row * columns + at).collect(),
+            Axis::Along(axes) => {
+                let kept = coordinates(&self.trace.sizes.values[self.stage.results[0]], at);
+                self.full.iter().enumerate().fold(vec![0], |places, (axis, &length)| {
+                    let along = if axes.has(axis, self.full.len()) {
+                        0..length
+                    } else {
+                        kept[axis]..kept[axis] + 1
+                    };
+                    places
+                        .iter()
+                        .flat_map(|place| along.clone().map(move |at| place * length + at))
+                        .collect()
+                })
+            }
         }
-        for (slot, result) in variant.results().zip(loaded.results()?) {
-            let id = match slot.checked_sub(variant.input_count) {
-                Some(output) => Some(graph.outputs[output].value),
-                None => (0..graph.values.len()).find(|&id| graph.overwritten_by(id) == Some(slot)),
-            };
-            values[id.expect("a stage assigns each `&mut` operand")] = Some(result);
-        }
-        for (id, tensor) in &tensors {
-            values[*id] = Some(Array::download(&tensor.view())?);
-        }
-        Ok(Self { pipeline, sizes, values, inputs })
     }
 
-    /// The first stage whose stored values differ under `plan`.
-    pub fn first_difference(
-        &self,
-        device: &Device,
-        loaded: &mut Loaded,
-        plan: Plan,
-    ) -> Result<Option<Error>> {
-        let other = Self::record(device, self.pipeline, loaded, plan)?;
-        let mut both = self.values.iter().zip(&other.values).zip(&self.graph().values);
-        Ok(both.find_map(|((unfused, result), value)| {
-            let (unfused, result) = (unfused.as_ref()?, result.as_ref()?);
-            Some(mismatch(&value.name, plan, unfused, result, unfused.first_difference(result)?))
-        }))
-    }
-
-    fn array(&self, value: ValueId) -> &Array {
-        self.values[value].as_ref().expect("the unfused plan stores every live value")
-    }
-
-    /// The rows and columns that `extent` spans.
-    fn size(&self, extent: Extent) -> (usize, usize) {
-        let length = |along: Extent| {
-            if extent.join(along) == extent { self.sizes.count(along) } else { 1 }
-        };
-        (length(Extent::PerRow), length(Extent::PerColumn))
-    }
-
-    /// The bits of a stage's arguments at a row and column.
-    fn arguments(&self, stage: &Stage, row: usize, column: usize) -> Vec<u64> {
-        let (_, columns) = self.size(Extent::Full);
-        let height = self.sizes.full.iter().rev().nth(1).copied().unwrap_or(1);
+    /// The bits of the stage's arguments at a row and column.
+    fn arguments(&self, row: usize, column: usize) -> Vec<u64> {
+        let (&Self { trace, stage, rows, columns, .. }, graph) = (self, self.trace.graph());
+        let height = self.full.iter().rev().nth(1).copied().unwrap_or(1);
         let mut arguments = Vec::with_capacity(stage.reads.len());
-        for read in &stage.reads {
-            let array = self.array(read.value);
-            let seen = |index: usize| widen(array.dtype, array.raw(index));
+        for (read, layout) in stage.reads.iter().zip(&self.layouts) {
+            let value = &graph.values[read.value];
+            if let Source::Position(position) = value.source {
+                arguments.push(match position {
+                    Position::Row => row,
+                    Position::Column => column,
+                    Position::Rows => rows,
+                    Position::Columns => columns,
+                    // Only the reduction takes it, and not the expression.
+                    Position::Term => 0,
+                } as u64);
+                continue;
+            }
+            let array = trace.array(read.value);
+            let seen = |index: usize| {
+                widen(array.dtype, array.raw(layout.map_or(index, |it| it.position(index))))
+            };
             let Some(window) = read.window else {
-                arguments.push(seen(match self.graph().values[read.value].extent {
-                    Extent::Scalar => 0,
+                arguments.push(seen(match value.extent {
+                    _ if graph.broadcasts(read.value) => row * columns + column,
                     Extent::PerRow => row,
                     Extent::PerColumn => column,
-                    Extent::Full => row * columns + column,
+                    _ => 0,
                 }));
                 continue;
             };
@@ -161,24 +134,27 @@ impl Trace {
         }
         arguments
     }
+}
 
+impl Trace {
     fn check_stage(&self, id: StageId) -> Result<()> {
         let (stage, expression) = (&self.graph().stages[id], self.pipeline.definition().stages[id]);
-        let seen: Vec<_> = (0..self.inputs.len())
-            .map(|id| self.array(id))
-            .map(|array| move |at: usize| widen(array.dtype, array.raw(at)))
-            .collect();
-        let tables = seen.iter().enumerate().map(|(id, seen)| {
-            let length = |extent: Extent| extent.shape(&self.array(id).shape).iter().product();
+        let arrays =
+            stage.tables.iter().map(|&table| self.table(table)).collect::<Result<Vec<_>>>()?;
+        let seen: Vec<_> =
+            arrays.iter().map(|array| |at: usize| widen(array.dtype, array.raw(at))).collect();
+        let tables = arrays.iter().zip(&seen).map(|(array, seen)| {
+            let length = |extent: Extent| extent.shape(&array.shape).iter().product();
             HostTable { rows: length(Extent::PerRow), columns: length(Extent::PerColumn), seen }
         });
         let tables: Vec<HostTable> = tables.collect();
         let expression = |arguments: &[u64]| expression(arguments, &tables);
         // A mean or a variance that nothing reads is not stored.
         let stored = || stage.results.iter().map(|&value| self.values[value].as_ref());
-        let ((rows, columns), result) =
-            (self.size(stage.domain), stored().flatten().next().expect("the stage is live"));
-        let arguments = |index: usize| self.arguments(stage, index / columns, index % columns);
+        let (scope, result) =
+            (Scope::new(self, stage)?, stored().flatten().next().expect("the stage is live"));
+        let (_, columns) = scope.size();
+        let arguments = |index: usize| scope.arguments(index / columns, index % columns);
         let of_element = |at: usize| {
             let Some(reduction) = stage.reduction else {
                 let (arguments, dtype) = (arguments(at), result.dtype);
@@ -186,14 +162,22 @@ impl Trace {
                 return (!is_right)
                     .then(|| (at, 0, show(dtype, narrow(dtype, expression(&arguments)))));
             };
-            let (first, step, count) = match reduction.axis {
-                Axis::Whole => (0, 1, rows * columns),
-                Axis::Row => (at * columns, 1, columns),
-                Axis::Column => (at, columns, rows),
+            let places = scope.terms(reduction.axis, at);
+            let (count, bits) =
+                (places.len(), |index: usize| expression(&arguments(places[index])));
+            let exact = match reduction.fold {
+                Fold::IntegerSum => Some((0..count).map(bits).fold(0, u64::wrapping_add)),
+                Fold::Any => Some((0..count).any(|index| bits(index) != 0).into()),
+                Fold::All => Some((0..count).all(|index| bits(index) != 0).into()),
+                _ => None,
             };
-            let term = |index: usize| f32::from_raw(expression(&arguments(first + index * step)));
-            if reduction.fold == Fold::ArgMax {
-                return folds::check_argmax(count, term, result.raw(at))
+            if let Some(total) = exact {
+                return (total != result.raw(at)).then(|| (at, 0, (total as i64).to_string()));
+            }
+            let term = |index: usize| f32::from_raw(bits(index));
+            if reduction.fold.finds_place() {
+                let sign = if reduction.fold == Fold::ArgMin { -1.0 } else { 1.0 };
+                return folds::check_argmax(count, |index| sign * term(index), result.raw(at))
                     .map(|it| (at, 0, it.to_string()));
             }
             let found: Vec<_> = stored().map(|array| Some(array?.value(at))).collect();
@@ -203,11 +187,12 @@ impl Trace {
         let wrong = match stage.product {
             Some(product) => {
                 let factors: Vec<&Array> =
-                    product.factors().map(|factor| &self.inputs[factor]).collect();
+                    product.factors().map(|factor| self.array(factor)).collect();
                 products::check(self.sizes.product(id), &factors, result)
                     .map(|(at, expected)| (at, 0, format!("{expected:?}")))
             }
-            None => (0..result.len()).into_par_iter().with_min_len(64).find_map_first(of_element),
+            None => parallel::position(result.len(), 64, |at| of_element(at).is_some())
+                .and_then(of_element),
         };
         let Some((at, which, expected)) = wrong else { return Ok(()) };
         let (name, result) =
@@ -237,4 +222,24 @@ fn is_explained(dtype: DType, found: u64, expression: impl Fn() -> u64) -> bool 
         is_same(dtype, found, narrow(dtype, jittered))
             || reach > 0.0 && range.contains(&to_f64(dtype, found))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use kfuse_device::math::exp;
+
+    use super::*;
+
+    #[test]
+    fn an_error_of_one_ulp_is_explained_where_larger_ones_cancel() {
+        let ratio = |weight: f32| u64::from((weight / (1.0 + weight)).to_bits());
+        for x in (0..2000).map(|it| it as f32 / 500.0) {
+            let explains = |found| is_explained(DType::F32, found, || ratio(exp(x)));
+            assert!(
+                explains(ratio(exp(x).next_up())) && explains(ratio(exp(x).next_down())),
+                "{x}"
+            );
+            assert!(!explains(ratio(exp(x)) + 40), "{x}");
+        }
+    }
 }

@@ -6,15 +6,16 @@ use proptest::{collection::vec, prelude::*};
 use crate::{
     inputs::{Case, Placement, Strides, Values},
     problem::Form,
+    subject::Variant,
 };
 
-/// Cases for `slots` operands, with at most `budget` elements unless the shape is `fixed`.
+/// Cases with at most `budget` elements unless the shape is `fixed`.
 pub(super) fn cases(
-    form: Form,
-    slots: usize,
+    variant: &Variant,
     budget: usize,
     fixed: Option<Shape>,
-) -> impl Strategy<Value = Case> {
+) -> impl Strategy<Value = Case> + use<> {
+    let (form, slots) = (variant.form(), variant.slots.len());
     let values = prop_oneof![
         2 => Just(Values::SmallIntegers),
         3 => Just(Values::Typical),
@@ -23,10 +24,10 @@ pub(super) fn cases(
     ];
     // The vector path needs every operand aligned at once, which chance alone would seldom give.
     let placements = prop_oneof![2 => Just(Vec::new()), 3 => vec(placement(), slots)];
-    let shapes = if form == Form::Plain {
-        shape(budget).boxed()
-    } else {
-        product_shape(form, budget).boxed()
+    let shapes = match form {
+        Form::Plain => shape(budget).boxed(),
+        Form::Named(sizes) => named_shape(variant.clone(), sizes.len(), budget).boxed(),
+        _ => product_shape(form, budget).boxed(),
     };
     (shapes, values, placements, any::<u64>().no_shrink()).prop_map(
         move |(shape, values, placements, seed)| Case {
@@ -72,14 +73,32 @@ fn product_shape(form: Form, budget: usize) -> impl Strategy<Value = Shape> {
     };
     (rows, vec(long(), if form == Form::Images { 1 } else { 2 })).prop_map(
         move |((batch, rows), last)| {
-            let mut lengths = [batch, rows, last].concat();
             let most = budget * if form == Form::Matrices { 30 } else { 3 };
-            while lengths.iter().product::<usize>() > most {
-                lengths.iter_mut().max().into_iter().for_each(|longest| *longest /= 2);
-            }
-            Shape::new(&lengths).expect("the budget is within the limits")
+            halved([batch, rows, last].concat(), |lengths| lengths.iter().product::<usize>() > most)
         },
     )
+}
+
+/// Lengths of 1 or more. The operands may be any function of them, so it is those that are kept within the budget.
+fn named_shape(variant: Variant, count: usize, budget: usize) -> impl Strategy<Value = Shape> {
+    let length = prop_oneof![6 => 1..=5usize, 4 => 1..=40usize, 4 => (1..=12usize).prop_map(|n| 8 * n), 1 => 60..=700usize];
+    let is_too_large = move |lengths: &[usize]| {
+        let Ok(shape) = Shape::new(lengths) else { return true };
+        variant.sizes(&shape, |_| 1).is_ok_and(|sizes| {
+            sizes.values.iter().any(|shape| shape.iter().product::<usize>() > budget)
+                || sizes.products.iter().map(|(_, it)| it.flops()).sum::<f64>()
+                    > 60.0 * budget as f64
+        })
+    };
+    vec(length, count).prop_map(move |lengths| halved(lengths, &is_too_large))
+}
+
+/// `lengths`, with the longest halved while they are too large.
+fn halved(mut lengths: Vec<usize>, is_too_large: impl Fn(&[usize]) -> bool) -> Shape {
+    while lengths.iter().any(|&length| length > 1) && is_too_large(&lengths) {
+        lengths.iter_mut().max().into_iter().for_each(|longest| *longest /= 2);
+    }
+    Shape::new(&lengths).expect("the budget is within the limits")
 }
 
 fn placement() -> impl Strategy<Value = Placement> {

@@ -34,8 +34,9 @@ pub fn open_device(ptx: Ptx, backend: Option<Backend>, index: Option<usize>) -> 
     match (backend, index) {
         (None, None) => {
             let device = Device::best(ptx)?;
-            if device.backend() != Backend::Cuda && Device::has_nvidia_driver() {
-                Device::cuda(ptx, 0).err().inspect(|why| eprintln!("note: {why}"));
+            let was_expected = Device::is_built_for_cuda() || Device::has_nvidia_driver();
+            if device.backend() != Backend::Cuda && was_expected {
+                Device::cuda(ptx, 0).err().inspect(|why| kfuse_runtime::note!("note: {why}"));
             }
             Ok(device)
         }

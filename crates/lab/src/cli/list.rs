@@ -1,45 +1,101 @@
 //! `list`
 
+use clap::Args;
 use kfuse_plan::{Passing, Precision, Storage, Value};
-use kfuse_runtime::{Pipeline, Result};
+use kfuse_runtime::{Example, Pipeline, Result};
+use serde::Serialize;
 
-use super::{Cli, say};
+use super::{Cli, kernels, print::say_json, say};
 
-pub(super) fn run(cli: &Cli) -> Result<()> {
-    let subjects = cli.select(&[])?;
-    for pipeline in subjects.iter().filter_map(|subject| subject.pipeline()) {
-        say!("{}", signature(pipeline));
-        if !pipeline.definition().summary.is_empty() {
-            say!("    {}", pipeline.definition().summary);
-        }
-        let plans = pipeline
-            .program()
-            .plans
-            .iter()
-            .map(|plan| format!("{} {}", plan.name, plan.steps.len()));
-        say!(
-            "    launches: {}; precisions: {}",
-            plans.collect::<Vec<_>>().join(", "),
-            names(pipeline.precisions())
-        );
-    }
-    let pairs: Vec<_> = subjects.iter().filter_map(|subject| subject.pair()).collect();
-    if !pairs.is_empty() {
-        say!("\nHand-written pairs, for cuda and the emulator:");
-    }
-    for alike in pairs.chunk_by(|a, b| (&a.name, &a.style) == (&b.name, &b.style)) {
-        say!(
-            "{} ({}): {}",
-            alike[0].name,
-            alike[0].style,
-            names(alike.iter().map(|pair| pair.precision))
-        );
-    }
-    Ok(())
+#[derive(Args)]
+pub(super) struct Options {
+    /// What to list [default: everything]
+    #[arg(value_name = "NAME", value_delimiter = ',')]
+    names: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
-fn names(precisions: impl Iterator<Item = Precision>) -> String {
-    precisions.map(Precision::name).collect::<Vec<_>>().join(" ")
+/// One operation in one style.
+#[derive(Serialize)]
+pub(super) struct Entry {
+    pub name: String,
+    pub style: String,
+    pub precisions: Vec<&'static str>,
+    pub signature: String,
+    pub details: Vec<String>,
+}
+
+impl Options {
+    pub fn run(self, cli: &Cli) -> Result<()> {
+        let subjects = cli.select(&self.names)?;
+        let pipelines: Vec<Entry> = subjects
+            .iter()
+            .filter_map(|it| Some(pipeline_entry(it.pipeline()?, it.style())))
+            .collect();
+        let pairs: Vec<_> = subjects.iter().filter_map(|subject| subject.pair()).collect();
+        let pairs =
+            pairs.chunk_by(|a, b| (&a.name, &a.style) == (&b.name, &b.style)).map(|alike| {
+                let (name, style) = (alike[0].name.clone(), alike[0].style.clone());
+                let precisions: Vec<&str> =
+                    alike.iter().map(|pair| pair.precision.name()).collect();
+                let signature = format!("{name} ({style}): {}", precisions.join(" "));
+                Entry { name, style, precisions, signature, details: Vec::new() }
+            });
+        let kernels =
+            cli.select_kernels(&self.names, &[], &[])?.into_iter().map(|it| kernels::entry(it.0));
+        let groups = [
+            (None, pipelines),
+            (Some("Hand-written pairs, for cuda and the emulator"), pairs.collect()),
+            (Some("Hand-written kernels"), kernels.collect::<Result<_>>()?),
+        ];
+        if self.json {
+            let all: Vec<&Entry> = groups.iter().flat_map(|it| &it.1).collect();
+            return say_json(&serde_json::json!({ "operations": all }));
+        }
+        for (title, entries) in groups.iter().filter(|it| !it.1.is_empty()) {
+            title.iter().for_each(|title| say!("\n{title}:"));
+            for entry in entries {
+                say!("{}", entry.signature);
+                entry.details.iter().for_each(|line| say!("    {line}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn pipeline_entry(pipeline: &Pipeline, style: &str) -> Entry {
+    let (definition, program) = (pipeline.definition(), pipeline.program());
+    let inputs = program.graph.inputs().zip(definition.examples);
+    let domains: Vec<String> =
+        inputs.map(|((input, _), example)| format!("{} {}", input.name, domain(example))).collect();
+    let plans: Vec<String> =
+        program.plans.iter().map(|plan| format!("{} {}", plan.name, plan.steps.len())).collect();
+    let precisions: Vec<&str> = pipeline.precisions().map(Precision::name).collect();
+    let mut details = vec![
+        definition.summary.to_owned(),
+        format!("domains: {}", domains.join(", ")),
+        format!("launches: {}; precisions: {}", plans.join(", "), precisions.join(" ")),
+    ];
+    details.retain(|line| !line.is_empty());
+    Entry {
+        name: pipeline.name().into(),
+        style: style.into(),
+        precisions,
+        signature: signature(pipeline),
+        details,
+    }
+}
+
+/// The values on which an operand is checked.
+pub(super) fn domain(example: &Example) -> String {
+    let number = |value: f64| format!("{value:?}").trim_end_matches(".0").to_owned();
+    match (example.domain, example.below) {
+        (Some((low, _)), Some(count)) => format!("{} to {} − 1", number(low), count.name()),
+        (Some((low, high)), None) => format!("{} to {}", number(low), number(high)),
+        (None, _) => "any".into(),
+    }
 }
 
 pub(super) fn signature(pipeline: &Pipeline) -> String {

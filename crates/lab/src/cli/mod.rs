@@ -4,35 +4,29 @@ mod bench;
 mod check;
 mod device;
 mod explain;
+mod kernels;
 mod list;
+mod mcp;
+mod operands;
+mod print;
+mod ptx;
 mod results;
 mod run;
+mod select;
 mod suggest;
 mod tune;
 
-use std::{ffi::OsString, io::Write, process::ExitCode};
+use std::{ffi::OsString, process::ExitCode};
 
 use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand,
     error::{ContextKind, ContextValue},
 };
-use kfuse_runtime::{ErrorKind, Pipeline, Ptx, Result, error, require};
+use kfuse_runtime::{ErrorKind, Pipeline, Ptx, Result, harness::Harness, note};
 
-pub use self::device::open_device;
+pub(crate) use self::print::say;
+pub use self::{device::open_device, print::print_line};
 use crate::{Pair, Subject, bench::CpuPeer};
-
-/// Prints a line. A closed pipe, as with `| head`, is no reason to panic or to lose results.
-macro_rules! say {
-    ($($text:tt)*) => {
-        $crate::cli::write_line(format_args!($($text)*))
-    };
-}
-
-pub(crate) use say;
-
-pub(crate) fn write_line(text: std::fmt::Arguments) {
-    let _ = writeln!(std::io::stdout(), "{text}");
-}
 
 /// kfuse's command line, over every pipeline in the program.
 ///
@@ -48,6 +42,7 @@ pub(crate) fn write_line(text: std::fmt::Arguments) {
 pub struct Cli {
     ptx: Ptx,
     subjects: Vec<Subject>,
+    kernels: Vec<&'static Harness>,
     default_ops: Vec<String>,
     peers: Vec<CpuPeer>,
     commands: Vec<OwnCommand>,
@@ -71,19 +66,21 @@ struct Arguments {
 enum Command {
     /// Check and time fused against unfused; write results.json, results.csv and report.html
     Bench(bench::Options),
-    /// Run a pipeline on .npy, .safetensors, PNG or JPEG files
+    /// Run a pipeline on .npy, .npz, .safetensors, PNG or JPEG files
     Run(run::Options),
-    /// List the pipelines and the hand-written pairs
-    List,
+    /// List the pipelines, with their operands' domains, and the hand-written pairs and kernels
+    List(list::Options),
     /// Property-test that every plan gives the same, right results
     Check(check::Options),
     /// Say what fused and why, what each kernel takes, and what each plan should gain
     Explain(explain::Options),
+    /// Print the PTX of a pipeline or of a hand-written kernel
+    Ptx(ptx::Options),
     /// Time the plans, launch shapes and register caps, and store the winners for `auto`
     Tune(tune::Options),
     /// Measure this GPU for the cost model
     Calibrate(tune::CalibrateOptions),
-    /// Find hand-written kernels that could fuse, and print the pipeline that replaces them
+    /// Find kernels in CUDA C or Rust source that can merge, and write the merged kernel and its pipeline
     Suggest(suggest::Options),
     /// Show what got slower or faster between two result files
     Compare(results::CompareOptions),
@@ -91,11 +88,14 @@ enum Command {
     Report(results::ReportOptions),
     /// Join the result files of one card, such as the parts of a long run
     Merge(results::MergeOptions),
+    /// Serve suggest, list, explain, check and bench to an assistant, over the Model Context Protocol
+    Mcp,
 }
 
 fn exit_status(outcome: Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error}");
+    print::reserve_for_json(false);
+    let Err(error) = outcome.and(print::take_failure()) else { return ExitCode::SUCCESS };
+    note!("error: {error}");
     ExitCode::from(if matches!(error.kind(), ErrorKind::Input | ErrorKind::Unavailable) {
         2
     } else {
@@ -109,15 +109,30 @@ fn usage_status(mut usage: clap::Error) -> ExitCode {
         let tip = vec!["only `bench` takes `--op`: leave it out".into()];
         usage.insert(ContextKind::Suggested, ContextValue::StyledStrs(tip));
     }
-    let _ = usage.print();
-    ExitCode::from(usage.exit_code() as u8)
+    print::keep_failure(usage.print());
+    if usage.exit_code() == 0 {
+        exit_status(Ok(()))
+    } else {
+        ExitCode::from(usage.exit_code() as u8)
+    }
 }
 
 impl Cli {
     /// The command line for the kernels in `ptx`.
     pub fn new(ptx: Ptx) -> Self {
-        let subjects = Pipeline::all().into_iter().map(Subject::from).collect();
-        Self { ptx, subjects, default_ops: Vec::new(), peers: Vec::new(), commands: Vec::new() }
+        let chosen = ptx.chosen();
+        let is_carried = |name| chosen.is_empty() || chosen.iter().any(|op| op == name);
+        let pipelines = Pipeline::all().into_iter().filter(|it| is_carried(it.name()));
+        let kernels = Harness::all().into_iter().filter(|it| is_carried(it.description().name));
+        let (subjects, kernels) = (pipelines.map(Subject::from).collect(), kernels.collect());
+        Self {
+            ptx,
+            subjects,
+            kernels,
+            default_ops: chosen,
+            peers: Vec::new(),
+            commands: Vec::new(),
+        }
     }
 
     /// Adds hand-written pairs.
@@ -129,8 +144,11 @@ impl Cli {
     }
 
     /// Makes `bench` time only these operations, unless it is given `--op` or `--quick`.
-    pub fn default_ops(self, names: &[&str]) -> Self {
-        Self { default_ops: names.iter().map(|&name| name.to_owned()).collect(), ..self }
+    pub fn default_ops(mut self, names: &[&str]) -> Self {
+        if self.ptx.chosen().is_empty() {
+            self.default_ops = names.iter().map(|&name| name.to_owned()).collect();
+        }
+        self
     }
 
     /// Has `bench` time `function` beside the pipeline `op` on the CPU in f32, as the back end
@@ -161,7 +179,14 @@ impl Cli {
         self,
         arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
     ) -> ExitCode {
-        let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        // Only a command of the program's own knows its options.
+        if let [_, first, name] = &mut arguments[..]
+            && first == "help"
+            && self.commands.iter().any(|command| name == command.0)
+        {
+            *first = std::mem::replace(name, "--help".into());
+        }
         let is_asked =
             |command: &&OwnCommand| arguments.get(1).is_some_and(|name| name == command.0);
         if let Some((_, _, run)) = self.commands.iter().find(is_asked) {
@@ -178,68 +203,16 @@ impl Cli {
             Command::Bench(options) => options.run(&self),
             Command::Run(options) => options.run(&self),
             Command::Explain(options) => options.run(&self),
+            Command::Ptx(options) => options.run(&self),
             Command::Tune(options) => options.run(&self),
             Command::Calibrate(options) => options.run(&self),
-            Command::Suggest(options) => options.run(),
+            Command::Suggest(options) => options.run(&self),
             Command::Compare(options) => options.run(),
             Command::Report(options) => options.run(),
-            Command::List => list::run(&self),
+            Command::List(options) => options.run(&self),
             Command::Check(options) => options.run(&self),
             Command::Merge(options) => options.run(),
+            Command::Mcp => mcp::run(),
         })
-    }
-
-    /// The subjects with these names, in that order; all of them for no names or for `all`.
-    fn select(&self, names: &[String]) -> Result<Vec<&Subject>> {
-        require!(
-            !self.subjects.is_empty(),
-            "this program has no pipelines: name their crate in it, as in `use kernels as _;`"
-        );
-        if names.is_empty() || names.iter().any(|name| name == "all") {
-            return Ok(self.subjects.iter().collect());
-        }
-        let mut selected = Vec::new();
-        for (index, name) in
-            names.iter().enumerate().filter(|(index, name)| !names[..*index].contains(name))
-        {
-            let before = selected.len();
-            selected.extend(self.subjects.iter().filter(|subject| subject.name() == names[index]));
-            require!(selected.len() > before, "{}", self.unknown(name));
-        }
-        Ok(selected)
-    }
-
-    fn unknown(&self, name: &str) -> String {
-        const MOST_TYPOS: usize = 2;
-        let known = self.subjects.iter().map(Subject::name);
-        let nearest = known.map(|known| (strsim::levenshtein(known, name), known));
-        let (typos, nearest) = nearest.min_by_key(|&(typos, _)| typos).unwrap_or_default();
-        let mut text = format!(
-            "there is no operation `{name}`: the nearest is `{nearest}`, and `list` shows them all"
-        );
-        // The name may be one that a command of the program's own takes.
-        if typos > MOST_TYPOS {
-            for (command, summary, _) in &self.commands {
-                text += &format!("\nSee also the command `{command}`. {summary}");
-            }
-        }
-        text
-    }
-
-    fn pipeline(&self, name: &str) -> Result<&'static Pipeline> {
-        let found: Vec<_> =
-            self.select(&[name.to_owned()])?.into_iter().filter_map(Subject::pipeline).collect();
-        match found[..] {
-            [only] => Ok(only),
-            [] => Err(error!(
-                Input,
-                "`{name}` is a hand-written pair, and this command takes a pipeline: `list` shows them"
-            )),
-            _ => Err(error!(
-                Input,
-                "`{name}` stands for {} pipelines, and this command takes one: give it a name of its own",
-                found.len()
-            )),
-        }
     }
 }

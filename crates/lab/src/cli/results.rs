@@ -38,9 +38,14 @@ impl CompareOptions {
         );
         say!("{}", comparison::render(&found, false));
         if let Some(path) = &self.markdown {
-            write_atomically(path, (comparison::render(&found, true) + "\n").as_bytes())?;
+            write_atomically(path, &[comparison::render(&found, true).as_bytes(), b"\n"])?;
         }
         match found.slower.len() + found.new_failures.len() {
+            0 if new.interrupted => Err(error!(
+                Mismatch,
+                "{} is from an interrupted run: run `bench` again, or `merge` the rest into it",
+                self.new.display()
+            )),
             0 => Ok(()),
             regressions => Err(error!(Mismatch, "regressions: {regressions}")),
         }
@@ -66,8 +71,8 @@ impl MergeOptions {
                 .map_err(|why| error!(Input, "{}: {why}", path.display()))?;
         }
         prepare_folder(&self.out)?;
-        output::save(&merged, &self.out)?;
         say!("{}", output::standings::render(&merged));
+        output::save(&merged, &self.out)?;
         say!("Wrote results.json, results.csv and report.html in {}", self.out.display());
         Ok(())
     }
@@ -88,7 +93,7 @@ impl ReportOptions {
         let runs: Vec<Results> =
             self.files.iter().map(|path| Results::read(path)).collect::<Result<_>>()?;
         prepare_folder(&self.out)?;
-        write_atomically(&self.out.join("report.html"), html::render(&runs)?.as_bytes())?;
+        write_atomically(&self.out.join("report.html"), &[html::render(&runs)?.as_bytes()])?;
         runs.iter().filter_map(model_summary).for_each(|summary| say!("{summary}"));
         say!("Wrote {}", self.out.join("report.html").display());
         Ok(())

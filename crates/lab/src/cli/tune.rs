@@ -3,11 +3,16 @@
 use clap::Args;
 use kfuse_plan::Precision;
 use kfuse_runtime::{
-    Backend, Device, ErrorKind, Result, Shape, error, require,
+    Backend, Device, ErrorKind, Result, error, note, require,
     tuning::{self, Cache, Entry},
 };
 
-use super::{Cli, bench::shapes_for, device, say};
+use super::{
+    Cli,
+    bench::shapes_for,
+    device, say,
+    select::{self, Shapes},
+};
 use crate::{
     bench::{refuse_too_large, sampling::Rule, shape_name},
     calibrate,
@@ -19,14 +24,14 @@ use crate::{
 #[derive(Args)]
 pub(super) struct Options {
     /// What to tune [default: every pipeline]
-    #[arg(value_name = "NAME")]
+    #[arg(value_name = "NAME", value_delimiter = ',')]
     names: Vec<String>,
     /// f32, f16, bf16 or mixed [default: all]
     #[arg(long, value_name = "P", value_delimiter = ',')]
     precision: Vec<Precision>,
     /// As for bench; a winner serves shapes within the same power of two [default: as for bench]
-    #[arg(long, value_delimiter = ',')]
-    shape: Vec<Shape>,
+    #[arg(long)]
+    shape: Vec<Shapes>,
     /// Small sizes, and few samples
     #[arg(long)]
     quick: bool,
@@ -36,9 +41,9 @@ pub(super) struct Options {
 
 impl Options {
     pub fn run(self, cli: &Cli) -> Result<()> {
-        let subjects = cli.select(&self.names)?;
+        let (subjects, shapes) = (cli.select(&self.names)?, Shapes::joined(&self.shape));
         require!(
-            self.shape.iter().all(|shape| shape.elements() > 0),
+            shapes.iter().all(|shape| shape.elements() > 0),
             "a shape with no elements cannot be timed: use lengths of 1 or more"
         );
         let device = self.device.open(cli.ptx)?;
@@ -46,23 +51,22 @@ impl Options {
             device.backend() != Backend::Emulator,
             "the emulator is never timed: use --backend cpu or cuda"
         );
-        let mut stored = 0;
+        let mut stored = Vec::new();
         for (subject, pipeline) in
             subjects.iter().filter_map(|subject| Some((subject, subject.pipeline()?)))
         {
-            for precision in pipeline
-                .precisions()
-                .filter(|it| self.precision.is_empty() || self.precision.contains(it))
-            {
+            for precision in select::precisions(subject, &self.precision) {
                 let variant = subject.variant(precision)?;
-                for shape in shapes_for(&variant, &self.shape, self.quick, self.names.len() == 1)? {
+                for shape in
+                    shapes_for(&variant, &shapes, self.quick, cli.spelled(&self.names)?.len() == 1)?
+                {
                     let case = format!("{} at {}", variant.label(), shape_name(&shape));
                     let rule = if self.quick { Rule::QUICK } else { Rule::FULL };
                     let (plain, best) = match refuse_too_large(&device, &variant, shape)
                         .and_then(|()| tune::search(&device, &variant, shape, rule))
                     {
                         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                            eprintln!("{case}: {error}");
+                            note!("{case}: {error}");
                             continue;
                         }
                         outcome => outcome?,
@@ -74,13 +78,13 @@ impl Options {
                             precision,
                             tuning::size_class(
                                 pipeline,
-                                &Case::typical(shape, 1).sizes(&variant)?.full,
+                                Case::typical(shape, 1).sizes(&variant)?.largest(),
                             ),
                             best.plan,
                             best.tuning,
                         ),
                     )?;
-                    stored += 1;
+                    stored.push(pipeline.name());
                     let threads = best
                         .tuning
                         .threads
@@ -101,9 +105,10 @@ impl Options {
             }
         }
         require!(
-            stored > 0,
+            !stored.is_empty(),
             "nothing was tuned: name a pipeline from `list`, a precision that it has, and a shape that fits"
         );
+        cli.note_left_out(&self.names, &self.precision, |name| stored.contains(&name))?;
         say!("The winners are in {}", Cache::path(&device).display());
         Ok(())
     }
@@ -123,7 +128,7 @@ impl CalibrateOptions {
             "{}",
             serde_json::to_string_pretty(&profile).map_err(|cause| error!(Fault, "{cause}"))?
         );
-        eprintln!("Stored in {}", tuning::save_profile(&profile)?.display());
+        note!("Stored in {}", tuning::save_profile(&profile)?.display());
         Ok(())
     }
 }

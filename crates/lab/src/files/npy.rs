@@ -1,30 +1,34 @@
 //! NumPy's `.npy` files.
 
-use std::fs::File;
+use std::io::Read;
 
 use kfuse_plan::DType;
 use kfuse_runtime::{Result, Shape, error, require};
-use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
-use super::{FileArray, Stored, read_part};
+use super::{FileArray, Stored, read_next};
 use crate::array::Array;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// A plain array's header is about a hundred bytes; NumPy itself stops at 10,000.
 const MAX_HEADER: u64 = 10_000;
 
-/// `start` is the file's first twelve bytes.
-pub(super) fn read(file: &mut File, length: u64, start: &[u8]) -> Result<FileArray> {
+pub(super) fn read(file: &mut dyn Read, length: u64) -> Result<FileArray> {
+    let start = read_next(file, 0, length.min(12), length)?;
     let data_start = match *start {
         [_, _, _, _, _, _, 1, _, a, b, ..] => 10 + u64::from(u16::from_le_bytes([a, b])),
         [_, _, _, _, _, _, _, _, a, b, c, d] => 12 + u64::from(u32::from_le_bytes([a, b, c, d])),
         _ => return Err(error!(Input, "it is cut off within its header")),
     };
     require!(
-        data_start <= MAX_HEADER,
+        (12..=MAX_HEADER).contains(&data_start),
         "its header claims {data_start} bytes, so it is damaged or no plain array"
     );
-    let text = read_part(file, 0, data_start, length)?;
+    let text = [start, read_next(file, 12, data_start - 12, length)?].concat();
+    require!(
+        !text.windows(3).any(|part| part == b"'|O"),
+        "it holds Python objects, as a ragged list or a dictionary does: save an array of floats or integers"
+    );
     // The parser's time doubles with each level of brackets, and a plain array has two.
     require!(
         text.iter().skip(10).filter(|byte| b"([{".contains(byte)).count() <= 4,
@@ -38,7 +42,10 @@ pub(super) fn read(file: &mut File, length: u64, start: &[u8]) -> Result<FileArr
     let stored = match (element.type_char(), element.size_field() as usize) {
         (TypeChar::Float, size @ (2 | 4 | 8)) => Stored::Float(size),
         (TypeChar::Int, size @ (1 | 2 | 4 | 8)) => Stored::Signed(size),
-        (TypeChar::Uint | TypeChar::Bool, size @ (1 | 2 | 4 | 8)) => Stored::Unsigned(size),
+        (TypeChar::Uint, size @ (1 | 2 | 4 | 8)) => Stored::Unsigned(size),
+        (TypeChar::Bool, 1) => Stored::Bool,
+        // NumPy saves the bfloat16 of `ml_dtypes` as two raw bytes.
+        (TypeChar::RawData, 2) => Stored::Bf16,
         _ => return Err(unsupported()),
     };
     let shape =
@@ -46,40 +53,25 @@ pub(super) fn read(file: &mut File, length: u64, start: &[u8]) -> Result<FileArr
     Ok(FileArray {
         stored,
         shape,
-        bytes: read_part(file, data_start, (shape.elements() * stored.size()) as u64, length)?,
+        bytes: read_next(file, data_start, (shape.elements() * stored.size()) as u64, length)?,
         is_big_endian: element.endianness() == Endianness::Big,
         is_column_major: header.order() == Order::Fortran,
         is_picture: false,
     })
 }
 
-/// NumPy has no bf16, so that is not for this.
-pub(crate) fn encode(array: &Array) -> Result<Vec<u8>> {
-    fn encode_as<T: npyz::AutoSerialize + kfuse_device::Element>(
-        array: &Array,
-    ) -> std::io::Result<Vec<u8>> {
-        let (shape, mut bytes) =
-            (array.shape.iter().map(|&length| length as u64).collect::<Vec<_>>(), Vec::new());
-        let mut writer = npyz::WriteOptions::new()
-            .default_dtype()
-            .shape(&shape)
-            .writer(&mut bytes)
-            .begin_nd()?;
-        writer.extend((0..array.len()).map(|index| T::from_raw(array.raw(index))))?;
-        writer.finish()?;
-        Ok(bytes)
-    }
-    let encoded = match array.dtype {
-        DType::F16 => encode_as::<kfuse_device::f16>(array),
-        DType::U8 => encode_as::<u8>(array),
-        DType::I8 => encode_as::<i8>(array),
-        DType::I32 => encode_as::<i32>(array),
-        DType::U32 => encode_as::<u32>(array),
-        DType::I64 => encode_as::<i64>(array),
-        DType::F32 => encode_as::<f32>(array),
-        other => {
-            return Err(error!(Input, "a .npy file cannot hold {other}: use --format safetensors"));
-        }
-    };
-    encoded.map_err(|cause| error!(Fault, "cannot encode a .npy file: {cause}"))
+/// What goes before the array's own bytes. NumPy has no bf16, so that is not for this.
+pub(crate) fn header(array: &Array) -> Result<Vec<u8>> {
+    let (dtype, name) = (array.dtype, array.dtype.name());
+    require!(dtype != DType::Bf16, "a .npy file cannot hold {dtype}: use --format safetensors");
+    let order = if dtype.size() == 1 { '|' } else { '<' };
+    let shape: String = array.shape.iter().map(|length| format!("{length}, ")).collect();
+    let text = format!(
+        "{{'descr': '{order}{}{}', 'fortran_order': False, 'shape': ({shape}), }}",
+        &name[..1],
+        dtype.size()
+    );
+    // The data starts at a multiple of 64 bytes, after ten of magic, version and length.
+    let text = format!("{text:0$}\n", (text.len() + 11).next_multiple_of(64) - 11);
+    Ok([MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat())
 }

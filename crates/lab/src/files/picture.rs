@@ -7,7 +7,7 @@ use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageFormat, ImageRea
 use kfuse_runtime::{Result, Shape, error, require};
 
 use super::{FileArray, Stored};
-use crate::array::Array;
+use crate::array::{Array, ensure_room};
 
 /// The most pixels in a picture: 32,768 on a side.
 const MAX_PIXELS: u64 = 1 << 30;
@@ -32,6 +32,10 @@ pub(super) fn read(path: &Path, length: u64) -> Result<FileArray> {
         format != Some(ImageFormat::Jpeg) || has_jpeg_end(path),
         "the picture is cut off before its end"
     );
+    // The picture and its planes, or its turned copy; a progressive JPEG's decoder takes as much again.
+    ensure_room(
+        decoder.total_bytes() as usize * if format == Some(ImageFormat::Jpeg) { 4 } else { 2 },
+    )?;
     let orientation = decoder.orientation().map_err(damaged)?;
     let mut picture = DynamicImage::from_decoder(decoder).map_err(damaged)?;
     picture.apply_orientation(orientation);
@@ -43,10 +47,12 @@ pub(super) fn read(path: &Path, length: u64) -> Result<FileArray> {
     let pixels = || picture.as_bytes().chunks_exact(pixel_bytes);
     let planes = (0..channels)
         .flat_map(|channel| pixels().flat_map(move |pixel| &pixel[channel * size..][..size]));
+    let mut bytes = Vec::with_capacity(pixels().len() * channels * size);
+    bytes.extend(planes);
     Ok(FileArray {
         stored: Stored::Unsigned(size),
         shape: Shape::new(&[if channels == 3 { &[3][..] } else { &[] }, &side].concat())?,
-        bytes: planes.copied().collect(),
+        bytes,
         is_big_endian: cfg!(target_endian = "big"),
         is_column_major: false,
         is_picture: true,
@@ -92,6 +98,7 @@ pub(crate) fn geometry(name: &str, shape: &Shape) -> Result<(u32, u32, usize)> {
 /// Floats run from 0 for black to 1 for white, and integers to 255; the rest is clipped.
 pub(crate) fn encode(name: &str, array: &Array, format: ImageFormat) -> Result<Vec<u8>> {
     let (height, width, channels) = geometry(name, &array.shape)?;
+    ensure_room(4 * array.len())?;
     let (scale, plane) = (if array.dtype.is_float() { 255.0 } else { 1.0 }, array.len() / channels);
     let sample = |index: usize| {
         (array.value(index % channels * plane + index / channels) * scale).round() as u8

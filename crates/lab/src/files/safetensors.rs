@@ -1,69 +1,79 @@
 //! `.safetensors` files. Only the tensor that is asked for is read.
 
-use std::{fs::File, path::Path};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{Seek, SeekFrom},
+    path::Path,
+};
 
-use kfuse_plan::DType;
 use kfuse_runtime::{Result, Shape, error, require};
-use safetensors::tensor::{Dtype, Metadata, TensorView};
+use serde::{Deserialize, Serialize};
 
-use super::{FileArray, Stored, read_part, write_atomically};
+use super::{FileArray, Stored, choose, read_next, write_atomically};
 use crate::array::Array;
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
 
-const TYPES: &[(Dtype, Stored)] = &[
-    (Dtype::F64, Stored::Float(8)),
-    (Dtype::F32, Stored::Float(4)),
-    (Dtype::F16, Stored::Float(2)),
-    (Dtype::BF16, Stored::Bf16),
-    (Dtype::I64, Stored::Signed(8)),
-    (Dtype::I32, Stored::Signed(4)),
-    (Dtype::I16, Stored::Signed(2)),
-    (Dtype::I8, Stored::Signed(1)),
-    (Dtype::U64, Stored::Unsigned(8)),
-    (Dtype::U32, Stored::Unsigned(4)),
-    (Dtype::U16, Stored::Unsigned(2)),
-    (Dtype::U8, Stored::Unsigned(1)),
-    (Dtype::BOOL, Stored::Unsigned(1)),
+const TYPES: &[Stored] = &[
+    Stored::Float(8),
+    Stored::Float(4),
+    Stored::Float(2),
+    Stored::Bf16,
+    Stored::Signed(8),
+    Stored::Signed(4),
+    Stored::Signed(2),
+    Stored::Signed(1),
+    Stored::Unsigned(8),
+    Stored::Unsigned(4),
+    Stored::Unsigned(2),
+    Stored::Unsigned(1),
+    Stored::Bool,
 ];
 
-/// Reads the tensor that is `named`; or else the only one, or the one called as the `operand` is.
+/// One tensor in a header. The `safetensors` crate refuses a whole file for one type that it lacks.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: [u64; 2],
+}
+
 pub(super) fn read(
     file: &mut File,
     length: u64,
     named: Option<&str>,
     operand: &str,
 ) -> Result<FileArray> {
-    let header_bytes = bytemuck::pod_read_unaligned::<u64>(&read_part(file, 0, 8, length)?).to_le();
+    let header_bytes = bytemuck::pod_read_unaligned::<u64>(&read_next(file, 0, 8, length)?).to_le();
     require!(
         header_bytes <= MAX_HEADER,
         "its header claims {header_bytes} bytes, so it is damaged"
     );
-    let header: Metadata = serde_json::from_slice(&read_part(file, 8, header_bytes, length)?)
-        .map_err(|cause| error!(Input, "its header is damaged: {cause}"))?;
-    let mut names = header.offset_keys();
-    names.sort();
-    let name = named.unwrap_or(if let [only] = &*names { only } else { operand });
-    let info = header.info(name).ok_or_else(|| {
-        let more = if names.len() > 10 { ", …" } else { "" };
-        error!(
-            Input,
-            "it has no tensor `{name}`: write FILE:NAME with one of {}{more}",
-            names[..names.len().min(10)].join(", ")
-        )
-    })?;
-    let stored = TYPES.iter().find(|(dtype, _)| *dtype == info.dtype).map(|&(_, stored)| stored);
+    let damaged = |cause| error!(Input, "its header is damaged: {cause}");
+    let mut header: HashMap<String, serde_json::Value> =
+        serde_json::from_slice(&read_next(file, 8, header_bytes, length)?).map_err(damaged)?;
+    header.remove("__metadata__");
+    let name = choose(header.keys().cloned().collect(), named, operand)?;
+    let Entry { dtype, shape, data_offsets: [first, end] } =
+        Entry::deserialize(&header[&name]).map_err(damaged)?;
+    let stored = TYPES.iter().copied().find(|stored| stored.name().to_uppercase() == dtype);
     let stored = stored.ok_or_else(|| {
-        error!(Input, "`{name}` holds {}: save it as f32, f16, bf16 or integers", info.dtype)
+        error!(Input, "`{name}` holds {dtype}: save it as f32, f16, bf16 or integers")
     })?;
-    let shape = Shape::new(&info.shape)?;
-    let start = (8 + header_bytes).saturating_add(info.data_offsets.0 as u64);
-    let bytes = read_part(file, start, (shape.elements() * stored.size()) as u64, length)?;
+    let shape = Shape::new(&shape)?;
+    let (start, bytes) =
+        ((8 + header_bytes).saturating_add(first), (shape.elements() * stored.size()) as u64);
+    require!(
+        end.checked_sub(first) == Some(bytes),
+        "its header is damaged: the offsets of `{name}` do not fit its shape"
+    );
+    file.seek(SeekFrom::Start(start.min(length))).map_err(|cause| error!(Input, "{cause}"))?;
     Ok(FileArray {
         stored,
         shape,
-        bytes,
+        bytes: read_next(file, start, bytes, length)?,
         is_big_endian: false,
         is_column_major: false,
         is_picture: false,
@@ -72,20 +82,35 @@ pub(super) fn read(
 
 /// Writes named arrays, each with its shape, to a `.safetensors` file, atomically.
 pub fn write_floats(path: &Path, arrays: &[(&str, &[usize], &[f32])]) -> Result<()> {
-    let views = arrays.iter().map(|&(name, shape, values)| {
-        Ok((name, TensorView::new(Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))?))
-    });
-    let encoded =
-        views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, None));
-    let unfit = |cause| error!(Input, "cannot encode {}: {cause}", path.display());
-    write_atomically(path, &encoded.map_err(unfit)?)
+    let mut parts = Vec::new();
+    for (index, &(name, shape, values)) in arrays.iter().enumerate() {
+        require!(
+            Shape::new(shape)?.elements() == values.len()
+                && arrays[..index].iter().all(|it| it.0 != name),
+            "cannot encode {}: `{name}` comes twice, or does not have the shape {shape:?}",
+            path.display()
+        );
+        parts.push(bytemuck::cast_slice(values));
+    }
+    let header = encode_header(arrays.iter().map(|it| (it.0, "f32", it.1, size_of_val(it.2))));
+    write_atomically(path, &[&[&*header], &*parts].concat())
 }
 
-pub(crate) fn encode(name: &str, array: &Array) -> Result<Vec<u8>> {
-    let is_it = |stored: &Stored| stored.dtype() == Some::<DType>(array.dtype);
-    let dtype =
-        TYPES.iter().find(|(_, stored)| is_it(stored)).map_or(Dtype::F32, |&(dtype, _)| dtype);
-    let encoded = TensorView::new(dtype, array.shape.to_vec(), &array.bytes)
-        .and_then(|view| safetensors::serialize([(name, view)], None));
-    encoded.map_err(|cause| error!(Fault, "cannot encode `{name}`: {cause}"))
+/// What goes before the array's own bytes.
+pub(crate) fn header(name: &str, array: &Array) -> Vec<u8> {
+    encode_header([(name, array.dtype.name(), &*array.shape, array.bytes.len())].into_iter())
+}
+
+/// The header of tensors, each with its name, type, shape and bytes, that follow in this order.
+fn encode_header<'a>(
+    tensors: impl Iterator<Item = (&'a str, &'a str, &'a [usize], usize)>,
+) -> Vec<u8> {
+    let entries = tensors.scan(0, |end, (name, dtype, shape, bytes)| {
+        let data_offsets = [std::mem::replace(end, *end + bytes as u64), *end];
+        let entry = Entry { dtype: dtype.to_uppercase(), shape: shape.to_vec(), data_offsets };
+        Some((name.to_owned(), serde_json::json!(entry)))
+    });
+    let mut text = serde_json::Value::Object(entries.collect()).to_string().into_bytes();
+    text.resize(text.len().next_multiple_of(8), b' ');
+    [&(text.len() as u64).to_le_bytes()[..], &text].concat()
 }

@@ -16,6 +16,9 @@ pub(crate) fn render(it: &Comparison, is_markdown: bool) -> String {
         it.only_old,
         it.only_new
     );
+    for (which, _) in ["old", "new"].iter().zip(it.interrupted).filter(|&(_, it)| it) {
+        text += &format!(" The {which} run was interrupted.");
+    }
     if !it.environment.is_empty() {
         text += &format!(
             "\n\n{}",

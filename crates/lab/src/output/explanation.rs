@@ -25,6 +25,11 @@ pub(crate) fn render(it: &Explanation) -> String {
         vec![stage.name.clone(), stage.kind.clone(), reads.cloned().collect::<Vec<_>>().join(", ")]
     });
     text += &plain(["stage", "gives", "from"].map(String::from).into(), stages.collect(), 3);
+    for stage in &it.unknown_loops {
+        text += &format!(
+            "\n\nThe cost model cannot know how long the loop in `{stage}` is, so the times below may be far too low. Use `bench` to measure them."
+        );
+    }
     for plan in &it.plans {
         text += &format!("\n\n{}", describe(plan));
     }
@@ -45,6 +50,16 @@ fn describe(plan: &Plan) -> String {
             times(plan.graph_speedup),
             plan.saved_by_launches_us,
             plan.saved_by_traffic_us
+        );
+    }
+    text += &format!(
+        "Peak memory {} bytes, of which {} are scratch\n",
+        plan.peak_bytes, plan.scratch_bytes
+    );
+    if plan.copies > 0 {
+        text += &format!(
+            "Further launches that copy a view, a table or a factor, which these times leave out: {}\n",
+            plan.copies
         );
     }
     let count = |value: Option<usize>| value.map_or("?".into(), |value| value.to_string());

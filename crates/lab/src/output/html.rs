@@ -7,7 +7,7 @@ use minijinja::{Environment, Value, context};
 
 use super::{
     chart::{self, Axes, Look, Series},
-    error_size, figure, or_blank, overview, percent, standings, times,
+    error_size, figure, headline, or_blank, overview, percent, standings, times,
 };
 use crate::results::{Results, Row};
 
@@ -27,22 +27,36 @@ pub(crate) fn render(runs: &[Results]) -> Result<String> {
     let rows = shown
         .zip(runs)
         .flat_map(|(name, results)| results.rows.iter().map(move |row| (name, results, row)));
-    let operations =
-        group(rows.filter(|(.., row)| row.speedup.is_some()), |(.., row)| row.op.clone());
+    let operations = group(
+        rows.filter(|(.., row)| row.speedup.is_some() || row.is_of_a_kernel()),
+        |(.., row)| row.op.clone(),
+    );
     let operations = operations.iter().map(|(name, rows)| operation(name, rows));
     let operations: Vec<Value> = operations.collect::<Result<_>>()?;
     let overview = overview::charts(runs, &names)?;
     let races: Vec<Option<Value>> = runs.iter().map(standings::chart).collect::<Result<_>>()?;
-    let runs: Vec<Value> = (runs.iter())
-        .map(|Results { run, left_out, .. }| context!(run, left_out, copy => or_blank(run.copy_gb_per_s, figure)))
-        .collect();
+    let (gains, glossary): (Vec<String>, _) =
+        (runs.iter().flat_map(headline::gains).collect(), headline::glossary(runs));
+    let has_errors = runs.iter().flat_map(|results| &results.rows).any(|row| row.error.is_some());
+    let runs: Vec<Value> = runs.iter().map(about).collect();
     // The name's ending turns escaping on.
     let page = Environment::new().render_named_str(
         "report.html",
         include_str!("report.html"),
-        context!(runs, races, overview, operations),
+        context!(runs, gains, glossary, has_errors, races, overview, operations),
     );
     page.map_err(|cause| error!(Fault, "cannot make the report: {cause}"))
+}
+
+fn about(results: &Results) -> Value {
+    let (not_reached, left_out): (Vec<_>, Vec<_>) =
+        results.left_out.iter().partition(|case| case.was_not_reached);
+    let parts: Vec<Value> = results
+        .runs()
+        .map(|run| context!(run, copy => or_blank(run.copy_gb_per_s, figure)))
+        .collect();
+    let (device, interrupted) = (&results.run.device, results.interrupted);
+    context!(device, parts, left_out, interrupted, not_reached => not_reached.len())
 }
 
 /// The items under each key, with keys in the order of their first items.
@@ -90,7 +104,7 @@ fn operation(name: &str, rows: &[Sourced]) -> Result<Value> {
             chart("speedup", false, |row| row.speedup.filter(|_| row.plan != "unfused")),
             chart("bandwidth, GB/s", false, |row| Some(row.gb_per_s)),
         ];
-        let cells: Vec<Vec<String>> = rows.iter().map(|row| cells(line_name(row), row.2)).collect();
+        let cells: Vec<Vec<String>> = rows.iter().map(|row| cells(line_name(row), row.1, row.2)).collect();
         Ok(context!(name => method, charts => charts.into_iter().collect::<Result<Vec<_>>>()?, cells))
     });
     Ok(
@@ -98,7 +112,9 @@ fn operation(name: &str, rows: &[Sourced]) -> Result<Value> {
     )
 }
 
-fn cells(name: String, row: &Row) -> Vec<String> {
+fn cells(name: String, results: &Results, row: &Row) -> Vec<String> {
+    let part =
+        (!results.other_runs.is_empty()).then(|| format!("part {}", row.run.saturating_add(1)));
     vec![
         name,
         row.shape.clone(),
@@ -110,6 +126,6 @@ fn cells(name: String, row: &Row) -> Vec<String> {
         figure(row.gb_per_s),
         or_blank(row.copy_share, percent),
         or_blank(row.error, error_size),
-        row.notes.join(" "),
+        row.notes.iter().cloned().chain(part).collect::<Vec<_>>().join(" "),
     ]
 }

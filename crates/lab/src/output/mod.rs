@@ -4,6 +4,7 @@ mod chart;
 pub(crate) mod comparison;
 mod csv;
 pub(crate) mod explanation;
+mod headline;
 pub(crate) mod html;
 pub(crate) mod overview;
 pub(crate) mod standings;
@@ -19,11 +20,11 @@ use crate::{files::write_atomically, results::Results};
 pub(crate) fn save(results: &Results, folder: &Path) -> Result<()> {
     let json = serde_json::to_vec(results)
         .map_err(|cause| error!(Fault, "cannot encode the results: {cause}"))?;
-    write_atomically(&folder.join("results.json"), &json)?;
-    write_atomically(&folder.join("results.csv"), &csv::render(&results.rows)?)?;
+    write_atomically(&folder.join("results.json"), &[&json])?;
+    write_atomically(&folder.join("results.csv"), &[&csv::render(&results.rows)?])?;
     write_atomically(
         &folder.join("report.html"),
-        html::render(std::slice::from_ref(results))?.as_bytes(),
+        &[html::render(std::slice::from_ref(results))?.as_bytes()],
     )
 }
 

@@ -18,7 +18,7 @@ pub(crate) fn model_summary(results: &Results) -> Option<String> {
         .iter()
         .map(|(predicted, measured)| 100.0 * (predicted / measured - 1.0).abs())
         .collect();
-    misses.sort_by(f64::total_cmp);
+    misses.sort_unstable_by(f64::total_cmp);
     let (count, median) = (misses.len(), *misses.get(misses.len() / 2)?);
     let most = misses[(9 * count).div_ceil(10) - 1];
     Some(format!(

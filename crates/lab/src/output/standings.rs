@@ -24,10 +24,10 @@ struct Race<'a> {
 
 impl<'a> Race<'a> {
     /// In a graph, a peer that has no such row counts with its time in a stream.
-    fn of(case: &'a [Row], results: &Results, is_in_graph: bool) -> Option<Self> {
+    fn of(case: &'a [Row], results: &Results, wanted: &'static str) -> Option<Self> {
         let method = |backend: &str| {
             let is_replayed = |row: &Row| row.backend == backend && row.method == "graph";
-            if is_in_graph && case.iter().any(is_replayed) { "graph" } else { "stream" }
+            if wanted == "graph" && !case.iter().any(is_replayed) { "stream" } else { wanted }
         };
         let fastest = |is_ours: bool| {
             let rows = case.iter().filter(|row| (row.backend == results.run.backend) == is_ours);
@@ -48,7 +48,7 @@ fn cases(results: &Results) -> impl Iterator<Item = &[Row]> {
 
 fn by_kind(results: &Results) -> BTreeMap<&'static str, Vec<Race<'_>>> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
-    for race in cases(results).filter_map(|case| Race::of(case, results, true)) {
+    for race in cases(results).filter_map(|case| Race::of(case, results, "graph")) {
         let kind = match (&*race.ours.style, race.ours.tflop_per_s) {
             ("tuned", Some(_)) => "Products",
             ("tuned", None) if results.graphs.contains_key(&race.ours.op) => {
@@ -74,13 +74,14 @@ fn summary((kind, races): (&&str, &Vec<Race>)) -> String {
 /// The table of races; or `bench`'s, if there is no peer.
 pub(crate) fn render(results: &Results) -> String {
     let line = |case| {
-        let race = Race::of(case, results, true)?;
+        let race = Race::of(case, results, "graph")?;
         let figures = [
             race.peer.backend.clone(),
             figure(race.ours.median_us),
             figure(race.peer.median_us),
             times(race.lead()),
-            or_blank(Race::of(case, results, false).map(Race::lead), times),
+            or_blank(Race::of(case, results, "stream").map(Race::lead), times),
+            or_blank(Race::of(case, results, "cold").map(Race::lead), times),
         ];
         Some(race.ours.case().map(String::from).into_iter().chain(figures).collect())
     };
@@ -88,7 +89,7 @@ pub(crate) fn render(results: &Results) -> String {
     if lines.is_empty() {
         return super::table::render(results);
     }
-    let header = "op,style,type,shape,fastest peer,kfuse µs,peer µs,lead,without a graph";
+    let header = "op,style,type,shape,fastest peer,kfuse µs,peer µs,lead,without a graph,cold";
     let table = plain(header.split(',').map(String::from).collect(), lines, 5);
     format!("{table}\n\n{}", by_kind(results).iter().map(summary).collect::<Vec<_>>().join("\n"))
 }

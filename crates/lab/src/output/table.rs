@@ -20,9 +20,46 @@ pub(crate) fn plain(header: Vec<String>, lines: Vec<Vec<String>>, text_columns: 
     table.trim_fmt()
 }
 
-/// The first method is shown in full, and each other by its time and speedup.
 pub(crate) fn render(results: &Results) -> String {
-    let measured: Vec<&Row> = results.rows.iter().filter(|row| row.speedup.is_some()).collect();
+    let tables = [plans(results), kernels(results)].into_iter().filter(|it| !it.is_empty());
+    let tables = tables.collect::<Vec<_>>().join("\n\n");
+    let rate = results.run.copy_gb_per_s.filter(|_| !tables.is_empty());
+    tables + &or_blank(rate, |rate| format!("\n\nA copy moves {} GB/s.", figure(rate)))
+}
+
+/// A line for each hand-written kernel and method. A speedup is over the kernel that it is set against.
+fn kernels(results: &Results) -> String {
+    let is_own = |row: &&Row| row.is_of_a_kernel() && row.plan == row.op;
+    let lines = results.rows.iter().filter(is_own).map(|row| {
+        let is_rival =
+            |it: &&Row| (it.case(), &it.method) == (row.case(), &row.method) && !is_own(it);
+        let rival = results.rows.iter().find(is_rival);
+        let mut line =
+            [&row.op, &row.precision, &row.shape, &row.method].map(String::clone).to_vec();
+        line.extend([
+            figure(row.median_us),
+            figure(row.gb_per_s),
+            or_blank(row.copy_share, percent),
+        ]);
+        line.extend([
+            rival.map(|it| it.plan.clone()).unwrap_or_default(),
+            or_blank(rival.map(|it| it.median_us), figure),
+            or_blank(row.speedup, times),
+            row.notes.join(" "),
+        ]);
+        line
+    });
+    let header = "kernel,type,sizes,method,µs,GB/s,of copy,against,its µs,speedup,notes";
+    match lines.collect::<Vec<_>>() {
+        lines if lines.is_empty() => String::new(),
+        lines => plain(header.split(',').map(String::from).collect(), lines, 4),
+    }
+}
+
+/// The first method is shown in full, and each other by its time and speedup.
+fn plans(results: &Results) -> String {
+    let is_measured = |row: &&Row| row.speedup.is_some() && !row.is_of_a_kernel();
+    let measured: Vec<&Row> = results.rows.iter().filter(is_measured).collect();
     let mut methods: Vec<&str> = Vec::new();
     for row in &measured {
         if !methods.contains(&&*row.method) {
@@ -72,8 +109,5 @@ pub(crate) fn render(results: &Results) -> String {
             lines.push(line);
         }
     }
-    let limit = or_blank(results.run.copy_gb_per_s, |rate| {
-        format!("\n\nA copy moves {} GB/s.", figure(rate))
-    });
-    plain(header, lines, 5) + &limit
+    plain(header, lines, 5)
 }

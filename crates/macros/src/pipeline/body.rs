@@ -1,22 +1,22 @@
-//! Reads a pipeline's statements into a graph.
+//! Reads a pipeline's body into a graph, stage by stage.
 
 use std::collections::HashMap;
 
 use kfuse_plan::{
-    DType, Fold, Graph, GraphBuilder, GraphError, Passing, Position, Read, Reduction, StageSpec,
-    ValueId,
+    Axis, DType, Fold, Graph, GraphError, Passing, Position, Read, Reduction, StageSpec, ValueId,
 };
 use proc_macro2::{Span, TokenStream};
-use quote::quote;
-use syn::{
-    BinOp, Error, Expr, Ident, ItemFn, Pat, Result, Stmt, UnOp, ext::IdentExt, spanned::Spanned,
-};
+use syn::{Error, Expr, Ident, ItemFn, Result, Stmt, UnOp, ext::IdentExt, spanned::Spanned};
 
 use super::{
+    callees::{self, Callee},
     expression::{self, Reader},
-    optional, product,
-    signature::{self, Marker, Signature},
-    variant,
+    inference::{self, Kind},
+    op::Op,
+    product,
+    recipe::Recipe,
+    reduction,
+    signature::{Marker, Signature},
 };
 
 /// A stage's expression, and the name under which it sees each of its reads.
@@ -24,6 +24,19 @@ pub(super) struct StageSource {
     pub expression: Expr,
     pub arguments: Vec<Argument>,
     pub tables: Vec<(Ident, ValueId)>,
+    /// Whether it gives a `bool`, which is stored as a `u8`.
+    pub is_bool: bool,
+    /// Whether it only hands its arguments on to a stage of another pipeline.
+    pub is_inlined: bool,
+}
+
+/// The expression around the one that is being read.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    /// The name of its stage.
+    pub owner: &'a str,
+    /// The names that it has bound, which no other stage can see.
+    pub hidden: &'a [String],
 }
 
 pub(super) struct Argument {
@@ -45,40 +58,42 @@ pub(super) struct Binding {
 pub(super) struct Destination {
     pub names: Vec<String>,
     pub dtype: Option<DType>,
+    /// The type that the signature gives it, if it is a result.
+    pub declared: Option<DType>,
+    pub is_bool: bool,
     pub overwrites: Option<ValueId>,
     pub cuts: Vec<String>,
 }
 
 /// The first name that the pipeline does not know, and that may be misspelt.
-pub(super) enum Stranger {
+pub(super) enum UnknownName {
     Variable(Ident),
     Reduction(Ident),
 }
 
 #[derive(Default)]
-pub(super) struct Body {
+pub(super) struct Body<'a> {
     pub bindings: HashMap<String, Binding>,
-    pub stranger: Option<Stranger>,
-    builder: GraphBuilder,
-    sources: Vec<StageSource>,
-    building: TokenStream,
+    pub unknown_name: Option<UnknownName>,
+    /// The type that the signature gives each name that the body returns.
+    pub declared: HashMap<String, DType>,
+    pub recipe: Recipe,
+    pub sources: Vec<StageSource>,
+    pub callees: &'a [Callee],
 }
 
 /// The graph, each stage's source, and calls on a `builder` that make the same graph.
 pub(super) fn parse(
     function: &ItemFn,
     signature: &Signature,
+    callees: &[Callee],
 ) -> Result<(Graph, Vec<StageSource>, TokenStream)> {
-    let mut body = Body::default();
+    let mut body = Body { callees, ..Body::default() };
     for parameter in &signature.parameters {
         let name = parameter.name.unraw().to_string();
         let (Marker { extent, dtype, .. }, passing) = (parameter.marker, parameter.passing);
-        let value = body.builder.input(&name, extent, dtype, passing);
-        let (extent, dtype) = (variant(extent), optional(dtype.map(variant)));
-        let is_reference = passing == Passing::InPlace;
-        let passing = variant(passing);
-        body.building.extend(quote!(builder.input(#name, #extent, #dtype, #passing);));
-        body.bindings.insert(name, Binding { value, is_reference });
+        let value = body.recipe.input(&name, extent, dtype, passing);
+        body.bindings.insert(name, Binding { value, is_reference: passing == Passing::InPlace });
     }
     let (tail, statements) = match function.block.stmts.split_last() {
         Some((Stmt::Expr(tail, None), before)) if !signature.results.is_empty() => {
@@ -86,6 +101,14 @@ pub(super) fn parse(
         }
         _ => (None, &*function.block.stmts),
     };
+    let returned = match tail {
+        Some(Expr::Tuple(tuple)) => tuple.elems.iter().collect(),
+        single => Vec::from_iter(single),
+    };
+    let declared = returned.into_iter().zip(&signature.results).filter_map(|(part, marker)| {
+        Some((expression::plain_name(part)?.unraw().to_string(), marker.dtype?))
+    });
+    body.declared = declared.collect();
     statements.iter().try_for_each(|statement| body.statement(statement))?;
     match (tail, &*signature.results) {
         (Some(tail), markers) => body.results(tail, markers)?,
@@ -94,109 +117,20 @@ pub(super) fn parse(
             return Err(Error::new(first.span, "end the body with this result, and no semicolon"));
         }
     }
-    let graph = body.builder.finish();
-    let graph = graph.map_err(|error| refusal(&body.stranger, function.sig.ident.span(), error))?;
-    Ok((graph, body.sources, body.building))
+    let span = function.sig.ident.span();
+    let (graph, building) =
+        body.recipe.finish().map_err(|error| refusal(&body.unknown_name, span, error))?;
+    Ok((graph, body.sources, building))
 }
 
-impl Body {
-    fn statement(&mut self, statement: &Stmt) -> Result<()> {
-        match statement {
-            Stmt::Local(local) => self.binding(local),
-            Stmt::Expr(Expr::Assign(assign), _) => self.assignment(&assign.left, &assign.right),
-            Stmt::Expr(Expr::Binary(binary), _) if let Some(op) = without_assignment(binary.op) => {
-                let (left, right) = (&binary.left, &binary.right);
-                let right = syn::parse_quote_spanned!(right.span()=> (#right));
-                let value = syn::ExprBinary { op, right, ..binary.clone() };
-                self.assignment(left, &value.into())
-            }
-            other => Err(Error::new_spanned(
-                other,
-                "a pipeline's statements are `let name = …;` and `*operand = …;`: move this inside a stage, or out of the pipeline",
-            )),
-        }
-    }
+/// Whether `value` is a `bool`, or a view of one.
+pub(super) fn is_bool(graph: &Graph, sources: &[StageSource], value: ValueId) -> bool {
+    graph.producer(graph.root(value)).is_some_and(|stage| sources[stage].is_bool)
+}
 
-    fn binding(&mut self, local: &syn::Local) -> Result<()> {
-        let Some(syn::LocalInit { expr, diverge: None, .. }) = &local.init else {
-            return Err(Error::new_spanned(local, "write a stage as `let name = …;`"));
-        };
-        let (pattern, dtype) = match &local.pat {
-            Pat::Type(typed) => (&*typed.pat, Some(signature::dtype(&typed.ty)?)),
-            pattern => (pattern, None),
-        };
-        let names = match pattern {
-            Pat::Tuple(tuple) => tuple.elems.iter().map(stage_name).collect::<Result<_>>()?,
-            single => vec![stage_name(single)?],
-        };
-        let cuts = local.attrs.iter().filter(|attribute| !attribute.path().is_ident("doc"));
-        let cuts = cuts.map(cut_name).collect::<Result<_>>()?;
-        let destination = Destination { names: Vec::clone(&names), dtype, overwrites: None, cuts };
-        let values = self.stage(expr, destination, pattern.span(), &[])?;
-        for (name, value) in names.into_iter().zip(values) {
-            self.bindings.insert(name, Binding { value, is_reference: false });
-        }
-        Ok(())
-    }
-
-    fn assignment(&mut self, place: &Expr, value: &Expr) -> Result<()> {
-        let target = match place {
-            Expr::Unary(syn::ExprUnary { op: UnOp::Deref(_), expr, .. }) => self.named(expr),
-            _ => None,
-        };
-        let Some((name, binding)) = target else {
-            let remedy =
-                "assign only to a `&mut` operand, as `*name = …;`; otherwise use a new `let`";
-            return Err(Error::new_spanned(place, remedy));
-        };
-        let overwrites = Some(binding.value);
-        let destination =
-            Destination { names: vec![name.clone()], overwrites, ..Default::default() };
-        let value = self.stage(value, destination, place.span(), &[])?[0];
-        self.bindings.insert(name, Binding { value, is_reference: true });
-        Ok(())
-    }
-
-    fn results(&mut self, tail: &Expr, markers: &[Marker]) -> Result<()> {
-        if let [marker] = markers {
-            let graph = self.builder.graph();
-            let is_fresh = |value| graph.producer(value).is_some() && !graph.is_visible(value);
-            let value = match self.named(tail) {
-                Some((_, binding)) if is_fresh(binding.value) => binding.value,
-                _ => {
-                    let destination =
-                        Destination { names: vec!["out".into()], ..Default::default() };
-                    self.stage(tail, destination, tail.span(), &[])?[0]
-                }
-            };
-            return self.output("out", value, marker);
-        }
-        let remedy = "several results are a tuple of stages' names, one for each in the signature";
-        let parts = match tail {
-            Expr::Tuple(tuple) if tuple.elems.len() == markers.len() => &tuple.elems,
-            _ => return Err(Error::new_spanned(tail, remedy)),
-        };
-        parts.iter().zip(markers).try_for_each(|(part, marker)| {
-            let (name, binding) =
-                self.named(part).ok_or_else(|| Error::new_spanned(part, remedy))?;
-            self.output(&name, binding.value, marker)
-        })
-    }
-
-    fn output(&mut self, name: &str, value: ValueId, marker: &Marker) -> Result<()> {
-        let Marker { extent, dtype, span } = *marker;
-        let outcome = self.builder.output(name, value, extent, dtype);
-        outcome.map_err(|error| refusal(&self.stranger, span, error))?;
-        let (extent, dtype) = (variant(extent), optional(dtype.map(variant)));
-        self.building.extend(quote!(builder.output(#name, #value, #extent, #dtype)?;));
-        Ok(())
-    }
-
-    /// The value that stands for `position`.
-    pub fn position(&mut self, position: Position) -> ValueId {
-        let named = variant(position);
-        self.building.extend(quote!(builder.position(#named);));
-        self.builder.position(position)
+impl Body<'_> {
+    pub fn refusal(&self, span: Span, cause: GraphError) -> Error {
+        refusal(&self.unknown_name, span, cause)
     }
 
     /// The binding that `expression` consists of, if it is one name.
@@ -204,6 +138,65 @@ impl Body {
         let name = expression::plain_name(expression)?.unraw().to_string();
         let binding = *self.bindings.get(&name)?;
         Some((name, binding))
+    }
+
+    /// The value that `expression` names, as `name` or `*name`, unless that is `hidden`.
+    pub fn visible(&self, expression: &Expr, hidden: &[String]) -> Option<ValueId> {
+        let (name, binding) = match expression {
+            Expr::Unary(syn::ExprUnary { op: UnOp::Deref(_), expr, .. }) => {
+                self.named(expr).filter(|it| it.1.is_reference)?
+            }
+            _ => self.named(expression)?,
+        };
+        (!hidden.contains(&name)).then_some(binding.value)
+    }
+
+    /// The value of an expression inside another. If it has none yet, it gets a stage or a view.
+    pub fn value(&mut self, expression: &Expr, context: Context) -> Result<ValueId> {
+        if let Some(value) = self.visible(expression, context.hidden) {
+            return Ok(value);
+        }
+        let (names, span) = inner_name(expression, context.owner);
+        if let Some(values) = self.without_stage(expression, &names, context)? {
+            return Ok(values[0]);
+        }
+        Ok(self.stage(
+            expression,
+            Destination { names, ..Default::default() },
+            span,
+            context.hidden,
+        )?[0])
+    }
+
+    /// The values for `names`, if `expression` is a view or a call of a pipeline, and so no stage itself.
+    pub fn without_stage(
+        &mut self,
+        expression: &Expr,
+        names: &[String],
+        context: Context,
+    ) -> Result<Option<Vec<ValueId>>> {
+        match (Op::of(expression), callees::call(expression)) {
+            (Some(call), _) => self.derived(&call, names, context),
+            (_, Some(call)) => self.inline(call, names, context).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn expect_names(&self, span: Span, count: usize, names: &[String]) -> Result<()> {
+        let remedy = match count {
+            _ if count == names.len() => return Ok(()),
+            1 => "this gives one value: bind it to one name".into(),
+            _ => format!("this gives {count} values: name each, as in `let (a, b) = …;`"),
+        };
+        Err(Error::new(span, remedy))
+    }
+
+    /// A stage that copies a derived value, so that it can be returned.
+    pub fn copy(&mut self, value: ValueId, name: &str, span: Span) -> Result<ValueId> {
+        let source = Ident::new("__source", span);
+        self.bindings.insert(source.to_string(), Binding { value, is_reference: false });
+        let destination = Destination { names: vec![name.into()], ..Default::default() };
+        Ok(self.stage(&syn::parse_quote!(#source), destination, span, &[])?[0])
     }
 
     /// Adds the stage for `expression`, after one for each reduction inside it. It cannot see the
@@ -215,25 +208,22 @@ impl Body {
         span: Span,
         hidden: &[String],
     ) -> Result<Vec<ValueId>> {
-        let reduced =
-            expression::reduction(expression)?.filter(|_| destination.overwrites.is_none());
-        let (reduction, expression) = reduced.map_or((None, expression), |(r, e)| (Some(r), e));
+        let reduced = reduction::parse(expression)?.filter(|_| destination.overwrites.is_none());
+        let (mut reduction, expression) = reduced.map_or((None, expression), |(r, e)| (Some(r), e));
         let owner = destination.names.first().map_or("_", String::as_str);
+        let context = Context { owner, hidden };
         let call = product::operator(expression)
             .filter(|_| reduction.is_none() && destination.overwrites.is_none());
-        let product = call.map(|call| product::parse(self, call, hidden)).transpose()?;
+        let product = call.map(|call| product::parse(self, call, context)).transpose()?;
         // The skeleton computes a product, so its stage has no expression of its own.
         let nothing = syn::parse_quote!(0.0);
-        let mut source = Reader::read(
-            self,
-            if product.is_some() { &nothing } else { expression },
-            owner,
-            hidden,
-        )?;
-        if reduction.is_some_and(|reduction| reduction.fold == Fold::ArgMax) {
-            let read = Read { value: self.position(Position::Column), window: None };
+        let mut source =
+            Reader::read(self, if product.is_some() { &nothing } else { expression }, context)?;
+        if let Some(Reduction { axis, .. }) = reduction.filter(|it| it.fold.finds_place()) {
+            let place = if axis == Axis::Row { Position::Column } else { Position::Term };
+            let read = Read { value: self.recipe.position(place), window: None };
             source.arguments.push(Argument {
-                name: quote::format_ident!("__column"),
+                name: quote::format_ident!("__column", span = expression.span()),
                 read,
                 is_reference: false,
             });
@@ -242,7 +232,28 @@ impl Body {
         let names: Vec<&str> = destination.names.iter().map(String::as_str).collect();
         let cuts: Vec<&str> = destination.cuts.iter().map(String::as_str).collect();
         let reads: Vec<Read> = source.arguments.iter().map(|argument| argument.read).collect();
-        let Destination { dtype, overwrites, .. } = destination;
+        let Destination { mut dtype, declared, overwrites, .. } = destination;
+        let kind = inference::infer(&source, self.recipe.graph(), &self.sources)?;
+        let is_integer = matches!(kind, Kind::Bool | Kind::Integer(_) | Kind::Literal);
+        match &mut reduction {
+            Some(Reduction { fold: fold @ Fold::Sum, .. })
+                if is_integer || dtype.is_some_and(|it| !it.is_float()) =>
+            {
+                *fold = Fold::IntegerSum;
+            }
+            Some(Reduction { fold: Fold::Any | Fold::All, .. }) => source.is_bool = true,
+            None if dtype.is_none() && overwrites.is_none() => {
+                source.is_bool = destination.is_bool || kind == Kind::Bool;
+                dtype = match kind {
+                    _ if source.is_bool => Some(DType::U8),
+                    Kind::Integer(found) => Some(found),
+                    Kind::Literal => declared.filter(|it| !it.is_float()).or(Some(DType::I32)),
+                    _ => None,
+                };
+            }
+            _ => {}
+        }
+        let estimate = super::operations::estimate(&source.expression);
         let spec = StageSpec {
             names: &names,
             reads: &reads,
@@ -252,98 +263,45 @@ impl Body {
             dtype,
             overwrites,
             cuts: &cuts,
-            operations: super::operations::estimate(&source.expression),
+            operations: estimate.operations,
+            has_unknown_loop: estimate.has_unknown_loop,
         };
-        let values =
-            self.builder.stage(spec).map_err(|error| refusal(&self.stranger, span, error))?;
-        let spec = spec_tokens(spec);
-        self.building.extend(quote!(builder.stage(#spec)?;));
+        let values = self.recipe.stage(spec).map_err(|error| self.refusal(span, error))?;
         self.sources.push(source);
         Ok(values)
     }
 }
 
+/// The name of a value inside the stage `owner`, after the function that gives it; and its span.
+pub(super) fn inner_name(expression: &Expr, owner: &str) -> (Vec<String>, Span) {
+    let function = match expression::ungrouped(expression) {
+        _ if let Some((module, _)) = callees::call(expression) => {
+            module.segments.last().map(|it| it.ident.clone())
+        }
+        Expr::Call(call) if let Expr::Path(path) = expression::ungrouped(&call.func) => {
+            path.path.segments.last().map(|it| it.ident.clone())
+        }
+        _ => None,
+    };
+    match function {
+        Some(function) => (vec![format!("{owner}.{function}")], function.span()),
+        None => (vec![format!("{owner}.inner")], expression.span()),
+    }
+}
+
 /// A misspelt name counts as a constant or a function of the author's, which changes shapes, so the
 /// graph objects before rustc can.
-fn refusal(stranger: &Option<Stranger>, span: Span, cause: GraphError) -> Error {
-    let (name, doubt, otherwise) = match stranger {
+fn refusal(unknown_name: &Option<UnknownName>, span: Span, cause: GraphError) -> Error {
+    let (name, doubt, otherwise) = match unknown_name {
         None => return Error::new(span, cause),
-        Some(Stranger::Variable(name)) => {
+        Some(UnknownName::Variable(name)) => {
             (name, "operand or earlier stage of this pipeline: is it misspelt?", "a constant")
         }
-        Some(Stranger::Reduction(name)) => (
+        Some(UnknownName::Reduction(name)) => (
             name,
             "reduction: they end in sum, mean, max, min, mean_variance or, for rows, argmax",
             "a function of yours",
         ),
     };
     Error::new(name.span(), format!("`{name}` is no {doubt}\nIf it is {otherwise}, then {cause}"))
-}
-
-fn stage_name(pattern: &Pat) -> Result<String> {
-    match pattern {
-        Pat::Ident(name) if name.mutability.is_none() && name.by_ref.is_none() => {
-            Ok(name.ident.unraw().to_string())
-        }
-        Pat::Wild(_) => Ok("_".into()),
-        _ => Err(Error::new_spanned(pattern, "a stage binds a plain name, which never changes")),
-    }
-}
-
-fn cut_name(attribute: &syn::Attribute) -> Result<String> {
-    let name = match &attribute.meta {
-        syn::Meta::Path(path) if path.is_ident("cut") => return Ok("cut".into()),
-        syn::Meta::List(list) if list.path.is_ident("cut") => list.parse_args::<Ident>()?,
-        _ => {
-            return Err(Error::new_spanned(
-                attribute,
-                "a stage takes only `#[cut]` or `#[cut(name)]`",
-            ));
-        }
-    };
-    if ["fused", "unfused", "auto", "split"].iter().any(|taken| name == taken) {
-        return Err(Error::new(name.span(), "this is the name of a built-in plan: choose another"));
-    }
-    Ok(name.to_string())
-}
-
-fn without_assignment(op: BinOp) -> Option<BinOp> {
-    let span = op.span();
-    Some(match op {
-        BinOp::AddAssign(_) => BinOp::Add(syn::Token![+](span)),
-        BinOp::SubAssign(_) => BinOp::Sub(syn::Token![-](span)),
-        BinOp::MulAssign(_) => BinOp::Mul(syn::Token![*](span)),
-        BinOp::DivAssign(_) => BinOp::Div(syn::Token![/](span)),
-        _ => return None,
-    })
-}
-
-fn spec_tokens(spec: StageSpec) -> TokenStream {
-    let plan = quote!(::kfuse::__private::plan);
-    let StageSpec { names, tables, cuts, operations, .. } = spec;
-    let product = optional(spec.product.map(product::tokens));
-    let reads = spec.reads.iter().map(|&Read { value, window }| {
-        let window = optional(window.map(|window| {
-            let (radius, edge) = (window.radius, variant(window.edge));
-            quote!(#plan::Window { radius: #radius, edge: #edge })
-        }));
-        quote!(#plan::Read { value: #value, window: #window })
-    });
-    let reduction = optional(spec.reduction.map(|Reduction { axis, fold }| {
-        let (axis, fold) = (variant(axis), variant(fold));
-        quote!(#plan::Reduction { axis: #axis, fold: #fold })
-    }));
-    let dtype = optional(spec.dtype.map(variant));
-    let overwrites = optional(spec.overwrites.map(|value| quote!(#value)));
-    quote!(#plan::StageSpec {
-        names: &[#(#names),*],
-        reads: &[#(#reads),*],
-        tables: &[#(#tables),*],
-        product: #product,
-        reduction: #reduction,
-        dtype: #dtype,
-        overwrites: #overwrites,
-        cuts: &[#(#cuts),*],
-        operations: #operations,
-    })
 }

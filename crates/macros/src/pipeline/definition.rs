@@ -8,27 +8,33 @@ use super::{Pipeline, optional, stages};
 use crate::target::on_host;
 
 /// Items that hold the author's expressions, and so stand in the author's module.
-pub(super) fn beside(pipeline: &Pipeline) -> TokenStream {
+pub(super) fn beside(pipeline: &Pipeline, examples: &[TokenStream]) -> TokenStream {
     let (host, parameters) = (on_host(), &pipeline.signature.parameters);
-    let examples = parameters.iter().map(|parameter| &parameter.example);
     let reference = pipeline.options.reference.as_ref().map(|reference| {
-        let name = pipeline.hidden("reference");
+        let name = pipeline.module.hidden("reference");
         let types = parameters.iter().map(|_| quote!(&::kfuse::Exact));
         let indices = 0..parameters.len();
+        // One name for both uses, which a span from a `macro_rules` would part.
+        let function = quote!(__reference);
         let checked =
-            quote_spanned!(reference.span()=> let reference: fn(#(#types),*) -> _ = #reference;);
+            quote_spanned!(reference.span()=> let #function: fn(#(#types),*) -> _ = #reference;);
         quote! {
             #host
             fn #name(__inputs: &[::kfuse::Exact]) -> ::kfuse::__private::Vec<::kfuse::Exact> {
                 #checked
-                ::kfuse::Expected::into_list(reference(#(&__inputs[#indices]),*))
+                ::kfuse::Expected::into_list(#function(#(&__inputs[#indices]),*))
             }
         }
     });
-    let name = pipeline.hidden("examples");
+    let (name, tolerance_name) =
+        (pipeline.module.hidden("examples"), pipeline.module.hidden("tolerance"));
+    let tolerance = pipeline.options.tolerance.as_ref().map_or(quote!(0.0), |it| quote!(#it));
     quote! {
         #host
         #[allow(non_upper_case_globals, unused_parens, clippy::unnecessary_cast)]
+        const #tolerance_name: f64 = (#tolerance) as f64;
+        #host
+        #[allow(non_upper_case_globals, unused_parens, unused_variables, clippy::unnecessary_cast)]
         const #name: &[::kfuse::__private::Example] = &[#(#examples),*];
         #reference
     }
@@ -36,16 +42,19 @@ pub(super) fn beside(pipeline: &Pipeline) -> TokenStream {
 
 /// The static, its registration, and `pipeline()`.
 pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
-    let (host, building, stem) = (on_host(), &pipeline.building, &pipeline.stem);
+    let (host, building, stem) = (on_host(), &pipeline.building, &pipeline.module.stem);
     let name = pipeline.function.sig.ident.unraw().to_string();
     let (summary, stages) = (summary(&pipeline.function.attrs), stages::table(pipeline));
-    let (examples, reference) = (pipeline.hidden("examples"), pipeline.hidden("reference"));
+    let (examples, reference) =
+        (pipeline.module.hidden("examples"), pipeline.module.hidden("reference"));
     let reference =
         optional(pipeline.options.reference.as_ref().map(|_| quote!(super::#reference)));
+    let tolerance = pipeline.module.hidden("tolerance");
     let shapes = pipeline.options.shapes.iter().map(|shape| quote!(&[#(#shape),*]));
+    let sizes = pipeline.options.sizes.iter().map(|size| size.unraw().to_string());
     quote! {
         #host
-        #[allow(unused_variables)]
+        #[allow(unused_variables, unused_imports)]
         static PIPELINE: ::kfuse::Pipeline = unsafe {
             ::kfuse::Pipeline::new(::kfuse::__private::Definition {
                 name: #name,
@@ -56,7 +65,9 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
                 stages: #stages,
                 examples: super::#examples,
                 reference: #reference,
+                tolerance: super::#tolerance,
                 shapes: &[#(#shapes),*],
+                sizes: &[#(#sizes),*],
             })
         };
 

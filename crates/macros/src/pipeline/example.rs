@@ -1,21 +1,28 @@
-//! `#[domain(…)]` and `#[shape(…)]`: what checks and benchmarks give an operand.
+//! `#[domain(…)]`, `#[shape(…)]` and `#[additive_mask]`: what the command line gives an operand.
 
-use kfuse_plan::Position;
+use kfuse_plan::{Extent, Position};
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Attribute, Error, Expr, RangeLimits, Result, Token, punctuated::Punctuated};
+use syn::{Attribute, Error, Expr, Ident, RangeLimits, Result, Token, punctuated::Punctuated};
 
-use super::{expression::plain_name, optional, variant};
+use super::{expression::plain_name, optional, signature::Parameter, variant};
 
-/// An expression that makes the operand's `Example`.
-pub(super) fn parse(attributes: &[Attribute]) -> Result<TokenStream> {
-    let (mut domain, mut below, mut shape) = (None, None, None);
-    for attribute in attributes {
-        let remedy = "a parameter takes only `#[domain(low..=high)]`, `#[domain(0..columns)]`, `#[domain(0..rows)]` and `#[shape(.., 1, _)]`";
+/// An expression that makes the operand's `Example`, in a pipeline that names these `sizes`.
+pub(super) fn parse(parameter: &Parameter, sizes: &[Ident]) -> Result<TokenStream> {
+    let attributes = &parameter.attributes;
+    let (mut domain, mut below, mut shape, mut named) = (None, None, None, None);
+    let is_mask = |attribute: &Attribute| attribute.path().is_ident("additive_mask");
+    let is_additive_mask = attributes.iter().any(is_mask);
+    for attribute in attributes.iter().filter(|attribute| !is_mask(attribute)) {
+        let remedy = "a parameter takes only `#[domain(low..=high)]`, `#[domain(0..columns)]`, `#[domain(0..rows)]`, `#[shape(.., 1, _)]` and `#[additive_mask]`";
         let misuse = || Error::new_spanned(attribute, remedy);
         if attribute.path().is_ident("shape") {
             let lengths =
                 attribute.parse_args_with(Punctuated::<Expr, Token![,]>::parse_terminated)?;
+            if !sizes.is_empty() {
+                named = Some(named_shape(lengths.iter().collect(), sizes)?);
+                continue;
+            }
             let lengths = lengths.iter().enumerate().map(length).collect::<Option<Vec<_>>>();
             shape = Some(lengths.map(|lengths| quote!(&[#(#lengths),*])).ok_or_else(misuse)?);
             continue;
@@ -36,8 +43,33 @@ pub(super) fn parse(attributes: &[Attribute]) -> Result<TokenStream> {
             [Position::Rows, Position::Columns].into_iter().find(is_named).ok_or_else(misuse)?;
         (domain, below) = (Some(quote!(((#low) as f64, (#low) as f64))), Some(variant(count)));
     }
-    let (domain, below, shape) = (optional(domain), optional(below), optional(shape));
-    Ok(quote!(::kfuse::__private::Example { domain: #domain, below: #below, shape: #shape }))
+    if named.is_none() && !sizes.is_empty() && parameter.marker.extent != Extent::Scalar {
+        let remedy = format!(
+            "with `sizes`, each array needs a shape in their terms, as in `#[shape({})]`",
+            sizes[0]
+        );
+        return Err(Error::new(parameter.name.span(), remedy));
+    }
+    let [domain, below, shape, named] = [domain, below, shape, named].map(optional);
+    Ok(quote!(::kfuse::__private::Example {
+        domain: #domain,
+        below: #below,
+        shape: #shape,
+        lengths: #named,
+        is_additive_mask: #is_additive_mask,
+    }))
+}
+
+/// A function from the values of the `sizes` to those of the `lengths`.
+fn named_shape(lengths: Vec<&Expr>, sizes: &[Ident]) -> Result<TokenStream> {
+    if let Some(open) = lengths.iter().find(|it| matches!(it, Expr::Infer(_) | Expr::Range(_))) {
+        return Err(Error::new_spanned(open, "with `sizes`, write each length out"));
+    }
+    let places = 0..sizes.len();
+    Ok(quote!(|__sizes| {
+        #(let #sizes = __sizes[#places];)*
+        [#(#lengths),*].into()
+    }))
 }
 
 fn length((index, length): (usize, &Expr)) -> Option<TokenStream> {

@@ -1,8 +1,8 @@
-//! Finds what a stage's expression reads, by Rust's rules of scope, and lifts out its reductions
-//! and products.
+//! Finds what a stage's expression reads, by Rust's rules of scope, and lifts out its reductions,
+//! products, views and calls of pipelines.
 
-use kfuse_plan::{Axis, Edge, Fold, Position, Read, Reduction, ValueId, Window};
-use proc_macro2::{TokenStream, TokenTree};
+use kfuse_plan::{Axis, Edge, Position, Read, ValueId, Window};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::format_ident;
 use syn::{
     Error, Expr, ExprCall, Ident, Result,
@@ -14,8 +14,11 @@ use syn::{
 };
 
 use super::{
-    body::{Argument, Body, Destination, StageSource, Stranger},
+    body::{Argument, Body, Context, StageSource, UnknownName, inner_name},
+    callees,
+    op::Op,
     product,
+    reduction::{self, split_axis},
 };
 
 pub(super) fn plain_name(expression: &Expr) -> Option<&Ident> {
@@ -31,55 +34,23 @@ pub(super) fn ungrouped(expression: &Expr) -> &Expr {
     if let Expr::Group(group) = expression { ungrouped(&group.expr) } else { expression }
 }
 
-/// The axis that a function's name starts with, and the rest of the name.
-fn split_axis(name: &str) -> (Axis, &str) {
-    match (name.strip_prefix("row_"), name.strip_prefix("column_")) {
-        (Some(fold), _) => (Axis::Row, fold),
-        (_, Some(fold)) => (Axis::Column, fold),
-        _ => (Axis::Whole, name),
-    }
-}
-
-/// The reduction that `expression` is a call of, and the expression inside it.
-pub(super) fn reduction(expression: &Expr) -> Result<Option<(Reduction, &Expr)>> {
-    let Expr::Call(call) = ungrouped(expression) else { return Ok(None) };
-    let Some(name) = plain_name(&call.func).map(Ident::to_string) else { return Ok(None) };
-    let (axis, fold) = split_axis(&name);
-    let fold = match fold {
-        "sum" => Fold::Sum,
-        "mean" => Fold::Mean,
-        "max" => Fold::Max,
-        "min" => Fold::Min,
-        "mean_variance" => Fold::MeanVariance,
-        "argmax" if axis == Axis::Row => Fold::ArgMax,
-        _ => return Ok(None),
-    };
-    match call.args.len() {
-        1 => Ok(Some((Reduction { axis, fold }, &call.args[0]))),
-        // `max(a, b)` is the maths function.
-        _ if axis == Axis::Whole => Ok(None),
-        _ => Err(Error::new_spanned(call, format!("`{name}` takes one expression"))),
-    }
-}
-
-pub(super) struct Reader<'a> {
-    body: &'a mut Body,
+pub(super) struct Reader<'a, 'b> {
+    pub body: &'a mut Body<'b>,
     owner: &'a str,
     hidden: &'a [String],
     /// Names that the expression itself has bound so far.
     locals: Vec<String>,
     closure_depth: usize,
     arguments: Vec<Argument>,
-    tables: Vec<(Ident, ValueId)>,
+    pub tables: Vec<(Ident, ValueId)>,
     error: Option<Error>,
 }
 
-impl Reader<'_> {
+impl Reader<'_, '_> {
     pub fn read(
         body: &mut Body,
         source: &Expr,
-        owner: &str,
-        hidden: &[String],
+        Context { owner, hidden }: Context,
     ) -> Result<StageSource> {
         let (locals, arguments, tables) = Default::default();
         let mut reader = Reader {
@@ -95,7 +66,10 @@ impl Reader<'_> {
         let mut expression = source.clone();
         reader.visit_expr_mut(&mut expression);
         let Reader { arguments, tables, error, .. } = reader;
-        error.map_or(Ok(StageSource { expression, arguments, tables }), Err)
+        error.map_or(
+            Ok(StageSource { expression, arguments, tables, is_bool: false, is_inlined: false }),
+            Err,
+        )
     }
 
     fn use_name(&mut self, name: &Ident) -> Result<()> {
@@ -118,35 +92,52 @@ impl Reader<'_> {
     }
 
     /// An argument that stands in for a call.
-    fn substitute(&mut self, read: Read, call: &Expr) -> Expr {
+    fn substitute(&mut self, read: Read, span: Span) -> Expr {
         let is_stand_in = |name: &Ident| name.to_string().starts_with("__read_");
         let known =
             self.arguments.iter().find(|known| known.read == read && is_stand_in(&known.name));
         let name = known.map(|known| known.name.clone()).unwrap_or_else(|| {
-            let name = format_ident!("__read_{}", self.arguments.len(), span = call.span());
+            let name = format_ident!("__read_{}", self.arguments.len(), span = span);
             self.arguments.push(Argument { name: name.clone(), read, is_reference: false });
             name
         });
         parse_quote!(#name)
     }
 
-    /// The operand or stage that `expression` names, unless the expression around it hides that.
-    fn visible(&self, expression: &Expr) -> Option<ValueId> {
-        let (name, binding) = self.body.named(expression)?;
-        (!self.locals.contains(&name) && !self.hidden.contains(&name)).then_some(binding.value)
+    pub fn stand_in(&mut self, value: ValueId, span: Span) -> Expr {
+        self.substitute(Read { value, window: None }, span)
+    }
+
+    /// The names that the expression, or one around it, has bound so far.
+    fn bound(&self) -> Vec<String> {
+        [self.hidden, &self.locals].concat()
+    }
+
+    /// What replaces `expression`, if that is no plain Rust.
+    fn lifted(&mut self, expression: &Expr) -> Result<Option<Expr>> {
+        let is_stage =
+            reduction::parse(expression)?.is_some() || product::operator(expression).is_some();
+        let call = Op::of(expression);
+        if !is_stage && call.is_none() && callees::call(expression).is_none() {
+            return Ok(None);
+        }
+        let context = Context { owner: self.owner, hidden: &self.bound() };
+        let value = match call {
+            _ if is_stage => Some(self.body.value(expression, context)?),
+            Some(call) if let Some(joined) = self.joined(&call, context)? => {
+                return Ok(Some(joined));
+            }
+            _ => self
+                .body
+                .without_stage(expression, &inner_name(expression, self.owner).0, context)?
+                .map(|it| it[0]),
+        };
+        Ok(value.map(|value| self.stand_in(value, expression.span())))
     }
 
     fn position(&self, call: &ExprCall) -> Option<Position> {
         let name = plain_name(&call.func).filter(|_| call.args.is_empty())?.to_string();
         Position::ALL.into_iter().find(|it| it.name() == name && !self.locals.contains(&name))
-    }
-
-    fn look_up(&mut self, table: ValueId, index: &Expr) -> Expr {
-        let name = format_ident!("__table_{table}");
-        if self.tables.iter().all(|&(_, known)| known != table) {
-            self.tables.push((name.clone(), table));
-        }
-        syn::parse_quote_spanned!(index.span()=> ::kfuse::__private::skeleton::Lookup::at(#name, #index))
     }
 
     fn window(&self, call: &ExprCall) -> Result<Read> {
@@ -180,38 +171,34 @@ impl Reader<'_> {
             let text = name.unraw().to_string();
             let is_known = self.locals.contains(&text) || self.body.bindings.contains_key(&text);
             if !is_known && text.starts_with(char::is_lowercase) {
-                self.body.stranger.get_or_insert_with(|| Stranger::Variable(name.clone()));
+                self.body.unknown_name.get_or_insert_with(|| UnknownName::Variable(name.clone()));
             }
             return self.use_name(name);
         }
-        let is_stage = reduction(expression)?.is_some() || product::operator(expression).is_some();
-        if let (true, Expr::Call(call)) = (is_stage, &*expression) {
-            let function = plain_name(&call.func).map(Ident::to_string).unwrap_or_default();
-            let names = vec![format!("{}.{function}", self.owner)];
-            let hidden = [self.hidden, &self.locals].concat();
-            let destination = Destination { names, ..Default::default() };
-            let value = self.body.stage(expression, destination, call.func.span(), &hidden)?[0];
-            *expression = self.substitute(Read { value, window: None }, expression);
+        if let Some(lifted) = self.lifted(expression)? {
+            *expression = lifted;
             return Ok(());
         }
         let outer = self.locals.len();
         match expression {
             Expr::Call(call) if plain_name(&call.func).is_some_and(|name| name == "window") => {
                 let read = self.window(call)?;
-                *expression = self.substitute(read, expression);
+                *expression = self.substitute(read, expression.span());
             }
             Expr::Call(call) if let Some(position) = self.position(call) => {
-                let read = Read { value: self.body.position(position), window: None };
-                *expression = self.substitute(read, expression);
+                let value = self.body.recipe.position(position);
+                *expression = self.stand_in(value, expression.span());
             }
-            Expr::Index(indexed) if let Some(table) = self.visible(&indexed.expr) => {
+            Expr::Index(indexed)
+                if let Some(table) = self.body.visible(&indexed.expr, &self.bound()) =>
+            {
                 self.visit_expr_mut(&mut indexed.index);
-                *expression = self.look_up(table, &indexed.index);
+                *expression = self.look_up(table, &indexed.index)?;
             }
             // A stage is never callable, so `exp(x)` is the function even after `let exp = …`.
             Expr::Call(call) if let Some(name) = plain_name(&call.func).cloned() => {
                 if split_axis(&name.to_string()).0 != Axis::Whole {
-                    self.body.stranger.get_or_insert(Stranger::Reduction(name));
+                    self.body.unknown_name.get_or_insert(UnknownName::Reduction(name));
                 }
                 call.args.iter_mut().for_each(|argument| self.visit_expr_mut(argument));
             }
@@ -286,7 +273,7 @@ impl Reader<'_> {
     }
 }
 
-impl VisitMut for Reader<'_> {
+impl VisitMut for Reader<'_, '_> {
     fn visit_expr_mut(&mut self, expression: &mut Expr) {
         let outcome = self.expression(expression);
         self.keep_first(outcome);

@@ -1,25 +1,35 @@
-//! `#[pipeline]`: syntax → graph → calls of the skeletons.
+//! `#[pipeline]`: syntax → graph. The planner and the emitter do the rest.
 
-mod api;
 mod body;
+mod callees;
 mod definition;
-mod entries;
 mod example;
 mod expression;
+mod inference;
+mod inline;
+mod look_ups;
+mod op;
 mod operations;
 mod options;
 mod product;
+mod recipe;
+mod reduction;
 mod signature;
-mod skeleton;
 mod stages;
+mod statements;
+mod views;
 
-use kfuse_plan::{DType, Program};
-use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
-use syn::{Ident, ItemFn, Result};
+use kfuse_emit::{
+    Module,
+    tokens::{optional, variant},
+};
+use kfuse_plan::Program;
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{ItemFn, Result, ext::IdentExt};
 
 use self::{body::StageSource, options::Options, signature::Signature};
-use crate::target::entry_stem;
+use crate::target::{entry_stem, features_suffix, is_left_out};
 
 /// Everything known about one pipeline.
 struct Pipeline {
@@ -27,10 +37,9 @@ struct Pipeline {
     options: Options,
     signature: Signature,
     sources: Vec<StageSource>,
-    program: Program,
+    module: Module,
     /// Calls that rebuild the graph at run time.
     building: TokenStream,
-    stem: String,
 }
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
@@ -38,22 +47,38 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let stem = entry_stem(&function.sig.ident, &[&options, &item]);
     // The runtime finds its own pipelines by these names, and trusts their operands.
     if function.sig.ident.to_string().contains("kfuse_own_")
-        && std::env::var("CARGO_PKG_NAME").as_deref() != Ok("kfuse")
+        && std::env::var("CARGO_PKG_NAME").as_deref() != Ok("kfuse-core")
     {
         let message = "names with `kfuse_own_` are kfuse's own: choose another";
         return Err(syn::Error::new(function.sig.ident.span(), message));
     }
-    let options = Options::parse(options)?;
+    let (given, options) = (options.clone(), Options::parse(options)?);
+    if let Some(callee) = callees::paths(&function).get(options.callees.len()) {
+        return Ok(quote!(#callee::__with_source! { (#given) #item }));
+    }
     let signature = Signature::parse(&function.sig)?;
-    let (graph, sources, building) = body::parse(&function, &signature)?;
-    let program = Program::new(graph);
-    let pipeline = Pipeline { function, options, signature, sources, program, building, stem };
+    let examples = signature.parameters.iter().map(|it| example::parse(it, &options.sizes));
+    let examples = examples.collect::<Result<Vec<_>>>()?;
+    let callees = callees::parse(&function, &options.callees)?;
+    let (graph, sources, building) = body::parse(&function, &signature, &callees)?;
+    let module = Module {
+        program: Program::new(graph),
+        precisions: options.precisions.clone(),
+        parameters: signature.parameters.iter().map(|it| it.name.clone()).collect(),
+        stem,
+        anchor: function.sig.fn_token.span,
+    };
+    let pipeline = Pipeline { function, options, signature, sources, module, building };
 
     let ItemFn { attrs, vis, sig, .. } = &pipeline.function;
     let name = &sig.ident;
-    let (stages, kernels) = (stages::functions(&pipeline), entries::kernels(&pipeline));
-    let (beside, definition) = (definition::beside(&pipeline), definition::inside(&pipeline));
-    let api = api::functions(&pipeline);
+    let stages = stages::functions(&pipeline);
+    let kernels = (!is_left_out(&name.unraw().to_string()))
+        .then(|| pipeline.module.kernels(&features_suffix()));
+    let (beside, definition) =
+        (definition::beside(&pipeline, &examples), definition::inside(&pipeline));
+    let api = pipeline.module.functions();
+    let exports = callees::exports(&pipeline);
     Ok(quote! {
         #stages
         #beside
@@ -64,35 +89,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
             #kernels
             #definition
             #api
+            #exports
         }
     })
-}
-
-impl Pipeline {
-    /// The name of a hidden item in the author's module, where the author's paths resolve.
-    fn hidden(&self, what: impl std::fmt::Display) -> Ident {
-        format_ident!("__{}_{what}", self.stem, span = Span::call_site())
-    }
-}
-
-/// The path of an element type.
-fn element_type(dtype: DType) -> TokenStream {
-    let name = format_ident!("{}", dtype.name());
-    if dtype.size() == 2 { quote!(::kfuse::#name) } else { quote!(#name) }
-}
-
-/// The type that a stage sees for an element type.
-fn value_type(dtype: DType) -> TokenStream {
-    element_type(if dtype.is_float() { DType::F32 } else { dtype })
-}
-
-/// The path of a field-less variant of one of the planner's enums.
-fn variant<T: std::fmt::Debug>(value: T) -> TokenStream {
-    let owner = format_ident!("{}", std::any::type_name::<T>().rsplit("::").next().unwrap_or(""));
-    let name = format_ident!("{}", format!("{value:?}"));
-    quote!(::kfuse::__private::plan::#owner::#name)
-}
-
-fn optional(value: Option<TokenStream>) -> TokenStream {
-    value.map_or(quote!(None), |value| quote!(Some(#value)))
 }

@@ -10,16 +10,30 @@ const UNKNOWN_TURNS: u32 = 4;
 /// A look-up, which is by now a call with a path.
 const LOOK_UP: u32 = 10;
 
-pub(super) fn estimate(expression: &Expr) -> u32 {
-    let mut counter = Counter { total: 0, turns: 1 };
+pub(super) struct Estimate {
+    pub operations: u32,
+    pub has_unknown_loop: bool,
+}
+
+pub(super) fn estimate(expression: &Expr) -> Estimate {
+    let mut counter = Counter { total: 0, turns: 1, has_unknown_loop: false };
     counter.visit_expr(expression);
-    counter.total
+    Estimate { operations: counter.total, has_unknown_loop: counter.has_unknown_loop }
 }
 
 struct Counter {
     total: u32,
     /// How often the code being visited runs.
     turns: u32,
+    has_unknown_loop: bool,
+}
+
+impl Counter {
+    fn turns_over(&mut self, range: Option<&Expr>) -> u32 {
+        let known = range.and_then(literal_turns);
+        self.has_unknown_loop |= known.is_none();
+        known.unwrap_or(UNKNOWN_TURNS)
+    }
 }
 
 impl Visit<'_> for Counter {
@@ -35,8 +49,11 @@ impl Visit<'_> for Counter {
             Expr::Call(call) => {
                 (plain_name(&call.func).map_or(1, |name| of_function(&name.to_string())), 1)
             }
-            Expr::ForLoop(repeat) => (0, literal_turns(&repeat.expr).unwrap_or(UNKNOWN_TURNS)),
-            Expr::While(_) | Expr::Loop(_) => (0, UNKNOWN_TURNS),
+            Expr::ForLoop(repeat) => (0, self.turns_over(Some(&repeat.expr))),
+            Expr::While(_) | Expr::Loop(_) => (0, self.turns_over(None)),
+            Expr::MethodCall(call) if let Some(range) = iterated(call) => {
+                (0, self.turns_over(Some(range)))
+            }
             _ => (0, 1),
         };
         let outer = self.turns;
@@ -61,6 +78,23 @@ fn of_function(name: &str) -> u32 {
     }
 }
 
+/// The range over which a call such as `(0..n).rev().map(|i| …)` runs its closure.
+fn iterated(call: &syn::ExprMethodCall) -> Option<&Expr> {
+    let mut source = &*call.receiver;
+    loop {
+        source = match source {
+            Expr::MethodCall(earlier) if !takes_closure(earlier) => &earlier.receiver,
+            Expr::Paren(inner) => &inner.expr,
+            Expr::Range(_) if takes_closure(call) => return Some(source),
+            _ => return None,
+        };
+    }
+}
+
+fn takes_closure(call: &syn::ExprMethodCall) -> bool {
+    call.args.iter().any(|argument| matches!(argument, Expr::Closure(_)))
+}
+
 fn literal_turns(range: &Expr) -> Option<u32> {
     let literal = |end: &Option<Box<Expr>>| match super::expression::ungrouped(end.as_deref()?) {
         Expr::Lit(syn::ExprLit { lit: syn::Lit::Int(number), .. }) => {
@@ -75,4 +109,22 @@ fn literal_turns(range: &Expr) -> Option<u32> {
             .saturating_sub(literal(&range.start)?)
             .saturating_add(is_closed.into()),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_loop_counts_its_literal_turns_and_any_other_is_marked() {
+        for (source, expected) in [
+            ("for i in 0..10 { x += 1.0 }", (10, false)),
+            ("(1..=10).rev().map(|i| x * x).sum()", (10, false)),
+            ("for i in 0..n { x += 1.0 }", (4, true)),
+            ("(0..n).fold(0.0, |sum, i| sum + x)", (4, true)),
+            ("while x { x += 1.0 }", (4, true)),
+            ("(low..high).contains(&x)", (0, false)),
+        ] {
+            let found = super::estimate(&syn::parse_str(source).unwrap());
+            assert_eq!((found.operations, found.has_unknown_loop), expected, "{source}");
+        }
+    }
 }

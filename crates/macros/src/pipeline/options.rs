@@ -2,22 +2,39 @@
 
 use kfuse_plan::Precision;
 use proc_macro2::TokenStream;
-use syn::{Error, Expr, LitStr, Result, Token, parse::Parser, punctuated::Punctuated};
+use syn::{Error, Expr, Ident, LitStr, Result, Token, parse::Parser, punctuated::Punctuated};
+
+/// They are given as one shape, which has no more axes.
+const MOST_SIZES: usize = 8;
 
 pub(super) struct Options {
     pub precisions: Vec<Precision>,
     pub reference: Option<Expr>,
+    /// An absolute error that the reference allows.
+    pub tolerance: Option<Expr>,
     /// The shapes that `bench` uses by default.
     pub shapes: Vec<Vec<usize>>,
+    /// The names of the lengths in those.
+    pub sizes: Vec<Ident>,
+    /// The source of each pipeline that it calls: see [`super::callees`].
+    pub callees: Vec<LitStr>,
 }
 
 impl Options {
     pub fn parse(tokens: TokenStream) -> Result<Self> {
-        let mut options =
-            Self { precisions: Precision::ALL.to_vec(), reference: None, shapes: Vec::new() };
+        let mut options = Self {
+            precisions: Precision::ALL.to_vec(),
+            reference: None,
+            tolerance: None,
+            shapes: Vec::new(),
+            sizes: Vec::new(),
+            callees: Vec::new(),
+        };
         syn::meta::parser(|meta| {
             if meta.path.is_ident("reference") {
                 options.reference = Some(meta.value()?.parse()?);
+            } else if meta.path.is_ident("tolerance") {
+                options.tolerance = Some(meta.value()?.parse()?);
             } else if meta.path.is_ident("precisions") {
                 options.precisions.clear();
                 meta.parse_nested_meta(|inner| {
@@ -32,13 +49,36 @@ impl Options {
                 syn::parenthesized!(list in meta.input);
                 let texts = Punctuated::<LitStr, Token![,]>::parse_terminated(&list)?;
                 options.shapes = texts.iter().map(shape).collect::<Result<_>>()?;
+            } else if meta.path.is_ident("sizes") {
+                meta.parse_nested_meta(|inner| {
+                    let name = inner.path.require_ident()?;
+                    if options.sizes.len() == MOST_SIZES || options.sizes.contains(name) {
+                        return Err(inner.error(format!("name at most {MOST_SIZES} sizes, and each once")));
+                    }
+                    options.sizes.push(name.clone());
+                    Ok(())
+                })?;
+            } else if meta.path.is_ident("__callee") {
+                options.callees.insert(0, meta.value()?.parse()?);
             } else {
-                return Err(meta.error("unknown option: use `reference`, `precisions` or `shapes`"));
+                return Err(meta.error(
+                    "unknown option: use `reference`, `tolerance`, `precisions`, `shapes` or `sizes`",
+                ));
             }
             Ok(())
         })
         .parse2(tokens)?;
-        Ok(options)
+        match options.sizes.first() {
+            Some(first)
+                if options.shapes.iter().any(|shape| shape.len() != options.sizes.len()) =>
+            {
+                Err(Error::new(
+                    first.span(),
+                    "each of `shapes` must have a length for each of these",
+                ))
+            }
+            _ => Ok(options),
+        }
     }
 }
 

@@ -1,14 +1,11 @@
 //! Reads a call of `matmul`, a convolution or a pooling.
 
-use kfuse_plan::{Operator, Product, SETTINGS, Setting, ValueId};
-use proc_macro2::TokenStream;
-use quote::quote;
+use kfuse_plan::{Operator, Product, SETTINGS, Setting};
 use syn::{Error, Expr, ExprCall, Result};
 
 use super::{
-    body::Body,
+    body::{Body, Context},
     expression::{plain_name, ungrouped},
-    optional, variant,
 };
 
 /// The operator that `expression` is a call of.
@@ -18,11 +15,11 @@ pub(super) fn operator(expression: &Expr) -> Option<(Operator, &ExprCall)> {
     Some((Operator::ALL.into_iter().find(|operator| name == operator.name())?, call))
 }
 
-/// The product that `call` asks for. It cannot see the `hidden` names.
+/// The product that `call` asks for.
 pub(super) fn parse(
-    body: &Body,
+    body: &mut Body,
     (operator, call): (Operator, &ExprCall),
-    hidden: &[String],
+    context: Context,
 ) -> Result<Product> {
     let (name, has_weight) = (operator.name(), operator.weight_rank().is_some());
     let (allowed, example) = match operator {
@@ -31,7 +28,7 @@ pub(super) fn parse(
         _ => (&SETTINGS[..], ", size = 3, stride = 2, padding = (1, 0), dilation = 1"),
     };
     let usage = format!(
-        "write `{name}(x{}{example})`, with the names of operands{}",
+        "write `{name}(x{}{example})`{}",
         if has_weight { ", w" } else { "" },
         if allowed.is_empty() {
             ""
@@ -40,20 +37,20 @@ pub(super) fn parse(
         }
     );
     let misuse = |tokens: &dyn quote::ToTokens| Error::new_spanned(tokens, &usage);
-    let value = |expression: &Expr| -> Result<ValueId> {
-        let found = body.named(expression).filter(|(name, _)| !hidden.contains(name));
-        Ok(found.ok_or_else(|| misuse(expression))?.1.value)
+    let mut arguments = call.args.iter();
+    let mut factor = || match arguments.next() {
+        None | Some(Expr::Assign(_)) => Err(misuse(call)),
+        Some(factor) => body.value(factor, context),
     };
+    let (input, weight) = (factor()?, has_weight.then(&mut factor).transpose()?);
     let setting = |expression: &Expr| match ungrouped(expression) {
         Expr::Lit(syn::ExprLit { lit: syn::Lit::Int(number), .. }) => {
             number.base10_parse().map(Setting::Fixed)
         }
-        other => value(other).map(Setting::Input),
+        other => {
+            body.visible(other, context.hidden).map(Setting::Input).ok_or_else(|| misuse(other))
+        }
     };
-
-    let mut arguments = call.args.iter();
-    let mut factor = || value(arguments.next().ok_or_else(|| misuse(call))?);
-    let (input, weight) = (factor()?, has_weight.then(&mut factor).transpose()?);
     let mut given = [None; 4];
     for argument in arguments {
         let Expr::Assign(assign) = argument else { return Err(misuse(argument)) };
@@ -81,18 +78,4 @@ pub(super) fn parse(
         dilation.unwrap_or(one),
     ];
     Ok(Product { operator, input, weight, settings })
-}
-
-/// An expression that makes `product`.
-pub(super) fn tokens(Product { operator, input, weight, settings }: Product) -> TokenStream {
-    let plan = quote!(::kfuse::__private::plan);
-    let (operator, weight) = (variant(operator), optional(weight.map(|weight| quote!(#weight))));
-    let settings = settings.map(|pair| {
-        let pair = pair.map(|setting| match setting {
-            Setting::Fixed(number) => quote!(#plan::Setting::Fixed(#number)),
-            Setting::Input(value) => quote!(#plan::Setting::Input(#value)),
-        });
-        quote!([#(#pair),*])
-    });
-    quote!(#plan::Product { operator: #operator, input: #input, weight: #weight, settings: [#(#settings),*] })
 }

@@ -1,7 +1,7 @@
 //! A pipeline's parameters and results. Their types are markers, read by name.
 
 use kfuse_plan::{DType, Extent, Passing};
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::Span;
 use syn::{Error, Ident, Result, ReturnType, Type, spanned::Spanned};
 
 use crate::target::{outer_type, parameter_name};
@@ -15,8 +15,7 @@ pub(super) struct Parameter {
     pub name: Ident,
     pub marker: Marker,
     pub passing: Passing,
-    /// What its attributes say, as an expression.
-    pub example: TokenStream,
+    pub attributes: Vec<syn::Attribute>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,10 +82,5 @@ fn parameter(argument: &syn::FnArg) -> Result<Parameter> {
         ),
         (ty, Err(_)) => (marker(ty)?, Passing::Read),
     };
-    Ok(Parameter {
-        name: name.clone(),
-        marker,
-        passing,
-        example: super::example::parse(&typed.attrs)?,
-    })
+    Ok(Parameter { name: name.clone(), marker, passing, attributes: typed.attrs.clone() })
 }

@@ -1,73 +1,97 @@
 //! Each stage as a plain scalar function, which every kernel and the checker call.
 
-use kfuse_plan::{Precision, Read, ValueId};
+use kfuse_emit::anchored;
+use kfuse_plan::{Fold, Read};
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{quote, quote_spanned};
 
-use super::{Pipeline, body::Argument, value_type};
-
-impl Pipeline {
-    /// The type that stages see for `value`. It is the same in every precision.
-    pub(super) fn seen_type(&self, value: ValueId) -> TokenStream {
-        value_type(self.program.graph.values[value].storage.dtype(Precision::F32))
-    }
-}
+use super::{
+    Pipeline,
+    body::{self, Argument},
+    callees,
+};
 
 /// The functions. They are safe, so the author's code is never inside an `unsafe` block.
 pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
-    let stages = pipeline.program.graph.stages.iter().zip(&pipeline.sources);
+    let anchor = pipeline.module.anchor;
+    let visibility = anchored(callees::visibility(pipeline), anchor);
+    let seen_type = |value| anchored(pipeline.module.seen_type(value), anchor);
+    let stages = pipeline.module.program.graph.stages.iter().zip(&pipeline.sources);
     let functions = stages.enumerate().map(|(id, (stage, source))| {
         let parameters = source.arguments.iter().map(|Argument { name, read, .. }| {
-            let seen = pipeline.seen_type(read.value);
-            match side(read) {
-                Some(side) => quote!(#name: ::kfuse::Window<#seen, #side>),
-                None => quote!(#name: #seen),
+            let seen = seen_type(read.value);
+            match read.side() {
+                Some(side) => {
+                    let side = anchored(quote!(#side), anchor);
+                    quote_spanned!(anchor=> #name: ::kfuse::Window<#seen, #side>)
+                }
+                None => quote_spanned!(anchor=> #name: #seen),
             }
         });
         let tables = source.tables.iter().map(|(name, value)| {
-            let seen = pipeline.seen_type(*value);
-            quote!(#name: impl ::kfuse::__private::skeleton::Lookup<#seen>)
+            let seen = seen_type(*value);
+            quote_spanned!(anchor=> #name: impl ::kfuse::__private::skeleton::Lookup<#seen>)
         });
         let parameters = parameters.chain(tables);
         let references = source.arguments.iter().filter(|argument| argument.is_reference);
-        let references = references.map(|Argument { name, .. }| quote!(let #name = &#name;));
-        let result = stage.reduction.map_or(pipeline.seen_type(stage.results[0]), |_| quote!(f32));
-        let name = pipeline.hidden(id);
-        let expression = &source.expression;
-        quote! {
-            #[inline(always)]
-            #[allow(dead_code, non_snake_case, unused_braces, unused_parens, unused_variables)]
-            #[allow(clippy::let_and_return, clippy::too_many_arguments)]
-            fn #name(#(#parameters),*) -> #result {
-                #(#references)*
-                let result: #result = #expression;
-                result
+        let references =
+            references.map(|Argument { name, .. }| quote_spanned!(anchor=> let #name = &#name;));
+        let is_bool = |argument: &&Argument| {
+            let (graph, Read { value, window }) = (&pipeline.module.program.graph, argument.read);
+            !source.is_inlined && window.is_none() && body::is_bool(graph, &pipeline.sources, value)
+        };
+        let bools = source.arguments.iter().filter(is_bool);
+        let bools =
+            bools.map(|Argument { name, .. }| quote_spanned!(anchor=> let #name = #name != 0;));
+        let (name, expression) = (pipeline.module.hidden(id), &source.expression);
+        let (result, expression) = match stage.reduction.map(|reduction| reduction.fold) {
+            Some(Fold::IntegerSum) => (quote_spanned!(anchor=> i64), quote_spanned!(anchor=> i64::from(#expression))),
+            _ if source.is_bool && !source.is_inlined => {
+                (quote_spanned!(anchor=> u8), quote_spanned!(anchor=> <u8 as From<bool>>::from(#expression)))
             }
+            Some(_) if !source.is_bool => (quote_spanned!(anchor=> f32), quote_spanned!(anchor=> #expression)),
+            _ => (seen_type(stage.results[0]), quote_spanned!(anchor=> #expression)),
+        };
+        let statements = quote_spanned! {anchor=>
+            #(#references)*
+            #(#bools)*
+            let result: #result = #expression;
+            result
+        };
+        // The function ends where the author's does, so that their tokens lie within it.
+        let body =
+            quote_spanned!(pipeline.function.block.brace_token.span.join()=> { #statements });
+        let function = quote_spanned!(anchor=> #visibility fn #name(#(#parameters),*) -> #result #body);
+        quote! {
+            #[doc(hidden)]
+            #[inline(always)]
+            #[allow(unreachable_pub, clippy::must_use_candidate, clippy::missing_panics_doc, clippy::redundant_pub_crate)]
+            #[allow(dead_code, non_snake_case, unused_braces, unused_parens, unused_variables)]
+            #[allow(clippy::let_and_return, clippy::too_many_arguments, clippy::useless_conversion)]
+            #[allow(clippy::inline_always, clippy::missing_const_for_fn, clippy::single_call_fn)]
+            #function
         }
     });
     functions.collect()
 }
 
 /// The functions with one signature: the bits of each argument in turn, windows row by row;
-/// and every input as a table.
+/// and its tables.
 pub(super) fn table(pipeline: &Pipeline) -> TokenStream {
-    let entries = pipeline.program.graph.stages.iter().enumerate().map(|(id, stage)| {
+    let entries = pipeline.module.program.graph.stages.iter().enumerate().map(|(id, stage)| {
         let mut next = 0;
         let arguments = stage.reads.iter().map(|read| {
-            let (seen, first) = (pipeline.seen_type(read.value), next);
-            next += side(read).map_or(1, |side| side * side);
-            match side(read) {
+            let (seen, first) = (pipeline.module.seen_type(read.value), next);
+            next += read.side().map_or(1, |side| side * side);
+            match read.side() {
                 Some(_) => quote!(::kfuse::__private::window_from_raw(&raw[#first..])),
                 None => quote!(<#seen as ::kfuse::Element>::from_raw(raw[#first])),
             }
         });
-        let name = pipeline.hidden(id);
-        let arguments = arguments.chain(stage.tables.iter().map(|table| quote!(tables[#table])));
+        let name = pipeline.module.hidden(id);
+        let arguments =
+            arguments.chain((0..stage.tables.len()).map(|table| quote!(tables[#table])));
         quote!(|raw, tables| ::kfuse::Element::to_raw(super::#name(#(#arguments),*)))
     });
     quote!(&[#(#entries),*])
-}
-
-pub(super) fn side(read: &Read) -> Option<usize> {
-    read.window.map(|window| 2 * window.radius + 1)
 }

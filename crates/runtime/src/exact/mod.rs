@@ -3,10 +3,11 @@
 mod operators;
 mod products;
 mod reductions;
+mod views;
 
 use std::{fmt, sync::Arc};
 
-use rayon::prelude::*;
+use kfuse_device::parallel;
 
 use crate::{Layout, Shape};
 
@@ -68,10 +69,9 @@ impl Exact {
     /// Every element, in row-major order.
     pub fn to_vec(&self) -> Vec<f64> {
         let mut values = vec![0.0; self.shape.elements()];
-        values
-            .par_chunks_mut(BLOCK)
-            .enumerate()
-            .for_each(|(index, block)| self.fill(index * BLOCK, block));
+        parallel::for_each_piece(&mut values, BLOCK, &|index, block| {
+            self.fill(index * BLOCK, block)
+        });
         values
     }
 

@@ -1,7 +1,6 @@
 //! Products and look-ups of arrays, under the names that stages use.
 
-use kfuse_device::skeleton::cpu::multiply_f64;
-use rayon::prelude::*;
+use kfuse_device::{parallel, skeleton::cpu::multiply_f64};
 
 use super::Exact;
 
@@ -17,7 +16,7 @@ impl Exact {
         let (weight, mut sums) =
             (weight.to_vec(), vec![0.0; rows.iter().product::<usize>() * columns]);
         if depth > 0 && columns > 0 {
-            sums.par_chunks_mut(BAND * columns).enumerate().for_each(|(band, sums)| {
+            parallel::for_each_piece(&mut sums, BAND * columns, &|band, sums| {
                 let mut rows = vec![0.0; sums.len() / columns * depth];
                 self.fill(band * BAND * depth, &mut rows);
                 multiply_f64(&rows, &weight, depth, sums);
@@ -45,13 +44,13 @@ impl Exact {
     /// The column of each row's first NaN, or else of its first largest element.
     pub fn row_argmax(&self) -> Self {
         let (rows, columns) = self.rows_and_columns();
-        let each = (0..rows.iter().product()).into_par_iter().map(|row: usize| {
+        let each = parallel::map(rows.iter().product(), &|row| {
             let mut values = vec![0.0; columns];
             self.fill(row * columns, &mut values);
             let top = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let nan = values.iter().position(|value| value.is_nan());
             nan.or(values.iter().position(|&value| value == top)).unwrap_or(0) as f64
         });
-        Self::from_vec(&[rows, &[1]].concat(), each.collect())
+        Self::from_vec(&[rows, &[1]].concat(), each)
     }
 }

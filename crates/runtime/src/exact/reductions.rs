@@ -1,6 +1,6 @@
 //! Reductions of an array, under the names that stages use. They are computed at once.
 
-use rayon::prelude::*;
+use kfuse_device::parallel;
 
 use super::{BLOCK, Exact};
 
@@ -44,6 +44,20 @@ impl Exact {
         along_columns, "each column": column_sum column_mean column_max column_min;
     }
 
+    /// `reduce` of the elements that differ along `axes` alone. The result keeps each of those with
+    /// length 1. `reduce` is a reduction of rows, as in `x.along(&[1], Exact::row_max)`.
+    pub fn along(&self, axes: &[usize], reduce: impl Fn(&Self) -> Self) -> Self {
+        let kept = (0..self.shape.len()).filter(|axis| !axes.contains(axis));
+        let moved = self.permute(&kept.clone().chain(axes.iter().copied()).collect::<Vec<_>>());
+        let lengths = [
+            kept.map(|axis| self.shape[axis]).product(),
+            axes.iter().map(|&axis| self.shape[axis]).product(),
+        ];
+        let shape = (0..self.shape.len())
+            .map(|axis| if axes.contains(&axis) { 1 } else { self.shape[axis] });
+        reduce(&moved.reshape(&lengths)).reshape(&shape.collect::<Vec<_>>())
+    }
+
     fn fold_range(&self, start: usize, count: usize, Fold(empty, join): Fold) -> f64 {
         let of_block = |index: usize| {
             let mut block = vec![0.0; BLOCK.min(count - index * BLOCK)];
@@ -53,12 +67,7 @@ impl Exact {
         match count.div_ceil(BLOCK) {
             1 => of_block(0),
             // Collected first, so that the result does not depend on the threads.
-            blocks => (0..blocks)
-                .into_par_iter()
-                .map(of_block)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .fold(empty, join),
+            blocks => parallel::map(blocks, &of_block).into_iter().fold(empty, join),
         }
     }
 
@@ -72,9 +81,8 @@ impl Exact {
 
     fn along_rows(&self, fold: Fold) -> Self {
         let (rows, columns) = self.rows_and_columns();
-        let each = (0..rows.iter().product()).into_par_iter();
-        let results = each.map(|row: usize| self.fold_range(row * columns, columns, fold));
-        Self::from_vec(&[rows, &[1]].concat(), results.collect())
+        let of_row = |row: usize| self.fold_range(row * columns, columns, fold);
+        Self::from_vec(&[rows, &[1]].concat(), parallel::map(rows.iter().product(), &of_row))
     }
 
     fn along_columns(&self, Fold(empty, join): Fold) -> Self {
@@ -95,7 +103,7 @@ impl Exact {
                 },
             )
         };
-        let bands: Vec<Vec<f64>> = (0..BANDS.min(rows)).into_par_iter().map(of_band).collect();
+        let bands: Vec<Vec<f64>> = parallel::map(BANDS.min(rows), &of_band);
         Self::from_vec(&[columns], bands.iter().fold(vec![empty; columns], join_rows))
     }
 }

@@ -2,21 +2,93 @@
 
 use std::sync::Arc;
 
-use kfuse_plan::{Extent, Passing, Precision, Value};
+use kfuse_plan::{Extent, Passing, Precision, Value, ValueId};
 
-use crate::{Argument, Device, Result, Shape, error, require};
+use super::{Request, launches::Bound, locations::Location};
+use crate::{Argument, Device, Result, error, require};
+
+impl Request {
+    pub(super) fn check_count(&self, arguments: &[Argument]) -> Result<()> {
+        let (name, graph) = (self.pipeline.name(), &self.pipeline.program().graph);
+        let expected = graph.inputs().count() + graph.outputs.len();
+        require!(
+            arguments.len() == expected,
+            "`{name}` takes {expected} operands, not {}",
+            arguments.len()
+        );
+        Ok(())
+    }
+
+    /// Checks each operand, and notes where it lies.
+    pub(super) fn bind(
+        &self,
+        device: &Device,
+        bound: &mut Bound,
+        arguments: &[Argument],
+        kept: &[(ValueId, Argument)],
+    ) -> Result<()> {
+        let (name, graph) = (self.pipeline.name(), bound.graph());
+        let is_temporary = |&(id, _): &(ValueId, Argument)| {
+            id < graph.values.len() && graph.producer(id).is_some() && !graph.is_visible(id)
+        };
+        require!(kept.iter().all(is_temporary), "`{name}`: only a temporary can be kept");
+        let checker = Checker { name, device, precision: self.precision };
+        checker.no_aliases(arguments.iter().chain(kept.iter().map(|(_, view)| view)))?;
+        let inputs =
+            graph.inputs().enumerate().map(|(id, (input, passing))| (&input.name, id, passing));
+        let outputs =
+            graph.outputs.iter().map(|output| (&output.name, output.value, Passing::InPlace));
+        let kept =
+            kept.iter().map(|(id, view)| ((&graph.values[*id].name, *id, Passing::InPlace), view));
+        for ((operand, id, passing), argument) in inputs.chain(outputs).zip(arguments).chain(kept) {
+            let value = &graph.values[id];
+            checker.operand(operand, value, passing, argument)?;
+            let view = match argument {
+                Argument::Read(view) | Argument::Write(view) => view,
+                Argument::Number(_, bits) => {
+                    bound.values[id] = Location::number(*bits);
+                    continue;
+                }
+            };
+            let fits =
+                |full: &[usize]| checker.shape(operand, value.extent, passing, view.shape(), full);
+            if graph.is_input(id) && value.extent != Extent::Scalar {
+                let frames =
+                    (0..graph.frames.len()).filter(|&it| graph.frames[it].members.contains(&id));
+                frames.into_iter().try_for_each(|frame| fits(bound.shapes.frame(Some(frame))))?;
+            } else {
+                fits(if graph.broadcasts(id) {
+                    bound.shapes.of(id)
+                } else {
+                    bound.shapes.frame(value.frame)
+                })?;
+            }
+            require!(
+                passing == Passing::Read || view.layout.is_one_to_one(),
+                "`{name}`: `{operand}` is written, so its elements must not overlap"
+            );
+            bound.values[id] = Location { address: view.address(), layout: view.layout };
+        }
+        for stage in &graph.stages {
+            stage
+                .overwrites
+                .iter()
+                .for_each(|&target| bound.values[stage.results[0]] = bound.values[target]);
+        }
+        Ok(())
+    }
+}
 
 /// One call's checks.
-pub(super) struct Checker<'a> {
-    pub name: &'a str,
-    pub device: &'a Device,
-    pub precision: Precision,
-    pub full: &'a Shape,
+struct Checker<'a> {
+    name: &'a str,
+    device: &'a Device,
+    precision: Precision,
 }
 
 impl Checker<'_> {
     /// Checks `argument` as `value`, under the name `operand`.
-    pub fn operand(
+    fn operand(
         &self,
         operand: &str,
         value: &Value,
@@ -45,29 +117,38 @@ impl Checker<'_> {
             "`{name}`: `{operand}` holds {}, and must hold {dtype}",
             view.dtype()
         );
-        let (shape, wanted) = (view.shape(), value.extent.shape(self.full));
-        let fits = **shape == *wanted
-            || match value.extent {
+        Ok(())
+    }
+
+    /// Checks that `shape` suits an operand of `extent` in a frame of the shape `full`. One that is
+    /// only read, and so may broadcast, has already had its say in `full`.
+    fn shape(
+        &self,
+        operand: &str,
+        extent: Extent,
+        passing: Passing,
+        shape: &[usize],
+        full: &[usize],
+    ) -> Result<()> {
+        let (wanted, is_one) = (extent.shape(full), || shape.iter().all(|&length| length == 1));
+        let fits = shape == wanted
+            || match extent {
                 Extent::Full => passing == Passing::Read,
                 Extent::PerRow => shape.split_last() == Some((&1, wanted)),
-                Extent::PerColumn => wanted.is_empty() && shape.elements() == 1,
-                Extent::Scalar => shape.elements() == 1,
+                Extent::PerColumn => wanted.is_empty() && is_one(),
+                Extent::Scalar => is_one(),
             };
         require!(
             fits,
-            "`{name}`: `{operand}` has shape {shape}, but a `{}` of this call must have shape {wanted:?}, as the full shape is {}",
-            value.extent.name(),
-            self.full
-        );
-        require!(
-            passing == Passing::Read || view.layout.is_one_to_one(),
-            "`{name}`: `{operand}` is written, so its elements must not overlap"
+            "`{}`: `{operand}` has shape {shape:?}, but a `{}` of this call must have shape {wanted:?}, as the full shape is {full:?}",
+            self.name,
+            extent.name()
         );
         Ok(())
     }
 
     /// Borrows rule this out in typed calls; calls made at run time need the check.
-    pub fn no_aliases<'b>(
+    fn no_aliases<'b>(
         &self,
         arguments: impl Iterator<Item = &'b Argument<'b>> + Clone,
     ) -> Result<()> {

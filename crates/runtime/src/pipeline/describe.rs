@@ -1,18 +1,14 @@
-//! What a call would launch, worked out with no tensors.
+//! What a call would launch and set aside, worked out with no tensors.
 
 use kfuse_device::emulator::Geometry;
-use kfuse_plan::{Passing, Sizes, Source, Traversal};
+use kfuse_plan::Sizes;
 
 use super::{
     Request,
-    product::Factors,
+    locations::{Location, Locations},
     schedule::Schedule,
-    space::{Operands, Place},
-    whole::{self, Lines},
 };
-use crate::{
-    Code, Device, DeviceInfo, Layout, Result, Shape, command::Launch, resources::Resources,
-};
+use crate::{Code, Device, DeviceInfo, Result, command::Launch, resources::Resources};
 
 /// One launch of a plan, on contiguous and aligned operands.
 #[derive(Clone, Copy, Debug)]
@@ -27,37 +23,41 @@ pub struct Described {
     pub is_streaming: bool,
 }
 
+/// What a plan needs beside its operands and its outputs, when those are contiguous and aligned.
+#[derive(Clone, Copy, Debug)]
+pub struct Scratch {
+    /// The bytes of its temporaries and copies.
+    pub bytes: usize,
+    /// The launches that copy a view, a table or a factor into the layout that a kernel needs.
+    pub copies: usize,
+}
+
 impl Request {
-    /// The launches for these `sizes` on a device like `info`. The plan is not `Auto`.
+    fn locate<'a>(&self, sizes: &'a Sizes) -> Result<(Locations<'a, Sizes>, usize)> {
+        let mut locations = Locations::new(self.pipeline, self.precision, sizes)?;
+        for (location, shape) in locations.values.iter_mut().zip(&sizes.values) {
+            *location = Location::contiguous(0, shape)?;
+        }
+        let bytes = locations.place_temporaries(self.grouping()?, 0, |_| false)?
+            + locations.place_derived(0)?;
+        Ok((locations, bytes))
+    }
+
+    /// The scratch for these `sizes`. The plan is not `Auto`.
+    pub fn scratch(&self, sizes: &Sizes) -> Result<Scratch> {
+        let (locations, bytes) = self.locate(sizes)?;
+        Ok(Scratch { bytes, copies: locations.repackings.len() })
+    }
+
+    /// The launches for these `sizes` on a device like `info`, but for copies. The plan is not `Auto`.
     pub fn describe(&self, info: &DeviceInfo, sizes: &Sizes) -> Result<Vec<Described>> {
         let (program, facts) = (self.pipeline.program(), self.pipeline.facts(self.precision)?);
-        let (graph, full) = (&program.graph, &*sizes.full);
-        let size = |id: usize| graph.values[id].storage.dtype(self.precision).size();
-        let places = graph.values.iter().enumerate().map(|(id, value)| match value.source {
-            Source::Position(position) => Place::position(position, full),
-            Source::Input(Passing::ByValue) => Ok(Place::default()),
-            _ => {
-                let layout = Layout::contiguous(Shape::new(sizes.shape(graph, id))?);
-                Ok(Place::new(0, &layout, size(id), value.extent, full))
-            }
-        });
-        let places: Vec<Place> = places.collect::<Result<_>>()?;
+        let (locations, _) = self.locate(sizes)?;
         let steps = self.grouping()?.steps.iter().map(|step| {
-            let (kernel, facts) = (&program.kernels[step.kernel], &facts[step.kernel]);
-            let places: Vec<&Place> = kernel.operands().map(|value| &places[value]).collect();
-            let mut operands =
-                Operands::new(full, facts.traversal.domain(), facts.keeps_columns, &places)?;
-            let mut factors = None;
-            if let Traversal::Product(stage) = kernel.traversal {
-                let mut lines = whole::of_stage(graph, stage)
-                    .map(|(id, need)| Lines::packed(0, sizes.shape(graph, id), size(id), need));
-                let lines = std::array::from_fn(|_| lines.next().unwrap_or_default());
-                factors = Some(Factors { dimensions: *sizes.product(stage), lines });
-            }
-            let schedule =
-                facts.schedule(&mut operands, full, factors.as_ref(), info, self.tuning)?;
-            let bytes = kernel.bytes(graph, self.precision, sizes);
-            let Schedule { code, geometry, is_streaming, .. } = schedule;
+            let kernel = &program.kernels[step.kernel];
+            let (_, Schedule { code, geometry, is_streaming, .. }) =
+                locations.target(kernel)?.schedule(&facts[step.kernel], info, self.tuning)?;
+            let bytes = kernel.bytes(&program.graph, self.precision, sizes);
             Ok(Described { code, geometry, bytes, is_streaming })
         });
         steps.collect()

@@ -6,7 +6,9 @@ use kfuse_device::{
 };
 use kfuse_plan::Position;
 
-/// An operand's `#[domain(…)]` and `#[shape(…)]`.
+type Lengths = fn(&[usize]) -> Vec<usize>;
+
+/// An operand's attributes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Example {
     /// The lowest and highest of its values.
@@ -15,6 +17,10 @@ pub struct Example {
     pub below: Option<Position>,
     /// Its axes, matched with its usual ones from the last.
     pub shape: Option<&'static [Length]>,
+    /// Its shape, from the lengths that the pipeline names.
+    pub lengths: Option<Lengths>,
+    /// Whether it is added to scores, so that true and false mean nothing in it.
+    pub is_additive_mask: bool,
 }
 
 /// An axis in `#[shape(…)]`.
@@ -28,7 +34,7 @@ pub enum Length {
     Fixed(usize),
 }
 
-/// An input as the checker's scalar code looks elements up in it.
+/// A value as the checker's scalar code looks elements up in it.
 #[derive(Clone, Copy)]
 pub struct HostTable<'a> {
     /// The product of all its axes but the last.

@@ -1,11 +1,9 @@
 //! Checks a call, and queues its launches.
 
-use kfuse_plan::{Grouping, Passing, Precision, Source, ValueId};
+use kfuse_plan::{Grouping, Precision, ValueId};
 use smallvec::SmallVec;
 
-use super::{
-    Pipeline, Plan, binding::Checker, launches::Launches, shapes::full_shape, space::Place,
-};
+use super::{Pipeline, Plan, launches::Launches, locations::Locations, shapes::Shapes};
 use crate::{AnyTensor, Argument, Device, Result, error, require, tuning::Tuning};
 
 type Tensors = SmallVec<[AnyTensor; 2]>;
@@ -57,10 +55,10 @@ impl Request {
         launches: bool,
     ) -> Result<Tensors> {
         let graph = &self.pipeline.program().graph;
-        let full = full_shape(self.pipeline.name(), graph, inputs)?;
+        let shapes = Shapes::new(self.pipeline.name(), graph, inputs)?;
         let outputs = graph.outputs.iter().map(|output| {
             let value = &graph.values[output.value];
-            let (dtype, shape) = (value.storage.dtype(self.precision), value.extent.shape(&full));
+            let (dtype, shape) = (value.storage.dtype(self.precision), shapes.of(output.value));
             match launches && device.recording.is_none() {
                 true => AnyTensor::unfilled(device, dtype, shape),
                 false => AnyTensor::filled(device, dtype, shape, 0),
@@ -92,18 +90,23 @@ impl Request {
         launches: bool,
     ) -> Result<()> {
         self.pipeline.facts(self.precision)?;
-        let (full, places, wholes, commands, scratch) = Default::default();
-        let mut call =
-            Launches { request: *self, device, arguments, full, places, wholes, commands, scratch };
-        call.bind(kept)?;
+        self.check_count(arguments)?;
+        let mut bound = Locations::new(self.pipeline, self.precision, arguments)?;
+        self.bind(device, &mut bound, arguments, kept)?;
+        let mut call = Launches {
+            request: *self,
+            device,
+            commands: SmallVec::new(),
+            scratch: SmallVec::new(),
+        };
         let mut engine = device.engine();
         if self.plan == Plan::Auto {
-            let sizes = || self.pipeline.sizes(arguments).expect("the shapes were checked");
+            let (full, sizes) = (bound.shapes.largest(), || bound.shapes.sizes());
             (call.request.plan, call.request.tuning) =
-                engine.chooser.choose(device, self.pipeline, self.precision, &call.full, sizes);
+                engine.chooser.choose(device, self.pipeline, self.precision, full, sizes);
         }
         // Every launch is made before any is queued, so that a refusal leaves all operands as they were.
-        call.make(&mut engine, call.request.grouping()?, kept).map_err(|error| {
+        call.make(&mut engine, &mut bound, call.request.grouping()?, kept).map_err(|error| {
             crate::Error::new(error.kind(), format!("`{}`: {error}", self.pipeline.name()))
         })?;
         let Launches { commands, scratch, .. } = &call;
@@ -117,65 +120,5 @@ impl Request {
         // and `Pipeline::new`'s contract ties the code to that graph.
         let submit = |command| unsafe { device.submit(&mut engine, command, buffers.clone()) };
         if launches { commands.iter().try_for_each(submit) } else { Ok(()) }
-    }
-}
-
-impl Launches<'_> {
-    fn bind(&mut self, kept: &[(ValueId, Argument)]) -> Result<()> {
-        let arguments = self.arguments;
-        let (name, graph) = (self.request.pipeline.name(), &self.request.pipeline.program().graph);
-        let expected = graph.inputs().count() + graph.outputs.len();
-        require!(
-            arguments.len() == expected,
-            "`{name}` takes {expected} operands, not {}",
-            arguments.len()
-        );
-        let is_temporary = |&(id, _): &(ValueId, Argument)| {
-            id < graph.values.len() && graph.producer(id).is_some() && !graph.is_visible(id)
-        };
-        require!(kept.iter().all(is_temporary), "`{name}`: only a temporary can be kept");
-        self.full = full_shape(name, graph, arguments)?;
-        self.places.resize(graph.values.len(), Place::default());
-
-        let checker = Checker {
-            name,
-            device: self.device,
-            precision: self.request.precision,
-            full: &self.full,
-        };
-        checker.no_aliases(arguments.iter().chain(kept.iter().map(|(_, view)| view)))?;
-        let inputs =
-            graph.inputs().enumerate().map(|(id, (input, passing))| (&input.name, id, passing));
-        let outputs =
-            graph.outputs.iter().map(|output| (&output.name, output.value, Passing::InPlace));
-        let kept =
-            kept.iter().map(|(id, view)| ((&graph.values[*id].name, *id, Passing::InPlace), view));
-        for ((operand, id, passing), argument) in inputs.chain(outputs).zip(arguments).chain(kept) {
-            let value = &graph.values[id];
-            checker.operand(operand, value, passing, argument)?;
-            self.places[id] = match argument {
-                Argument::Number(_, bits) => Place::number(*bits),
-                _ if value.has_own_shape => continue,
-                Argument::Read(view) | Argument::Write(view) => Place::new(
-                    view.address(),
-                    &view.layout,
-                    view.dtype().size(),
-                    value.extent,
-                    &self.full,
-                ),
-            };
-        }
-        for (id, value) in graph.values.iter().enumerate() {
-            match value.source {
-                Source::Position(position) => {
-                    self.places[id] = Place::position(position, &self.full)?
-                }
-                _ if let Some(target) = graph.overwritten_by(id) => {
-                    self.places[id] = self.places[target]
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Gives a checked call's values their places, and makes its launches.
+//! Makes the launches of a checked call.
 
 use std::sync::Arc;
 
@@ -6,183 +6,105 @@ use kfuse_device::{
     emulator::Allowance,
     skeleton::{Partials, TableOperand},
 };
-use kfuse_plan::{Extent, Graph, Grouping, Kernel, Traversal, ValueId};
+use kfuse_plan::{Grouping, Kernel, ValueId};
 use smallvec::SmallVec;
 
 use super::{
     Request,
-    product::Factors,
+    locations::Locations,
     schedule::KernelFacts,
-    shapes::dimensions,
-    space::{Operands, Place},
-    whole::{self, Lines, Need},
+    target::Target,
+    whole::{self, Lines},
 };
 use crate::{
-    Argument, Backend, Device, Layout, Result, Shape, alarm,
+    Argument, Backend, Device, Result, alarm,
     command::{Command, Launch},
     engine::{Engine, Scratch},
     memory::Buffer,
 };
 
-/// A call whose operands have been checked.
+/// Where the values of a call on real operands lie.
+pub(super) type Bound<'a> = Locations<'a, [Argument<'a>]>;
+
 pub(super) struct Launches<'a> {
     pub request: Request,
     pub device: &'a Device,
-    pub arguments: &'a [Argument<'a>],
-    pub full: Shape,
-    /// For each value.
-    pub places: SmallVec<[Place; 12]>,
-    /// For each of the pipeline's whole operands.
-    pub wholes: SmallVec<[Lines; 2]>,
     pub commands: SmallVec<[Command; 1]>,
     pub scratch: SmallVec<[Arc<Buffer>; 4]>,
 }
 
-/// What one launch works on.
-#[derive(Clone, Copy)]
-struct Target<'a> {
-    full: &'a Shape,
-    places: &'a [&'a Place],
-    loads: usize,
-    tables: &'a [(ValueId, Lines)],
-    factors: Option<&'a Factors>,
-}
-
 impl Launches<'_> {
-    fn graph(&self) -> &'static Graph {
-        &self.request.pipeline.program().graph
-    }
-
     pub fn make(
         &mut self,
         engine: &mut Engine,
+        bound: &mut Bound,
         grouping: &Grouping,
         kept: &[(ValueId, Argument)],
     ) -> Result<()> {
-        let pipeline = self.request.pipeline;
+        let (pipeline, graph) = (self.request.pipeline, bound.graph());
         let (facts, kernels) =
             (pipeline.facts(self.request.precision)?, &pipeline.program().kernels);
-        self.place_temporaries(engine, grouping, kept)?;
-        self.place_wholes(engine)?;
-        grouping
-            .steps
-            .iter()
-            .try_for_each(|step| self.step(engine, &kernels[step.kernel], &facts[step.kernel]))
+        let is_kept = |value| kept.iter().any(|(other, _)| *other == value);
+        self.in_scratch(engine, Scratch::Temporaries, |start| {
+            bound.place_temporaries(grouping, start, is_kept)
+        })?;
+        self.in_scratch(engine, Scratch::Packed, |start| bound.place_derived(start))?;
+        self.repack(engine, bound, |root| graph.is_input(root))?;
+        for step in &grouping.steps {
+            let kernel = &kernels[step.kernel];
+            self.step(engine, bound, kernel, &facts[step.kernel])?;
+            self.repack(engine, bound, |root| kernel.stores.contains(&root))?;
+        }
+        Ok(())
     }
 
-    fn place_temporaries(
+    /// Calls `place` to learn how many bytes it needs, and again with where they are.
+    #[inline(always)]
+    fn in_scratch(
         &mut self,
         engine: &mut Engine,
-        grouping: &Grouping,
-        kept: &[(ValueId, Argument)],
+        kind: Scratch,
+        mut place: impl FnMut(u64) -> Result<usize>,
     ) -> Result<()> {
-        if grouping.slots.is_empty() {
-            return Ok(());
-        }
-        let values = &self.graph().values;
-        let temporaries = |slot| {
-            let all = Vec::as_slice(slot).iter().copied();
-            all.filter(|id: &ValueId| kept.iter().all(|(other, _)| other != id))
-        };
-        let mut end = 0;
-        for slot in &grouping.slots {
-            let start = end;
-            for id in temporaries(slot) {
-                let (extent, size) =
-                    (values[id].extent, values[id].storage.dtype(self.request.precision).size());
-                let layout = Layout::contiguous(Shape::new(extent.shape(&self.full))?);
-                self.places[id] = Place::new(start as u64, &layout, size, extent, &self.full);
-                end = end.max(start + (layout.shape.elements() * size).next_multiple_of(256));
-            }
-        }
-        let buffer = engine.scratch(Scratch::Temporaries, end)?;
-        grouping
-            .slots
-            .iter()
-            .flat_map(temporaries)
-            .for_each(|id| self.places[id].address += buffer.address);
+        let bytes @ 1.. = place(0)? else { return Ok(()) };
+        let buffer = engine.scratch(kind, bytes)?;
+        place(buffer.address)?;
         self.scratch.push(buffer);
         Ok(())
     }
 
-    /// Finds the lines of each whole operand, and copies those that do not lie as they must.
-    fn place_wholes(&mut self, engine: &mut Engine) -> Result<()> {
-        let (mut copies, mut end) = (Vec::new(), 0);
-        for &(id, need) in self.request.pipeline.wholes() {
-            let (value, view) =
-                (&self.graph().values[id], self.arguments[id].view().expect("it was checked"));
-            // `row()` and `column()` count the full shape, so a look-up sees the same broadcast.
-            let is_broadcast =
-                need == Need::Table && value.extent == Extent::Full && !value.has_own_shape;
-            let layout =
-                if is_broadcast { view.layout.broadcast_to(self.full)? } else { view.layout };
-            let (address, size) = (view.address(), view.dtype().size());
-            self.wholes.push(Lines::in_place(address, &layout, size, need).unwrap_or_else(|| {
-                let lines = Lines::packed(end as u64, &layout.shape, size, need);
-                copies.push((self.wholes.len(), address, layout, view.dtype()));
-                end += (lines.count * lines.pitch).next_multiple_of(256);
-                lines
-            }));
-        }
-        if copies.is_empty() {
-            return Ok(());
-        }
-        let buffer = engine.scratch(Scratch::Packed, end)?;
-        for (index, address, layout, dtype) in copies {
-            self.wholes[index].address += buffer.address;
-            let (lines, full) = (self.wholes[index], &layout.shape);
-            let place =
-                |address, layout| Place::new(address, layout, lines.size, Extent::Full, full);
-            let packed = lines.layout(*full);
-            let places = &[&place(address, &layout), &place(lines.address, &packed)];
-            let target = Target { full, places, loads: 1, tables: &[], factors: None };
-            let launch = self.launch(engine, whole::copier(dtype)?, &target)?;
+    /// Makes the copies of the values whose memory `is_ready`.
+    fn repack(
+        &mut self,
+        engine: &mut Engine,
+        bound: &Bound,
+        is_ready: impl Fn(ValueId) -> bool,
+    ) -> Result<()> {
+        let graph = bound.graph();
+        for copy in bound.repackings.iter().filter(|it| is_ready(graph.root(it.value))) {
+            let dtype = graph.values[copy.value].storage.dtype(self.request.precision);
+            let launch =
+                self.launch(engine, whole::copier(dtype)?, &Target::of_copy(copy, dtype.size()))?;
             self.push(launch);
         }
-        self.scratch.push(buffer);
         Ok(())
-    }
-
-    fn lines(&self, wanted: (ValueId, Need)) -> Lines {
-        let index = self.request.pipeline.wholes().iter().position(|&known| known == wanted);
-        self.wholes[index.expect("a live stage reads it")]
     }
 
     #[inline(always)]
-    fn step(&mut self, engine: &mut Engine, kernel: &Kernel, facts: &KernelFacts) -> Result<()> {
-        let (graph, mut factors) = (self.graph(), None);
-        if let Traversal::Product(stage) = kernel.traversal
-            && let Some(product) = &graph.stages[stage].product
-        {
-            let mut lines = whole::of_stage(graph, stage).map(|factor| self.lines(factor));
-            factors = Some(Factors {
-                dimensions: dimensions(
-                    self.request.pipeline.name(),
-                    graph,
-                    product,
-                    self.arguments,
-                )?,
-                lines: std::array::from_fn(|_| lines.next().unwrap_or_default()),
-            });
-        }
-        let tables: SmallVec<[_; 2]> =
-            kernel.tables.iter().map(|&id| (id, self.lines((id, Need::Table)))).collect();
-        let places: SmallVec<[&Place; 16]> =
-            kernel.operands().map(|value| &self.places[value]).collect();
-        let target = Target {
-            full: &self.full,
-            places: &places,
-            loads: kernel.loads.len(),
-            tables: &tables,
-            factors: factors.as_ref(),
-        };
+    fn step(
+        &mut self,
+        engine: &mut Engine,
+        bound: &Bound,
+        kernel: &Kernel,
+        facts: &KernelFacts,
+    ) -> Result<()> {
+        let target = bound.target(kernel)?;
         let mut launch = self.launch(engine, facts, &target)?;
         // A look-up reads no more than one element for each result, nor what is loaded anyway.
-        for (_, lines) in tables.iter().filter(|(id, _)| !kernel.loads.contains(id)) {
-            let results: usize = kernel.traversal.domain().shape(&self.full).iter().product();
+        for (_, lines) in target.tables.iter().filter(|(id, _)| !kernel.loads.contains(id)) {
+            let results: usize = kernel.traversal.domain().shape(target.full).iter().product();
             launch.0.traffic += (lines.count * lines.length).min(results) * lines.size;
         }
-        drop(places);
         self.push(launch);
         Ok(())
     }
@@ -203,11 +125,8 @@ impl Launches<'_> {
         facts: &KernelFacts,
         target: &Target,
     ) -> Result<(Launch, Option<[Arc<Buffer>; 2]>)> {
-        let (Target { full, places, loads, tables, factors }, request) = (*target, &self.request);
-        let mut operands =
-            Operands::new(full, facts.traversal.domain(), facts.keeps_columns, places)?;
-        let schedule =
-            facts.schedule(&mut operands, full, factors, self.device.info(), request.tuning)?;
+        let (Target { places, loads, tables, factors, .. }, request) = (target, &self.request);
+        let (operands, schedule) = target.schedule(facts, self.device.info(), request.tuning)?;
         let mut launch = Launch::new(schedule.code, request.pipeline.name());
         // A product's registers are laid out by hand.
         launch.register_cap = request.tuning.registers.filter(|_| factors.is_none());
@@ -242,7 +161,7 @@ impl Launches<'_> {
                 address: place.address,
                 bytes: place.span * place.size,
                 element_bytes: place.size,
-                is_writable: index >= loads,
+                is_writable: index >= *loads,
             }));
             launch
                 .allowances

@@ -6,30 +6,30 @@ mod describe;
 mod example;
 mod execute;
 mod launches;
-mod product;
+mod locations;
 mod schedule;
 mod shapes;
 mod space;
-mod turns;
+mod target;
 mod whole;
 
-use std::{fmt, sync::OnceLock};
+use std::{collections::BTreeSet, fmt, sync::OnceLock};
 
 pub use call::{Arguments, Call, Fresh, Outputs, Plan};
-pub use describe::Described;
+pub use describe::{Described, Scratch};
 pub use example::{Example, HostTable, Length, window_from_raw};
 pub use execute::Request;
-use kfuse_plan::{Extent, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
+use kfuse_plan::{Extent, Graph, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
 
 use self::{schedule::KernelFacts, whole::Need};
 use crate::{Code, Exact, Result, error};
 
 const BUILT_IN: &str = "kfuse_own_";
 
-/// A stage's expression as scalar host code, from its arguments' bits and the inputs to its result's bits.
+/// A stage's expression as scalar host code, from its arguments' bits and its tables to its result's bits.
 type Expression = fn(&[u64], &[HostTable]) -> u64;
-/// A kernel's code: one entry, or one for each core of a product.
-type Cores = &'static [&'static Code];
+/// A kernel's code: one entry, or one for each variant of a product.
+type Variants = &'static [&'static Code];
 
 /// A function from the inputs to the expected results.
 type Reference = fn(&[Exact]) -> Vec<Exact>;
@@ -45,15 +45,19 @@ pub struct Definition {
     /// Rebuilds its graph.
     pub build: fn(&mut GraphBuilder) -> Result<(), GraphError>,
     /// For each precision, the code of each kernel in the planner's order.
-    pub code: &'static [(Precision, &'static [Cores])],
+    pub code: &'static [(Precision, &'static [Variants])],
     /// Each stage's expression.
     pub stages: &'static [Expression],
     /// What the author declared about each input.
     pub examples: &'static [Example],
     /// The author's f64 function.
     pub reference: Option<Reference>,
+    /// An absolute error that the author allows.
+    pub tolerance: f64,
     /// The shapes that `bench` uses by default.
     pub shapes: &'static [&'static [usize]],
+    /// The name of each length in those, if the author named them.
+    pub sizes: &'static [&'static str],
 }
 
 /// A pipeline as a value. Each `#[pipeline]` module has a function `pipeline()` that returns it.
@@ -66,6 +70,8 @@ struct Planned {
     program: Program,
     has_columns: bool,
     wholes: Vec<(ValueId, Need)>,
+    /// The derived values that a live stage needs.
+    derived: Vec<ValueId>,
     /// Laid out as [`Definition::code`].
     facts: Vec<Vec<KernelFacts>>,
 }
@@ -140,20 +146,35 @@ impl Pipeline {
                     .map(|(kernel, code)| KernelFacts::new(&program.graph, kernel, precision, code))
                     .collect()
             });
-            let has_columns = program
-                .graph
-                .values
-                .iter()
-                .any(|value| matches!(value.extent, Extent::PerRow | Extent::PerColumn))
+            let derived = live_derived(&program.graph);
+            let has_columns = !derived.is_empty()
+                || program
+                    .graph
+                    .values
+                    .iter()
+                    .any(|value| matches!(value.extent, Extent::PerRow | Extent::PerColumn))
                 || program.kernels.iter().any(|kernel| {
-                    matches!(kernel.traversal, Traversal::Tiles | Traversal::Product(_))
+                    matches!(
+                        kernel.traversal,
+                        Traversal::Axes(_) | Traversal::Tiles | Traversal::Product(_)
+                    )
                 });
-            Planned { wholes: whole::needs(&program), facts: facts.collect(), has_columns, program }
+            Planned {
+                derived,
+                wholes: whole::needs(&program),
+                facts: facts.collect(),
+                has_columns,
+                program,
+            }
         })
     }
 
     fn wholes(&self) -> &[(ValueId, Need)] {
         &self.planned().wholes
+    }
+
+    fn derived(&self) -> &[ValueId] {
+        &self.planned().derived
     }
 
     fn facts(&self, precision: Precision) -> Result<&[KernelFacts]> {
@@ -167,6 +188,15 @@ impl Pipeline {
             })?;
         Ok(&self.planned().facts[index])
     }
+}
+
+fn live_derived(graph: &Graph) -> Vec<ValueId> {
+    let stages = graph.live_stages().into_iter().map(|stage| &graph.stages[stage]);
+    let reads = stages.flat_map(|stage| stage.read_values().chain(stage.whole_reads()));
+    let needed = reads.flat_map(|value| std::iter::successors(Some(value), |&it| graph.viewed(it)));
+    let derived: BTreeSet<ValueId> =
+        needed.filter(|&value| graph.values[value].derived.is_some()).collect();
+    derived.into_iter().collect()
 }
 
 impl fmt::Debug for Pipeline {

@@ -1,9 +1,9 @@
-//! Finds the shape that a call's operands share.
+//! Finds the shape of every value of a call, from those of its operands.
 
-use kfuse_plan::{Dimensions, Extent, Graph, Product, Sizes, ValueId};
-use smallvec::SmallVec;
+use kfuse_plan::{Dimensions, Extent, FrameId, Graph, Indexing, Known, Sizes, StageId, ValueId};
+use smallvec::{SmallVec, smallvec};
 
-use crate::{Argument, MAX_RANK, Result, Shape, error, require};
+use crate::{Argument, MAX_RANK, Result, Shape, error};
 
 /// A call's inputs, as far as shapes depend on them.
 pub trait Inputs {
@@ -33,75 +33,264 @@ impl Inputs for [(Shape, u64)] {
     }
 }
 
-pub(super) fn dimensions(
-    name: &str,
-    graph: &Graph,
-    product: &Product,
-    inputs: &(impl Inputs + ?Sized),
-) -> Result<Dimensions> {
-    let found = product.dimensions(graph, |id| inputs.shape(id), |id| inputs.number(id));
-    found.map_err(|why| error!(Input, "`{name}`: {why}"))
+impl Inputs for Sizes {
+    fn shape(&self, id: ValueId) -> &[usize] {
+        &self.values[id]
+    }
+
+    fn number(&self, id: ValueId) -> u64 {
+        self.numbers[id]
+    }
 }
 
-/// The pipeline's full shape: that of its products, or of its `Tensor` operands broadcast together.
-pub(super) fn full_shape(
-    name: &str,
-    graph: &Graph,
-    inputs: &(impl Inputs + ?Sized),
-) -> Result<Shape> {
-    let of_kind = |extent: Extent, has_own_shape: bool| {
-        let values = graph.inputs().map(|(input, _)| input).enumerate();
-        let values =
-            values.filter(move |(_, it)| (it.extent, it.has_own_shape) == (extent, has_own_shape));
-        values.map(|(id, input)| (&input.name, inputs.shape(id)))
-    };
-    let mut of_products = None;
-    for (_, product) in graph.products() {
-        let lengths = dimensions(name, graph, product, inputs)?.result(inputs.shape(product.input));
-        let shape = Shape::new(&lengths.collect::<SmallVec<[usize; MAX_RANK]>>())?;
-        let first = *of_products.get_or_insert(shape);
-        require!(
-            first == shape,
-            "`{name}`: one product has shape {first} and another {shape}: put them in two pipelines"
-        );
+/// The shapes of one call. For most pipelines this allocates nothing.
+pub(super) struct Shapes<'a, I: ?Sized> {
+    graph: &'a Graph,
+    inputs: &'a I,
+    /// A frame's shape is fixed where a view, a product or a reduction first needs it.
+    frames: SmallVec<[Option<Shape>; 2]>,
+    /// Of each product, derived value, and reduction along axes.
+    own: SmallVec<[(ValueId, Shape); 1]>,
+    derived: Vec<(ValueId, Indexing)>,
+    products: SmallVec<[(StageId, Dimensions); 1]>,
+    /// The values before this one have their shapes.
+    reached: ValueId,
+}
+
+impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
+    pub fn new(name: &str, graph: &'a Graph, inputs: &'a I) -> Result<Self> {
+        let (frames, (own, derived, products)) =
+            (smallvec![None; graph.frames.len()], Default::default());
+        let mut shapes = Self { graph, inputs, frames, own, derived, products, reached: 0 };
+        shapes.resolve().map_err(|why| error!(Input, "`{name}`: {why}"))?;
+        Ok(shapes)
     }
-    let mut tensors = of_kind(Extent::Full, false);
-    let first = match of_products {
-        Some(shape) => shape,
-        None if let Some((_, shape)) = tensors.next() => Shape::new(shape)?,
-        None => {
-            let rows = of_kind(Extent::PerRow, false).next().map_or(&[][..], |(_, shape)| shape);
-            let listed = of_kind(Extent::PerColumn, false).map(|(_, shape)| shape.iter().product());
-            let of_tables =
-                of_kind(Extent::Full, true).filter_map(|(_, shape)| shape.last().copied());
-            let columns = listed.chain(of_tables).next().unwrap_or(1);
-            return Shape::new(&[rows, &[columns]].concat());
+
+    pub fn frame(&self, frame: Option<FrameId>) -> &Shape {
+        const SCALAR: &Shape = &Shape::SCALAR;
+        frame.and_then(|frame| self.frames[frame].as_ref()).unwrap_or(SCALAR)
+    }
+
+    /// The shape of the frame with the most elements.
+    pub fn largest(&self) -> &Shape {
+        self.frame((0..self.frames.len()).max_by_key(|&frame| self.frame(Some(frame)).elements()))
+    }
+
+    /// The shape in which `value` is stored.
+    pub fn of(&self, id: ValueId) -> &[usize] {
+        let value = &self.graph.values[id];
+        match self.own.iter().find(|(other, _)| *other == id) {
+            Some((_, shape)) => shape,
+            None if self.graph.is_input(id) => self.inputs.shape(id),
+            None => value.extent.shape(self.frame(value.frame)),
         }
-    };
-    tensors.try_fold(first, |full, (operand, shape)| {
-        if *full == *shape {
-            return Ok(full);
+    }
+
+    /// The shape in which look-ups see `value`. `row()` and `column()` count an operand's frame, so
+    /// a look-up sees the same broadcast.
+    pub fn of_table(&self, id: ValueId) -> &[usize] {
+        match self.graph.values[id].frame {
+            Some(frame) if self.graph.broadcasts(id) => self.frame(Some(frame)),
+            _ => self.of(id),
         }
-        let wider = full.broadcast(&Shape::new(shape)?);
-        let wider = wider.filter(|wider| of_products.is_none_or(|shape| shape == *wider));
-        let whose = if of_products.is_some() { "the product" } else { "the operands before it" };
-        Shape::new(&wider.ok_or_else(|| {
-            error!(Input, "`{name}`: `{operand}` has shape {shape:?}, which does not broadcast with the {full} of {whose}")
-        })?)
-    })
+    }
+
+    pub fn indexing(&self, value: ValueId) -> &Indexing {
+        let found = self.derived.iter().find(|(other, _)| *other == value);
+        &found.expect("the value is derived").1
+    }
+
+    pub fn product(&self, stage: StageId) -> &Dimensions {
+        let found = self.products.iter().find(|(other, _)| *other == stage);
+        &found.expect("the stage is a product").1
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        let values = 0..self.graph.values.len();
+        Sizes {
+            frames: self.frames.iter().flatten().map(|shape| shape.to_vec()).collect(),
+            values: values.map(|id| self.of(id).to_vec()).collect(),
+            numbers: (0..self.graph.inputs().count()).map(|id| self.inputs.number(id)).collect(),
+            derived: self.derived.clone(),
+            products: self.products.to_vec(),
+        }
+    }
+
+    fn resolve(&mut self) -> Result<(), String> {
+        let graph = self.graph;
+        for (id, value) in graph.values.iter().enumerate() {
+            self.reached = id;
+            let shape = self.own_shape(id).map_err(|why| match graph.producer(id) {
+                Some(stage) if graph.stages[stage].product.is_some() => why,
+                _ => format!("in `{}`, {why}", value.name),
+            })?;
+            self.own.extend(shape.map(|shape| (id, shape)));
+        }
+        self.reached = graph.values.len();
+        (0..graph.frames.len()).try_for_each(|frame| self.close(frame))
+    }
+
+    /// Checks a frame against all its members, some of which may have come after its shape was fixed.
+    fn close(&mut self, frame: FrameId) -> Result<(), String> {
+        let (graph, shape) = (self.graph, self.of_members(frame)?);
+        let (used, name) =
+            (*self.frames[frame].get_or_insert(shape), |id: ValueId| &graph.values[id].name);
+        let widest = |fitting: Shape| {
+            let is_wider = |&id: &ValueId| {
+                checked(self.of(id)).is_ok_and(|it| it.broadcast(&fitting) != Some(fitting))
+            };
+            let members = self.members(frame).filter(|&id| graph.broadcasts(id));
+            members
+                .clone()
+                .find(is_wider)
+                .or(members.last())
+                .or(graph.frames[frame].table)
+                .unwrap_or(0)
+        };
+        if used != shape {
+            let (first, late) = (self.members(frame).next().unwrap_or(0), widest(used));
+            return Err(format!(
+                "`{}` has shape {:?}, and does not fit the {used} that the stages beside it have from `{}`",
+                name(late),
+                self.of(late),
+                name(first)
+            ));
+        }
+        for (stage, members) in &graph.frames[frame].calls {
+            let own = members
+                .iter()
+                .try_fold(Shape::SCALAR, |own, &id| own.broadcast(&checked(self.of(id)).ok()?));
+            if let Some(own) = own.filter(|&own| own != shape) {
+                return Err(format!(
+                    "`{}` of a called pipeline has shape {own}, and `{}` would widen it to {shape}, which changes its values: pass the call's result through `op::broadcast`",
+                    graph.stage_name(*stage),
+                    name(widest(own))
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn own_shape(&mut self, id: ValueId) -> Result<Option<Shape>, String> {
+        let graph = self.graph;
+        if let Some(derived) = &graph.values[id].derived {
+            let (shape, indexing) = derived.resolve(graph, self)?;
+            self.derived.push((id, indexing));
+            return checked(&shape).map(Some);
+        }
+        let Some(stage_id) = graph.producer(id) else { return Ok(None) };
+        let stage = &graph.stages[stage_id];
+        let mut computed = stage.whole_reads().filter(|&value| !graph.is_input(value));
+        computed.try_for_each(|value| self.fix(graph.values[value].frame))?;
+        if let Some(product) = stage.product {
+            let dimensions = product.dimensions(graph, |id| self.of(id), |id| self.number(id))?;
+            let lengths: SmallVec<[usize; MAX_RANK]> =
+                dimensions.result(self.of(product.input)).collect();
+            self.products.push((stage_id, dimensions));
+            return checked(&lengths).map(Some);
+        }
+        let Some(axes) = stage.axes() else { return Ok(None) };
+        self.fix(stage.frame)?;
+        let full = self.frame(stage.frame);
+        axes.check(full)?;
+        let lengths =
+            (0..full.len()).map(|axis| if axes.has(axis, full.len()) { 1 } else { full[axis] });
+        checked(&lengths.collect::<SmallVec<[usize; MAX_RANK]>>()).map(Some)
+    }
+
+    fn fix(&mut self, frame: Option<FrameId>) -> Result<(), String> {
+        if let Some(frame) = frame.filter(|&frame| self.frames[frame].is_none()) {
+            self.frames[frame] = Some(self.of_members(frame)?);
+        }
+        Ok(())
+    }
+
+    fn members(&self, frame: FrameId) -> impl Iterator<Item = ValueId> + Clone {
+        self.graph.frames[frame].members.iter().copied().filter(|&id| id < self.reached)
+    }
+
+    /// The shape of a frame's products, or else of its other members broadcast together.
+    fn of_members(&self, frame: FrameId) -> Result<Shape, String> {
+        let graph = self.graph;
+        let is_product =
+            |&id: &ValueId| graph.producer(id).is_some_and(|it| graph.stages[it].product.is_some());
+        let mut tensors = self.members(frame).filter(|&id| graph.broadcasts(id));
+        let product = tensors.clone().find(is_product);
+        let Some(first) = product.or_else(|| tensors.next()) else { return self.of_vectors(frame) };
+        let name = |id: ValueId| &graph.values[id].name;
+        tensors.try_fold(checked(self.of(first))?, |full, id| {
+            let shape = self.of(id);
+            if *full == *shape {
+                return Ok(full);
+            }
+            let wider = full.broadcast(&checked(shape)?);
+            match wider.filter(|&wider| product.is_none() || wider == full) {
+                _ if is_product(&id) => Err(format!(
+                    "the product `{}` has shape {full} and `{}` has {shape:?}, but they meet in a stage",
+                    name(first), name(id)
+                )),
+                Some(wider) => checked(&wider),
+                None => {
+                    let other = product.or_else(|| self.clashing(frame, shape)).unwrap_or(first);
+                    let whose = if product.is_some() { "the product " } else { "" };
+                    Err(format!(
+                        "`{}` has shape {shape:?}, which does not broadcast with the {:?} of {whose}`{}`",
+                        name(id), self.of(other), name(other)
+                    ))
+                }
+            }
+        })
+    }
+
+    /// The first member of `frame` that does not broadcast with `shape`.
+    fn clashing(&self, frame: FrameId, shape: &[usize]) -> Option<ValueId> {
+        self.members(frame).filter(|&id| self.graph.broadcasts(id)).find(|&id| {
+            self.of(id)
+                .iter()
+                .rev()
+                .zip(shape.iter().rev())
+                .any(|(&a, &b)| a != b && a != 1 && b != 1)
+        })
+    }
+
+    /// The shape of a frame with no `Tensor` in it. With no other clue, its rows are as long as a table's.
+    fn of_vectors(&self, frame: FrameId) -> Result<Shape, String> {
+        let of_kind = |extent: Extent| {
+            self.members(frame)
+                .find(|&id| self.graph.values[id].extent == extent)
+                .map(|id| self.of(id))
+        };
+        let table = self.graph.frames[frame].table.filter(|&table| table < self.reached);
+        let columns = of_kind(Extent::PerColumn).map(|shape| shape.iter().product());
+        let columns = columns.or_else(|| self.of(table?).last().copied()).unwrap_or(1);
+        checked(&[of_kind(Extent::PerRow).unwrap_or_default(), &[columns]].concat())
+    }
+}
+
+fn checked(lengths: &[usize]) -> Result<Shape, String> {
+    Shape::new(lengths).map_err(|error| error.to_string())
+}
+
+impl<I: Inputs + ?Sized> Known for Shapes<'_, I> {
+    fn shape(&mut self, value: ValueId, as_table: bool) -> Result<Vec<usize>, String> {
+        if as_table || !self.graph.is_input(value) {
+            self.fix(self.graph.values[value].frame)?;
+        }
+        Ok(if as_table { self.of_table(value) } else { self.of(value) }.to_vec())
+    }
+
+    fn number(&self, value: ValueId) -> u64 {
+        match self.graph.is_input(value) {
+            false if let &Indexing::Number(number) = self.indexing(value) => number,
+            _ => self.inputs.number(value),
+        }
+    }
 }
 
 impl super::Pipeline {
     /// The sizes of a call on `inputs`.
     #[doc(hidden)]
     pub fn sizes(&self, inputs: &(impl Inputs + ?Sized)) -> Result<Sizes> {
-        let (name, graph) = (self.name(), &self.program().graph);
-        let products =
-            graph.products().map(|(id, it)| Ok((id, dimensions(name, graph, it, inputs)?)));
-        Ok(Sizes {
-            full: full_shape(name, graph, inputs)?.to_vec(),
-            inputs: (0..graph.inputs().count()).map(|id| inputs.shape(id).to_vec()).collect(),
-            products: products.collect::<Result<_>>()?,
-        })
+        Ok(Shapes::new(self.name(), &self.program().graph, inputs)?.sizes())
     }
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::{Layout, MAX_ELEMENTS, MAX_RANK, Result, Shape, require};
 
-/// Where a value lies, along the axes of the pipeline's full shape.
+/// Where a value lies, along the axes of a frame's shape.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     /// Its first element, or a number's bits.
@@ -42,8 +42,13 @@ impl Place {
         let layout = Layout::contiguous(Shape::new(position.along().shape(full))?);
         Ok(match position.extent() {
             Extent::Scalar => Self::number(layout.shape.elements() as u64),
-            extent => Self { distinct: 0, span: 0, ..Self::new(0, &layout, 8, extent, full) },
+            extent => Self::index(&layout, extent, full),
         })
+    }
+
+    /// An imaginary array, each of whose elements is its own place in `layout`.
+    pub fn index(layout: &Layout, extent: Extent, full: &[usize]) -> Self {
+        Self { distinct: 0, span: 0, ..Self::new(0, layout, 8, extent, full) }
     }
 }
 
@@ -60,7 +65,7 @@ impl Operands {
         full: &[usize],
         domain: Extent,
         keeps_columns: bool,
-        places: &[&Place],
+        places: &[Place],
     ) -> Result<Self> {
         let last = full.len().saturating_sub(1);
         let all = match domain {
@@ -121,9 +126,8 @@ impl Operands {
     /// Whether every chunk of `lanes` elements of `size` bytes in operand `index` is one vector.
     pub fn is_aligned(&self, index: usize, size: usize, lanes: usize) -> bool {
         let (operand, vector) = (&self.list[index], (size * lanes).min(16) as u64);
-        operand.column_stride == size as u64
-            && (operand.address | operand.row_strides[0] | operand.row_strides[1]) & (vector - 1)
-                == 0
+        let bits = operand.row_strides.iter().fold(operand.address, |all, stride| all | stride);
+        operand.column_stride == size as u64 && bits & (vector - 1) == 0
     }
 
     /// Whether 32 bits hold each row's number, and each stride along the first two row axes.

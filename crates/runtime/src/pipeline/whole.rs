@@ -11,7 +11,7 @@ use crate::{Layout, Result, error};
 
 /// How a kernel needs a whole operand to lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Need {
+pub(crate) enum Need {
     /// Contiguous.
     Table,
     /// Each line starts on 16 bytes.
@@ -22,7 +22,7 @@ pub(super) enum Need {
 
 /// An operand as lines: its last axis, once for each place along the others.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Lines {
+pub(crate) struct Lines {
     pub address: u64,
     pub count: usize,
     pub length: usize,

@@ -164,7 +164,7 @@ impl<'a> AnyView<'a> {
 }
 
 /// A vector of zeros, or an error where `vec!` would abort.
-pub(super) fn zeroed_vec<T: Element>(count: usize) -> Result<Vec<T>> {
+pub(crate) fn zeroed_vec<T: Element>(count: usize) -> Result<Vec<T>> {
     let mut zeros = Vec::new();
     zeros.try_reserve_exact(count).map_err(|_| {
         error!(

@@ -1,103 +1,9 @@
-//! Shapes, and where a view's elements lie in its tensor.
+//! Where a view's elements lie in its tensor.
 
-use std::{
-    fmt,
-    ops::{Bound, Deref, RangeBounds},
-    str::FromStr,
-};
+use std::ops::{Bound, RangeBounds};
 
-use crate::{Error, Result, error, require};
-
-/// The most axes of a tensor.
-pub const MAX_RANK: usize = 8;
-/// The most elements of a tensor or a view, an axis of length 0 counting as 1.
-pub const MAX_ELEMENTS: usize = 1 << 40;
-
-/// The lengths of a tensor's axes, within the limits.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Shape {
-    rank: usize,
-    lengths: [usize; MAX_RANK],
-}
-
-impl Shape {
-    /// Checks `lengths` against the limits.
-    pub fn new(lengths: &[usize]) -> Result<Self> {
-        require!(
-            lengths.len() <= MAX_RANK,
-            "a tensor has at most {MAX_RANK} axes, not {}: merge some",
-            lengths.len()
-        );
-        let count =
-            lengths.iter().try_fold(1usize, |count, &length| count.checked_mul(length.max(1)));
-        require!(
-            count.is_some_and(|count| count <= MAX_ELEMENTS),
-            "shape {lengths:?} is too large: a tensor has at most 2^40 elements"
-        );
-        let mut shape = Self { rank: lengths.len(), ..Self::default() };
-        shape.lengths[..lengths.len()].copy_from_slice(lengths);
-        Ok(shape)
-    }
-
-    /// The number of elements.
-    pub fn elements(&self) -> usize {
-        self.iter().product()
-    }
-
-    /// The shape that both broadcast to, by NumPy's rules.
-    pub fn broadcast(&self, other: &Self) -> Option<Self> {
-        let (mut longer, shorter) =
-            if self.rank >= other.rank { (*self, other) } else { (*other, self) };
-        for (length, &other) in
-            longer.lengths[..longer.rank].iter_mut().rev().zip(shorter.iter().rev())
-        {
-            match (*length, other) {
-                (1, _) => *length = other,
-                (_, 1) => {}
-                _ if *length == other => {}
-                _ => return None,
-            }
-        }
-        Some(longer)
-    }
-}
-
-impl Deref for Shape {
-    type Target = [usize];
-
-    fn deref(&self) -> &[usize] {
-        &self.lengths[..self.rank]
-    }
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:?}", &**self)
-    }
-}
-
-impl fmt::Debug for Shape {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self, formatter)
-    }
-}
-
-impl FromStr for Shape {
-    type Err = Error;
-
-    /// Reads `1024` or `16384x4096`.
-    fn from_str(text: &str) -> Result<Self> {
-        let lengths =
-            text.split(['x', 'X', '×']).map(|length| length.trim().replace('_', "").parse());
-        let lengths: Vec<usize> = lengths.collect::<Result<_, _>>().map_err(|_| {
-            error!(
-                Input,
-                "`{text}` is no shape of at most 2^40 elements: write 1024, or 16384x4096"
-            )
-        })?;
-        Self::new(&lengths)
-    }
-}
+use super::{MAX_RANK, Shape};
+use crate::{Result, error, require};
 
 /// A shape with strides and an offset, all in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +14,38 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub(crate) const SCALAR: Self =
+        Self { shape: Shape::SCALAR, strides: [0; MAX_RANK], offset: 0 };
+
+    pub(crate) fn with_strides(shape: Shape, stride: impl Fn(usize) -> usize) -> Self {
+        let strides = std::array::from_fn(|axis| if axis < shape.rank { stride(axis) } else { 0 });
+        Self { shape, strides, offset: 0 }
+    }
+
+    /// The same elements in the same order as `shape`, which has as many, if strides can say where they lie.
+    pub(crate) fn restrided(self, shape: Shape) -> Option<Self> {
+        let mut layout = Self { offset: self.offset, ..Self::contiguous(shape) };
+        if self.shape == shape {
+            return Some(self);
+        } else if shape.elements() == 0 {
+            return Some(layout);
+        }
+        let mut old = self.axes().rev().filter(|&(length, _)| length > 1);
+        // What is left of a run of evenly spaced elements.
+        let (mut left, mut stride) = (1, 1);
+        for axis in (0..shape.rank).rev().filter(|&axis| shape[axis] > 1) {
+            while left % shape[axis] != 0 {
+                let (length, next) = old.next()?;
+                stride =
+                    if left == 1 { next } else { Some(stride).filter(|it| it * left == next)? };
+                left *= length;
+            }
+            layout.strides[axis] = stride;
+            (left, stride) = (left / shape[axis], stride * shape[axis]);
+        }
+        Some(layout)
+    }
+
     /// Row-major, with no gaps.
     pub fn contiguous(shape: Shape) -> Self {
         let (mut strides, mut stride) = ([0; MAX_RANK], 1);
@@ -284,5 +222,37 @@ impl Layout {
             .get(axis)
             .copied()
             .ok_or_else(|| error!(Input, "shape {} has no axis {axis}", self.shape))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every shape of up to three axes that has `count` elements.
+    fn shapes(count: usize) -> Vec<Shape> {
+        let pairs = (1..=count).flat_map(|a| (1..=count).map(move |b| (a, b)));
+        let pairs = pairs.filter(|(a, b)| count.is_multiple_of(a * b));
+        pairs.map(|(a, b)| Shape::new(&[a, b, count / a / b]).unwrap()).collect()
+    }
+
+    #[test]
+    fn a_reshape_has_strides_exactly_where_some_would_do() {
+        let strides = (0..6usize.pow(3))
+            .map(|at| [at / 36, at / 6 % 6, at % 6].map(|it| [0, 1, 2, 3, 4, 6][it]));
+        for (strides, old) in
+            strides.flat_map(|it| shapes(12).into_iter().map(move |old| (it, old)))
+        {
+            let old = Layout::with_strides(old, |axis| strides[axis]);
+            let is_same = |new: &Layout| (0..12).all(|at| new.position(at) == old.position(at));
+            for shape in shapes(12) {
+                let steps = Layout::contiguous(shape).strides;
+                let only = Layout::with_strides(shape, |axis| old.position(steps[axis] % 12));
+                assert_eq!(
+                    old.restrided(shape).map(|it| is_same(&it)),
+                    is_same(&only).then_some(true)
+                );
+            }
+        }
     }
 }

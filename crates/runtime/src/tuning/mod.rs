@@ -34,14 +34,15 @@ impl Tuning {
 /// Shapes that share a choice: the binary logarithms of their elements and of their columns.
 pub type SizeClass = (u32, u32);
 
-/// The size class of a call. Columns count only where the pipeline tells them apart.
+/// The size class of a call, from its largest shape. Columns count only where the pipeline tells them apart.
 pub fn size_class(pipeline: &Pipeline, full: &[usize]) -> SizeClass {
     let columns = full.last().filter(|_| pipeline.has_columns()).copied().unwrap_or(1);
     (full.iter().product::<usize>().max(1).ilog2(), columns.max(1).ilog2())
 }
 
 fn is_set(variable: &str) -> bool {
-    env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
+    let value = env::var_os(variable).unwrap_or_default().to_string_lossy().to_lowercase();
+    !["", "0", "false", "no", "n", "off"].contains(&value.trim())
 }
 
 /// Whether `KFUSE_UNFUSED` asks for the unfused plan everywhere.
@@ -75,7 +76,7 @@ impl Chooser {
                     self.known.get_or_insert_with(|| (Cache::load(device), profile_of(device)));
                 let (plan, tuning, why) = decide(cache, profile, pipeline, precision, &sizes());
                 if is_set("KFUSE_LOG") {
-                    eprintln!(
+                    crate::note!(
                         "kfuse: `{}` in {precision} at {full}: the plan `{plan}`, {why}",
                         pipeline.name()
                     );
@@ -97,7 +98,7 @@ pub fn decide(
     if is_rolled_back() {
         return (Plan::Unfused, Tuning::default(), "because KFUSE_UNFUSED is set");
     }
-    match cache.winner(pipeline, precision, size_class(pipeline, &sizes.full)) {
+    match cache.winner(pipeline, precision, size_class(pipeline, sizes.largest())) {
         Some((plan, tuning)) => (plan, tuning, "which `tune` found fastest"),
         None => {
             let program = pipeline.program();

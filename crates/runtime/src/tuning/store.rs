@@ -40,12 +40,13 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Opti
         }
         outcome => outcome.map_err(|cause| format!("cannot be read ({cause})"))?,
     };
+    let (text, ..) = encoding_rs::UTF_8.decode(&text);
     let damaged = |cause| format!("is damaged ({cause})");
-    let found = serde_json::from_slice::<Header>(&text).map_err(damaged)?.format;
+    let found = serde_json::from_str::<Header>(&text).map_err(damaged)?.format;
     if found > format {
         return Err(format!("is from a newer kfuse (format {found})"));
     }
-    serde_json::from_slice(&text).map(Some).map_err(damaged)
+    serde_json::from_str(&text).map(Some).map_err(damaged)
 }
 
 /// Moves an unusable file out of the way, and keeps it.
@@ -57,7 +58,7 @@ pub(super) fn set_aside(path: &Path, why: &str, remedy: &str) {
         .unwrap_or_else(|| path.with_extension("aside"));
     let moved = fs::rename(path, &aside)
         .map_or("it is ignored".into(), |()| format!("it is now {}", aside.display()));
-    eprintln!("kfuse: warning: {} {why}, so {moved}; {remedy}", path.display());
+    crate::note!("kfuse: warning: {} {why}, so {moved}; {remedy}", path.display());
 }
 
 /// Holds off other writers of `path` until it is dropped, or the process dies.
@@ -72,6 +73,8 @@ pub(super) fn lock(path: &Path) -> Result<File> {
 
 /// Replaces `path` in one step. The lock makes the partial file this process's own.
 pub(super) fn write(path: &Path, _lock: &File, value: &impl Serialize) -> Result<()> {
+    // A link stays a link.
+    let path = &fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let partial = path.with_extension("partial");
     let write = || {
         let mut file = File::create(&partial)?;

@@ -10,6 +10,7 @@ use super::{
 use crate::skeleton::{Arrays, ColumnsSchedule, Reduction, Space};
 
 /// Evaluates `stages` at every element, then calls `finish` with each column's results.
+#[inline]
 pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
     space: &Space,
     _: &ColumnsSchedule,
@@ -54,8 +55,10 @@ fn each_strip<R: Reduction>(
             }
             states
         });
+        let mut states = Vec::with_capacity(bands.len());
         for column in 0..width {
-            let mut states: Vec<R::State> = bands.iter().map(|states| states[column]).collect();
+            states.clear();
+            states.extend(bands.iter().map(|states| states[column]));
             finish(first + column as u64, R::finish(merge_tree::<R>(&mut states), space.rows));
         }
     });

@@ -9,9 +9,12 @@ use super::vectorized;
 use crate::Element;
 
 /// The value at `address`.
+///
+/// # Safety
+/// Unless `T` is a position, `address` holds an aligned `T` that nothing is writing.
 #[inline(always)]
 pub(super) unsafe fn read<T: Element>(address: u64) -> T::Value {
-    // SAFETY: the caller's.
+    // SAFETY: a position is computed, and for any other type the caller has a `T` at `address`.
     if T::IS_POSITION { T::from_raw(address / 8) } else { unsafe { *(address as *const T) } }
         .widen()
 }

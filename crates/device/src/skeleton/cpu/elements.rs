@@ -11,6 +11,7 @@ use super::{
 use crate::skeleton::{Arrays, ElementsSchedule, Reduction, Space, Words};
 
 /// Evaluates `stages` at every element, then calls `finish` with the reductions' results.
+#[inline]
 pub unsafe fn elements<const L: usize, const U: usize, const BY_COLUMN: u64, I, O, R: Reduction>(
     space: &Space,
     _: &ElementsSchedule,

@@ -3,21 +3,30 @@
 //! Work goes in *runs* of consecutive elements. Operands that are not dense f32 are converted into
 //! a small buffer first, so one plain loop, which the compiler vectorises, serves every layout.
 //! Sums have their own order here, which depends on the shape and never on the number of threads.
+//!
+//! Whatever is generic over a pipeline's stages is `#[inline]`. That puts it in the pipeline's own
+//! codegen unit, so that an edit to one pipeline compiles no other again.
 
+mod axes;
 mod columns;
 mod convert;
+#[cfg(target_arch = "x86_64")]
+mod dots;
 mod elements;
 mod fold;
+mod multiply;
 mod product;
 mod rows;
 mod run;
 mod table;
 mod tiles;
 
+pub use axes::axes;
 pub use columns::columns;
 pub use elements::elements;
-pub use product::{multiply_f64, taps, tiled};
-pub use rows::{Row, rows};
+pub use multiply::multiply_f64;
+pub use product::{taps, tiled};
+pub use rows::{Row, can_keep_rows, rows};
 pub use run::Runs;
 pub use table::Table;
 pub use tiles::{Tile, tiles};
@@ -42,18 +51,24 @@ pub fn await_inputs() {}
 pub fn fetch_parameters() {}
 
 /// The value in column `column` of a per-column array, which is 0 for a scalar.
+///
+/// # Safety
+/// The array has that column, and no other thread is writing it.
 pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the caller names a column of the array, which the runtime checked to hold `T`.
     unsafe { convert::read::<T>(array.line(&RowIndex::flat(0)).at(column)) }
 }
 
 /// Stores a reduced value in column `column` of its array, which is 0 for a scalar.
+///
+/// # Safety
+/// The array has that column, and no other thread is using it.
 pub unsafe fn write_at<T: Element, const P: bool>(
     array: Array<T, P>,
     column: u64,
     value: T::Value,
 ) {
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the caller has this column to itself, and the runtime checked the array to hold `T`.
     unsafe { *(array.line(&RowIndex::flat(0)).at(column) as *mut T) = T::narrow(value) }
 }
 
@@ -71,6 +86,7 @@ fn in_parallel<T: Send>(count: u64, task: &(dyn Fn(u64) -> T + Sync)) -> Vec<T> 
 fn vectorized<T>(body: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     if has_wide_vectors() {
+        #[inline]
         #[target_feature(enable = "avx2,fma,f16c")]
         fn wide<T>(body: impl FnOnce() -> T) -> T {
             body()
@@ -87,4 +103,9 @@ fn has_wide_vectors() -> bool {
     is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
         && is_x86_feature_detected!("f16c")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_wide_vectors() -> bool {
+    false
 }

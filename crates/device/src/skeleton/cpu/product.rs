@@ -1,9 +1,8 @@
-//! Products and the stages after them, tile by tile. `matrixmultiply` multiplies each tile.
+//! Products and the stages after them, tile by tile.
 
 use super::{
-    Runs, Values,
-    convert::gather,
-    in_parallel,
+    Runs, Values, in_parallel,
+    multiply::{Method, input_line, widen},
     run::{RUN, evaluate},
     vectorized,
 };
@@ -11,20 +10,19 @@ use crate::{
     Float,
     math::max,
     skeleton::{
-        Arrays, Factor, ProductSchedule, Space,
+        Arrays, ProductSchedule, Space,
         pooling::{MAX, MEAN, WEIGHTED},
     },
 };
 
-/// A tile's rows and columns, and the terms that are widened at a time.
-const HEIGHT: u64 = 192;
-const WIDTH: u64 = 128;
-const DEPTH: usize = 512;
+/// The most rows and columns in a tile of pooled values.
+const POOLED: [u64; 2] = [192, 128];
 
 /// A tile's first row and its rows; then its first column and its columns.
-type Tile = [(u32, usize); 2];
+pub(super) type Tile = [(u32, usize); 2];
 
 /// A matrix product or a convolution. The GPU's tile size means nothing here.
+#[inline]
 pub unsafe fn tiled<
     T,
     const SIDE: u32,
@@ -43,11 +41,22 @@ pub unsafe fn tiled<
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
 {
-    // SAFETY: the skeletons' contract.
-    unsafe { each_tile(space, &|tile| multiply::<T>(schedule, tile), operands, stages) }
+    let method = Method::new::<T>(schedule, space.rows, IS_CONV);
+    // SAFETY: `each_tile` asks only for tiles in the result, `method` was made for this `T`, and
+    // the runtime checked each operand over the whole space.
+    unsafe {
+        each_tile(
+            space,
+            method.limits().0,
+            &|tile| method.sums::<T>(schedule, tile),
+            operands,
+            stages,
+        )
+    }
 }
 
 /// A depthwise convolution, or pooling.
+#[inline]
 pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, I, O>(
     space: &Space,
     schedule: &ProductSchedule,
@@ -57,22 +66,27 @@ pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, 
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
 {
-    // SAFETY: the skeletons' contract.
-    unsafe { each_tile(space, &|tile| pool::<T>(schedule, POOLING, tile), operands, stages) }
+    // SAFETY: `each_tile` asks `pool` only for tiles in the result, and the runtime checked the
+    // factors against it, and each operand over the whole space.
+    unsafe {
+        each_tile(space, POOLED, &|tile| pool::<T>(schedule, POOLING, tile), operands, stages)
+    }
 }
 
+#[inline]
 unsafe fn each_tile<I: Arrays<Lines: Runs>, O: Arrays<Lines: Runs>>(
     space: &Space,
+    most: [u64; 2],
     compute: &(dyn Fn(Tile) -> Vec<f32> + Sync),
     (inputs, outputs): (I, O),
     stages: impl Fn(f32, Values<I>) -> (Values<O>, ()) + Sync,
 ) {
-    const { assert!(WIDTH as usize <= RUN) };
-    let across = space.columns.div_ceil(WIDTH);
-    in_parallel(space.rows.div_ceil(HEIGHT) * across, &|index| {
-        let (top, left) = (index / across * HEIGHT, index % across * WIDTH);
-        let (height, width) =
-            (HEIGHT.min(space.rows - top), WIDTH.min(space.columns - left) as usize);
+    let [tall, wide] = tile_size(space, most);
+    assert!(wide as usize <= RUN);
+    let across = space.columns.div_ceil(wide);
+    in_parallel(space.rows.div_ceil(tall) * across, &|index| {
+        let (top, left) = (index / across * tall, index % across * wide);
+        let (height, width) = (tall.min(space.rows - top), wide.min(space.columns - left) as usize);
         let sums = compute([(top as u32, height as usize), (left as u32, width)]);
         for (row, sums) in (top..).zip(sums.chunks_exact(width)) {
             let row = space.row(row);
@@ -90,76 +104,20 @@ unsafe fn each_tile<I: Arrays<Lines: Runs>, O: Arrays<Lines: Runs>>(
     });
 }
 
-/// Widens a line's channels from `first` on into `values`; with no line they are `padding`.
-unsafe fn widen<T: Float>(
-    factor: &Factor,
-    line: Option<u32>,
-    first: usize,
-    padding: f32,
-    values: &mut [f32],
-) {
-    let size = size_of::<T>() as u64;
-    match line.map(|line| factor.line(line) + first as u64 * size) {
-        // SAFETY: the caller's: the line has these channels.
-        Some(address) => unsafe { gather::<T>(address, size, values.as_mut_ptr(), values.len()) },
-        None => values.fill(padding),
-    }
-}
-
-fn input_line(schedule: &ProductSchedule, row: u32, tap: u32) -> Option<u32> {
-    let (line, is_inside) = schedule.under(schedule.origin(row), schedule.reach(tap));
-    is_inside.then_some(line)
-}
-
-#[inline(never)]
-unsafe fn multiply<T: Float>(
-    schedule: &ProductSchedule,
-    [(top, height), (left, width)]: Tile,
-) -> Vec<f32> {
-    let (channels, taps) = (schedule.channels as usize, schedule.taps as u32);
-    let (terms, mut sums) = (channels * taps as usize, vec![0.0; height * width]);
-    let mut factors = [height, width].map(|lines| vec![0.0; lines * DEPTH.min(terms)]);
-    for start in (0..terms).step_by(DEPTH) {
-        let (depth, mut done) = (DEPTH.min(terms - start), 0);
-        while done < depth {
-            let (tap, first) = (((start + done) / channels) as u32, (start + done) % channels);
-            let run = done..depth.min(done + channels - first);
-            // SAFETY: the skeletons' contract: the tile is in the result, so these lines exist.
-            unsafe {
-                for (row, values) in (top..).zip(factors[0].chunks_exact_mut(depth).take(height)) {
-                    let line = input_line(schedule, row, tap);
-                    widen::<T>(&schedule.input, line, first, 0.0, &mut values[run.clone()]);
-                }
-                for (column, values) in (left..).zip(factors[1].chunks_exact_mut(depth).take(width))
-                {
-                    let line = Some(column * taps + tap);
-                    widen::<T>(&schedule.weight, line, first, 0.0, &mut values[run.clone()]);
-                }
-            }
-            done = run.end;
+/// The largest tile within `most` that shares the result evenly among the threads.
+fn tile_size(space: &Space, most: [u64; 2]) -> [u64; 2] {
+    const SHORTEST: u64 = 64;
+    let (lengths, threads) = ([space.rows, space.columns], rayon::current_num_threads() as u64);
+    let mut counts = [0, 1].map(|axis| lengths[axis].div_ceil(most[axis]).max(1));
+    loop {
+        let size =
+            [0, 1].map(|axis| lengths[axis].div_ceil(counts[axis]).max(1).next_multiple_of(16));
+        let (tiles, longer) = (counts[0] * counts[1], usize::from(size[1] >= size[0]));
+        if tiles % threads == 0 || tiles >= 4 * threads || size[longer] <= SHORTEST {
+            return size;
         }
-        let ([rows, columns], pitch) = (&factors, depth as isize);
-        // SAFETY: the three vectors hold matrices of these sizes and strides.
-        unsafe {
-            matrixmultiply::sgemm(
-                height,
-                depth,
-                width,
-                1.0,
-                rows.as_ptr(),
-                pitch,
-                1,
-                columns.as_ptr(),
-                1,
-                pitch,
-                1.0,
-                sums.as_mut_ptr(),
-                width as isize,
-                1,
-            );
-        }
+        counts[longer] += 1;
     }
-    sums
 }
 
 #[inline(never)]
@@ -209,29 +167,4 @@ unsafe fn pool<T: Float>(
         totals.iter_mut().for_each(|total| *total /= schedule.taps as f32);
     }
     totals
-}
-
-/// `rows` times the transpose of `columns`, whose lines hold `depth` values each, for references.
-pub fn multiply_f64(rows: &[f64], columns: &[f64], depth: usize, sums: &mut [f64]) {
-    let (height, width, pitch) = (rows.len() / depth, columns.len() / depth, depth as isize);
-    assert_eq!(sums.len(), height * width);
-    // SAFETY: the three slices hold matrices of these sizes and strides.
-    unsafe {
-        matrixmultiply::dgemm(
-            height,
-            depth,
-            width,
-            1.0,
-            rows.as_ptr(),
-            pitch,
-            1,
-            columns.as_ptr(),
-            1,
-            pitch,
-            0.0,
-            sums.as_mut_ptr(),
-            width as isize,
-            1,
-        );
-    }
 }

@@ -18,9 +18,17 @@ use crate::{
 pub struct Row<const L: usize> {
     index: RowIndex,
     width: u64,
+    /// Room for each value that a later pass reads, in words that any element fits.
+    rooms: Vec<Vec<u64>>,
+}
+
+/// Whether the rows are narrow enough that each thread can keep a few, unaccounted for.
+pub fn can_keep_rows(space: &Space) -> bool {
+    space.columns <= 1 << 18
 }
 
 /// Calls `body` for each row, with that row of each of the `staged` arrays.
+#[inline]
 pub unsafe fn rows<const L: usize, S: Arrays>(
     space: &Space,
     _: &RowsSchedule,
@@ -29,9 +37,11 @@ pub unsafe fn rows<const L: usize, S: Arrays>(
 ) {
     let rows_per_task = TASK.div_ceil(space.columns.max(16));
     in_parallel(space.rows.div_ceil(rows_per_task), &|task| {
-        for row in task * rows_per_task..space.rows.min((task + 1) * rows_per_task) {
-            let index = space.row(row);
-            body(&mut Row { index, width: space.columns }, staged.lines(&index));
+        let mut row = Row { index: RowIndex::flat(0), width: space.columns, rooms: Vec::new() };
+        for number in task * rows_per_task..space.rows.min((task + 1) * rows_per_task) {
+            row.index = space.row(number);
+            let lines = staged.lines(&row.index);
+            body(&mut row, lines);
         }
     });
 }
@@ -42,28 +52,51 @@ impl<const L: usize> Row<L> {
         array.line(&self.index)
     }
 
+    /// A line of this thread's own, which holds nothing until it is written. Slots come in order.
+    pub fn room<T: Element>(&mut self, slot: usize) -> Line<T, false> {
+        if slot == self.rooms.len() {
+            self.rooms.push(Vec::with_capacity(self.width as usize));
+        }
+        Line::dense(self.rooms[slot].as_mut_ptr() as u64)
+    }
+
     /// This row's value of a per-row `array`.
     pub unsafe fn read<T: Element>(&self, array: Array<T, true>) -> T::Value {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: `rows` gives a row below `space.rows`, and the array has a `T` for each of those.
         unsafe { super::convert::read::<T>(self.line(array).address) }
     }
 
     /// Stores this row's value of a per-row `array`.
     pub unsafe fn write<T: Element>(&self, array: Array<T, true>, value: T::Value) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the array has a `T` of its own for each row, and one task has this row.
         unsafe { *(self.line(array).address as *mut T) = T::narrow(value) }
     }
 
     /// Reduces `terms` over the row.
+    #[inline]
     pub unsafe fn reduce<I: Runs, R: Reduction>(
         &mut self,
-        (inputs, _): (I, R),
+        (inputs, reduction): (I, R),
         terms: impl Fn(I::Values) -> R::Term,
     ) -> R::Result {
-        let stages = pointwise(
-            #[inline(always)]
-            move |values| ((), terms(values)),
-        );
+        // SAFETY: `inputs` are this row's lines, each `width` long, and nothing is stored.
+        unsafe {
+            self.reduce_keeping(
+                (inputs, (), reduction),
+                #[inline(always)]
+                move |values| ((), terms(values)),
+            )
+        }
+    }
+
+    /// The same, and stores values in the `kept` lines on the way.
+    #[inline]
+    pub unsafe fn reduce_keeping<I: Runs, O: Runs, R: Reduction>(
+        &mut self,
+        (inputs, kept, _): (I, O, R),
+        stages: impl Fn(I::Values) -> (O::Values, R::Term),
+    ) -> R::Result {
+        let stages = pointwise(stages);
         let mut buffer = MaybeUninit::<[R::Term; RUN]>::uninit();
         let buffer = buffer.as_mut_ptr().cast::<R::Term>();
         let mut total = R::EMPTY;
@@ -73,7 +106,7 @@ impl<const L: usize> Row<L> {
             for run in runs(start, self.width.min(start + TASK)) {
                 // SAFETY: the skeletons' contract; `evaluate` fills the run's terms.
                 unsafe {
-                    evaluate((&inputs, &()), run, &stages, buffer);
+                    evaluate((&inputs, &kept), run, &stages, buffer);
                     fold.push(std::slice::from_raw_parts(buffer, run.1));
                 }
             }
@@ -83,6 +116,7 @@ impl<const L: usize> Row<L> {
     }
 
     /// Stores `stages` at each element of the row.
+    #[inline]
     pub unsafe fn map<I: Runs, O: Runs>(
         &mut self,
         (inputs, outputs): (I, O),

@@ -26,6 +26,10 @@ pub trait Runs: Lines {
     /// Whether a run from `column` on needs no buffer, and so may be of any length.
     fn is_direct(&self, column: u64, is_written: &impl Fn(u64) -> bool) -> bool;
     /// Makes a run readable. It is copied if `is_written`, as a vectorised loop needs no overlap.
+    ///
+    /// # Safety
+    /// Each line has `count` elements from `column` on, and `buffers` is valid. `count` is at most
+    /// `RUN` unless the lines are direct.
     unsafe fn open_input(
         &self,
         column: u64,
@@ -34,12 +38,26 @@ pub trait Runs: Lines {
         is_written: &impl Fn(u64) -> bool,
     ) -> Self::Pointers;
     /// Where to put the results of a run.
+    ///
+    /// # Safety
+    /// `buffers` is valid.
     unsafe fn open_output(&self, column: u64, buffers: *mut Self::Buffers) -> Self::Pointers;
     /// Moves buffered results to the lines.
+    ///
+    /// # Safety
+    /// `open_output` gave `pointers` for `column`, and `count` values are set at each. Each line
+    /// has as many elements from there on, which no other thread is using.
     unsafe fn close_output(&self, column: u64, count: usize, pointers: Self::Pointers);
     /// The values at `index`.
+    ///
+    /// # Safety
+    /// `open_input` gave `pointers` for more than `index` values, and the buffers still live.
     unsafe fn get(pointers: Self::Pointers, index: usize) -> Self::Values;
     /// Sets the values at `index`.
+    ///
+    /// # Safety
+    /// `open_output` gave `pointers`, and the buffers still live. `index` is within a run that no
+    /// other thread is using, and is below `RUN` unless the lines are direct.
     unsafe fn set(pointers: Self::Pointers, index: usize, values: Self::Values);
 }
 
@@ -51,7 +69,7 @@ pub(super) fn is_direct<I: Runs, O: Runs>((inputs, outputs): (&I, &O), column: u
 }
 
 /// Evaluates `stages` at `count` elements from `column` on, and leaves their terms at `terms`.
-#[inline(never)]
+#[inline]
 pub(super) unsafe fn evaluate<I: Runs, O: Runs, Term>(
     (inputs, outputs): (&I, &O),
     (column, count): (u64, usize),
@@ -165,7 +183,8 @@ impl<T: Element, const P: bool, Rest: Runs> Runs for (Line<T, P>, Rest) {
     ) -> Self::Pointers {
         let address = self.0.at(column);
         let mut pointer = address as *mut T::Value;
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller's line has `count` elements from `column` on, and where they go to a
+        // buffer, `count` is at most the `RUN` values that it holds.
         unsafe {
             if !self.0.holds_values() || is_written(address) {
                 pointer = (&raw mut (*buffers).0).cast();
@@ -187,7 +206,8 @@ impl<T: Element, const P: bool, Rest: Runs> Runs for (Line<T, P>, Rest) {
 
     #[inline]
     unsafe fn close_output(&self, column: u64, count: usize, pointers: Self::Pointers) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller has set `count` values in the buffer, and has as many elements of the
+        // line to itself from `column` on.
         unsafe {
             if !self.0.holds_values() {
                 scatter::<T>(pointers.0, self.0.at(column), self.0.stride, count);
@@ -198,13 +218,13 @@ impl<T: Element, const P: bool, Rest: Runs> Runs for (Line<T, P>, Rest) {
 
     #[inline(always)]
     unsafe fn get(pointers: Self::Pointers, index: usize) -> Self::Values {
-        // SAFETY: the caller's.
+        // SAFETY: the caller keeps `index` within the run that `open_input` made readable.
         unsafe { (*pointers.0.add(index), Rest::get(pointers.1, index)) }
     }
 
     #[inline(always)]
     unsafe fn set(pointers: Self::Pointers, index: usize, values: Self::Values) {
-        // SAFETY: the caller's.
+        // SAFETY: the caller keeps `index` within its run, for which `open_output` gave room.
         unsafe {
             pointers.0.add(index).write(values.0);
             Rest::set(pointers.1, index, values.1);

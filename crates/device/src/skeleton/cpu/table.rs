@@ -27,7 +27,8 @@ impl<T: Element> Lookup<T::Value> for &Table<T> {
     fn at(self, index: impl Index) -> T::Value {
         let TableOperand { address, rows, columns, alarm, name } = self.0;
         let (place, is_inside) = index.locate(rows, columns, 1);
-        // SAFETY: the skeletons' contract, which `new` was given; the place is checked.
+        // SAFETY: the runtime gave `new` a table of `rows` × `columns`, in which `locate` found the
+        // place, and an `alarm` that is the device's atomic word.
         unsafe {
             if is_inside {
                 return (*(address as *const T).add(place as usize)).widen();

@@ -22,6 +22,7 @@ pub struct Tile<R: Reduction> {
 }
 
 /// Calls `body` for each tile, then `finish` once with the results of the reductions.
+#[inline]
 pub unsafe fn tiles<const MARGIN: u32, R: Reduction>(
     space: &Space,
     schedule: &TilesSchedule,
@@ -42,6 +43,11 @@ pub unsafe fn tiles<const MARGIN: u32, R: Reduction>(
 
 impl<R: Reduction> Tile<R> {
     /// Keeps `stages` at each cell within `reach` of the tile.
+    ///
+    /// # Safety
+    /// `reach` is at most the tile's margin. Each window is on a plane of this tile, whose own
+    /// reach is at least `reach` plus the window's radius.
+    #[inline]
     pub unsafe fn plane<T: Element, I: Arrays<Lines: Runs>, W: Windows>(
         &mut self,
         reach: u32,
@@ -53,7 +59,7 @@ impl<R: Reduction> Tile<R> {
         let keep = |row: u32, column: u32, words: &[u32]| {
             cells[(row * PITCH + column) as usize..][..words.len()].copy_from_slice(words);
         };
-        // SAFETY: the skeletons' contract.
+        // SAFETY: `sweep` keeps to the image, and the caller's planes cover each window in `reach`.
         unsafe {
             sweep(
                 &self.frame,
@@ -71,13 +77,18 @@ impl<R: Reduction> Tile<R> {
     }
 
     /// Stores `stages` at each cell of the tile, and takes their terms, whose order is free.
+    ///
+    /// # Safety
+    /// Each window is on a plane of this tile, whose reach is at least the window's radius.
+    #[inline]
     pub unsafe fn output<I: Arrays<Lines: Runs>, W: Windows, O: Arrays<Lines: Runs>>(
         &mut self,
         sources: (I, W),
         outputs: O,
         stages: impl Fn(Values<I>, W::Values) -> (Values<O>, R::Term),
     ) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: with no reach, `sweep` stores only this tile's cells, which no other task has,
+        // and the caller's planes cover each window.
         unsafe {
             sweep(&self.frame, 0, sources, outputs, stages, |_, _, terms| self.fold.push(terms))
         }
@@ -85,6 +96,7 @@ impl<R: Reduction> Tile<R> {
 }
 
 /// Evaluates `stages` along each row of the cells within `reach`.
+#[inline]
 unsafe fn sweep<
     I: Arrays<Lines: Runs>,
     W: Windows,

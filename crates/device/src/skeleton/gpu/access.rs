@@ -9,15 +9,21 @@ use crate::{
 };
 
 /// The value in column `column` of a per-column array, which is 0 for a scalar.
+///
+/// # Safety
+/// The array has that column, and no other thread is writing it.
 #[inline(always)]
 pub unsafe fn read_at<T: Element, const P: bool>(array: Array<T, P>, column: u64) -> T::Value {
     let address = array.line(&RowIndex::flat(0)).at(column);
     sync::await_previous_kernel();
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the caller names a column of the array, and the kernel before has finished writing.
     unsafe { memory::load::<T>(Region::Global, address) }.widen()
 }
 
 /// Stores a reduced value in column `column` of its array, which is 0 for a scalar.
+///
+/// # Safety
+/// The array has that column, and no other thread is using it.
 #[inline(always)]
 pub unsafe fn write_at<T: Element, const P: bool>(
     array: Array<T, P>,
@@ -25,11 +31,17 @@ pub unsafe fn write_at<T: Element, const P: bool>(
     value: T::Value,
 ) {
     let address = array.line(&RowIndex::flat(0)).at(column);
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the caller has this column to itself, and the runtime checked the array to hold `T`.
     unsafe { memory::store(Region::Global, address, T::narrow(value)) }
 }
 
 /// How a GPU thread reaches a list of lines. `ANYWHERE` allows lines in shared memory.
+///
+/// # Safety
+/// Each line has the elements that a method names: one at `column`, or a chunk of `L` from there
+/// on. A per-row line has just one. No other thread writes those that are read, or uses those that
+/// are stored. Lines are in global memory, but for those that are read with `ANYWHERE` and are not
+/// per-row. Those that are prefetched are dense or per-row.
 pub trait Access: Lines {
     /// A chunk of each line, as loaded.
     type Chunks<const L: usize>: Copy;
@@ -105,7 +117,8 @@ impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
     #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
     unsafe fn read_chunk<const L: usize>(&self, region: Region, column: u64) -> Chunk<T, L> {
         let mut chunk = Chunk::ZERO;
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller's line has `L` elements from `column` on, or one if it is per-row. The
+        // tests below send only an aligned chunk to `load`, and a misaligned one to `load_shifted`.
         unsafe {
             if IS_PER_ROW {
                 chunk.insert(0, memory::load(region, self.address));
@@ -128,7 +141,8 @@ impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
     #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
     unsafe fn write_chunk<const L: usize>(&self, column: u64, values: &[T::Value; L]) {
         let chunk = Chunk::<T, L>::pack(values);
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller has `L` elements of the line to itself from `column` on, and they go
+        // as vectors only if they are dense and aligned.
         unsafe {
             if self.is_vector::<L>(column) {
                 chunk.store(Region::Global, self.dense_at(column));
@@ -232,7 +246,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
 
     #[inline(always)]
     unsafe fn prefetch(&self, column: u64) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: each line that is fetched is dense, and the caller has `column` in it.
         unsafe {
             if !T::IS_POSITION && !IS_PER_ROW && self.0.pitch != 0 {
                 crate::arch::hopper::prefetch(self.0.dense_at(column));
@@ -243,7 +257,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
 
     #[inline(always)]
     unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller's lines each have an element at `column`, which no thread is writing.
         unsafe {
             let element: T = memory::load(region(ANYWHERE), self.0.at(column));
             (element.widen(), self.1.read::<ANYWHERE>(column))
@@ -252,7 +266,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
 
     #[inline(always)]
     unsafe fn write(&self, column: u64, values: Self::Values) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller has the element at `column` of each line to itself.
         unsafe {
             memory::store(Region::Global, self.0.at(column), T::narrow(values.0));
             self.1.write(column, values.1);
@@ -264,7 +278,8 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
         &self,
         column: u64,
     ) -> Self::Chunks<L> {
-        // SAFETY: the skeletons' contract, and the caller's word on alignment.
+        // SAFETY: the caller's lines each have a dense, aligned chunk at `column`, but for a
+        // per-row one, whose single element is in global memory.
         unsafe {
             let chunk = match IS_PER_ROW {
                 true => self.0.read_chunk(Region::Global, column),
@@ -276,7 +291,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
 
     #[inline(always)]
     unsafe fn read_aligned_except<const L: usize>(&self, mask: u64) -> Self::Chunks<L> {
-        // SAFETY: the skeletons' contract, and the caller's word on alignment.
+        // SAFETY: the caller's lines each have a dense, aligned chunk at column 0, or are per-row.
         unsafe {
             let chunk = match mask & 1 {
                 0 => (self.0, ()).read_aligned::<L, false>(0).0,
@@ -288,7 +303,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
 
     #[inline(always)]
     unsafe fn write_aligned<const L: usize>(&self, column: u64, results: &Self::Results<L>) {
-        // SAFETY: the skeletons' contract, and the caller's word on alignment.
+        // SAFETY: the caller has a dense, aligned chunk of each line to itself at `column`.
         unsafe {
             Chunk::<T, L>::pack(&results.0).store(Region::Global, self.0.dense_at(column));
             self.1.write_aligned(column, &results.1);
@@ -300,7 +315,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
         &self,
         column: u64,
     ) -> Self::Chunks<L> {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller's lines each have `L` elements from `column` on, or are per-row.
         unsafe {
             let chunk = self.0.read_chunk(region(ANYWHERE), column);
             (chunk, self.1.read_chunks::<L, ANYWHERE>(column))
@@ -309,7 +324,7 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
 
     #[inline(always)]
     unsafe fn write_chunks<const L: usize>(&self, column: u64, results: &Self::Results<L>) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the caller has `L` elements of each line to itself from `column` on.
         unsafe {
             self.0.write_chunk(column, &results.0);
             self.1.write_chunks(column, &results.1);

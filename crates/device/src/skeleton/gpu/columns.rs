@@ -19,6 +19,32 @@ use crate::{
 pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
     space: &Space,
     schedule: &ColumnsSchedule,
+    operands: (I, O, R),
+    stages: impl Fn(Values<I>) -> (Values<O>, R::Term),
+    finish: impl Fn(u64, R::Result),
+) where
+    I: Arrays<Lines: Access>,
+    O: Arrays<Lines: Access>,
+{
+    // SAFETY: the skeletons' contract. The schedule is for the whole grid.
+    unsafe {
+        block_of_columns::<L, U, I, O, R>(
+            || sync::block_index().into(),
+            space,
+            schedule,
+            operands,
+            stages,
+            finish,
+        )
+    }
+}
+
+/// The work of one `block` of those that the schedule lays out.
+#[inline(always)]
+pub(super) unsafe fn block_of_columns<const L: usize, const U: usize, I, O, R: Reduction>(
+    block: impl Fn() -> u64,
+    space: &Space,
+    schedule: &ColumnsSchedule,
     (inputs, outputs, _): (I, O, R),
     stages: impl Fn(Values<I>) -> (Values<O>, R::Term),
     finish: impl Fn(u64, R::Result),
@@ -27,7 +53,7 @@ pub unsafe fn columns<const L: usize, const U: usize, I, O, R: Reduction>(
     O: Arrays<Lines: Access>,
 {
     let (thread, across_bits) = (sync::thread_index(), schedule.across_bits as u32);
-    let (part, strip) = schedule.strips.divide(sync::block_index().into());
+    let (part, strip) = schedule.strips.divide(block());
     let first_column = (strip << across_bits) * L as u64;
     let column = first_column + u64::from(thread & ((1 << across_bits) - 1)) * L as u64;
     let step = u64::from(sync::block_size() >> across_bits);

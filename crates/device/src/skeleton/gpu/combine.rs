@@ -12,19 +12,23 @@ pub(super) const fn state_bytes<R: Reduction>() -> u64 {
     4 * R::State::COUNT as u64
 }
 
+/// # Safety
+/// `states` has a state at `index` in `region`, which no other thread is writing.
 #[inline(always)]
 pub(super) unsafe fn load<R: Reduction>(region: Region, states: u64, index: u64) -> R::State {
     let first = states + index * state_bytes::<R>();
-    // SAFETY: the caller's.
+    // SAFETY: `word` is below the state's count of words, and the caller has a state at `index`.
     R::EMPTY
         .map_words(0, &mut |word, _| unsafe { memory::load(region, first + 4 * u64::from(word)) })
 }
 
+/// # Safety
+/// `states` has room for a state at `index` in `region`, which no other thread is using.
 #[inline(always)]
 pub(super) unsafe fn store<R: Reduction>(region: Region, states: u64, index: u64, state: R::State) {
     let first = states + index * state_bytes::<R>();
     state.map_words(0, &mut |word, bits| {
-        // SAFETY: the caller's.
+        // SAFETY: `word` is within the state at `index`, which the caller has to itself.
         unsafe { memory::store(region, first + 4 * u64::from(word), bits) };
         bits
     });
@@ -62,6 +66,9 @@ pub(super) unsafe fn with_lane<R: Reduction>(
 }
 
 /// Merges states `first`, `first + step`, … below `end`, with several loads in flight.
+///
+/// # Safety
+/// As for [`load`], at each of those indices.
 #[inline(always)]
 pub(super) unsafe fn strided<R: Reduction>(
     region: Region,
@@ -77,7 +84,7 @@ pub(super) unsafe fn strided<R: Reduction>(
         let mut loaded = [R::EMPTY; 8];
         unroll!(slot in 8 => if slot < at_once {
             if index < end {
-                // SAFETY: the caller's.
+                // SAFETY: `index` is below `end`, and the caller has a state at each such step.
                 loaded[slot] = unsafe { load::<R>(region, states, index) };
             }
             index += step;

@@ -62,7 +62,7 @@ pub unsafe fn held_rows<const L: usize, const TURNS: usize>(
     schedule: &RowsSchedule,
     body: impl Fn(&mut HeldRow<L, TURNS>),
 ) {
-    // SAFETY: the skeletons' contract.
+    // SAFETY: no thread has returned yet, and a row kernel's launch has `MAILBOX_BYTES`.
     let team = unsafe { Team::new(schedule) };
     let first = (sync::block_index() >> schedule.part_bits as u32) * schedule.rows_per_block as u32;
     let row_of = |thread: u32| first + (thread >> schedule.thread_bits as u32);
@@ -87,7 +87,7 @@ pub unsafe fn held_rows<const L: usize, const TURNS: usize>(
 }
 
 impl<const L: usize, const TURNS: usize> HeldRow<L, TURNS> {
-    /// This row of an `array` that is stored.
+    /// This row of an `array` that is stored, or loaded late.
     #[inline(always)]
     pub fn line<T: Element>(&self, array: Array<T, false>) -> Line<T, false> {
         array.line(&self.index)
@@ -107,14 +107,14 @@ impl<const L: usize, const TURNS: usize> HeldRow<L, TURNS> {
     /// This row's value of a per-row `array`.
     #[inline(always)]
     pub unsafe fn read<T: Element>(&self, array: Array<T, true>) -> T::Value {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: `held_rows` keeps the row below `space.rows`, and the array has a `T` for each.
         unsafe { (array.line(&self.index), ()).read::<false>(0) }.0
     }
 
     /// Comes between the loads and the first reduction, so that the wait hides behind the loads.
     #[inline(always)]
     pub unsafe fn await_team(&self) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: a cluster has one row, so none of its threads returned early, and all call this.
         unsafe { self.team.await_members() }
     }
 
@@ -144,7 +144,8 @@ impl<const L: usize, const TURNS: usize> HeldRow<L, TURNS> {
             let own = core::hint::select_unpredictable(self.is_own[turn], own, R::EMPTY);
             state = if turn == 0 { own } else { R::merge(state, own) };
         });
-        // SAFETY: the skeletons' contract.
+        // SAFETY: a warp returns early as a whole, and never in a team wider than a warp, so every
+        // thread that shuffles or waits is here.
         unsafe {
             if TURNS == 1 {
                 let (own, first) = (state, sync::thread_index() % 32 / CHUNKS * CHUNKS);
@@ -157,21 +158,32 @@ impl<const L: usize, const TURNS: usize> HeldRow<L, TURNS> {
         }
     }
 
-    /// Stores `stages` at each element of the row.
+    /// Stores `stages` at each element of the row. The `late` lines are loaded a turn ahead of their use.
     #[inline(always)]
-    pub unsafe fn map<I: Held, O: Access>(
+    pub unsafe fn map<I: Held, Late: Access, O: Access>(
         &mut self,
-        (inputs, outputs): (I, O),
-        stages: impl Fn(I::Values) -> (O::Values, ()),
+        (inputs, late, outputs): (I, Late, O),
+        stages: impl Fn(I::Values, Late::Values) -> (O::Values, ()),
     ) {
         // SAFETY: the skeletons' contract. Each chunk is stored by one thread, after the lanes that
-        // repeat it have loaded it; a reduction has already waited for the other warps.
+        // repeat it have loaded it; a reduction has already waited for the other warps. The late
+        // lines are aligned as the held ones are, and this kernel stores no per-column value.
         unsafe {
             sync::warp_barrier();
-            unroll!(turn in TURNS => if self.is_own[turn] & self.is_in_tensor {
-                let mut results = O::no_results::<L>();
-                unroll!(lane in L => O::set_lane(&mut results, lane, stages(inputs.values(turn, lane)).0));
-                outputs.write_aligned(self.column(turn), &results);
+            let mut ahead = late.read_aligned::<L, false>(self.column(0));
+            unroll!(turn in TURNS => {
+                let chunks = ahead;
+                if turn + 1 < TURNS {
+                    ahead = late.read_aligned::<L, false>(self.column((turn + 1) % TURNS));
+                }
+                if self.is_own[turn] & self.is_in_tensor {
+                    let mut results = O::no_results::<L>();
+                    unroll!(lane in L => {
+                        let (values, ()) = stages(inputs.values(turn, lane), Late::lane(&chunks, lane));
+                        O::set_lane(&mut results, lane, values);
+                    });
+                    outputs.write_aligned(self.column(turn), &results);
+                }
             });
         }
     }

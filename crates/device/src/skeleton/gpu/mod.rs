@@ -1,6 +1,7 @@
 //! The skeletons as GPU kernels, which the emulator runs too.
 
 mod access;
+mod axes;
 mod columns;
 mod combine;
 mod elements;
@@ -14,6 +15,7 @@ mod team;
 mod tiles;
 
 pub use access::{Access, read_at, write_at};
+pub use axes::axes;
 pub use columns::columns;
 pub use elements::elements;
 pub use held::{Held, HeldRow, held_rows};

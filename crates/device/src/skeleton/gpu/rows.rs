@@ -35,7 +35,7 @@ pub unsafe fn rows<const L: usize, S: Stage>(
     body: impl Fn(&mut Row<L>, S::Lines),
 ) {
     let (thread_bits, part_bits) = (schedule.thread_bits as u32, schedule.part_bits as u32);
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the whole cluster starts here, and a row kernel's launch has `MAILBOX_BYTES`.
     let team = unsafe { Team::new(schedule) };
     let first_row = u64::from(sync::block_index() >> part_bits) * schedule.rows_per_block;
     let row_count = schedule.rows_per_block.min(space.rows - first_row) as u32;
@@ -43,7 +43,8 @@ pub unsafe fn rows<const L: usize, S: Stage>(
     let length = (space.columns - start).min(schedule.span * L as u64) as u32;
     let segment = Segment { row: space.row(first_row), column: start, length: length * row_count };
 
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the segment is this block's share of the space, and no branch keeps a thread of the
+    // cluster from either wait.
     unsafe {
         sync::await_previous_kernel();
         staged.start(&segment);
@@ -72,16 +73,19 @@ impl<const L: usize> Row<L> {
     /// This row's value of a per-row `array`.
     #[inline(always)]
     pub unsafe fn read<T: Element>(&self, array: Array<T, true>) -> T::Value {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: `rows` gives a row below `space.rows`, and the array has a `T` for each of those.
         unsafe { (self.line(array), ()).read::<false>(0) }.0
     }
 
     /// Stores this row's value of a per-row `array`.
     #[inline(always)]
     pub unsafe fn write<T: Element>(&self, array: Array<T, true>, value: T::Value) {
-        if self.team.is_leader() {
-            // SAFETY: the skeletons' contract; one thread of the row writes.
-            unsafe { (self.line(array), ()).write(0, (value, ())) };
+        // SAFETY: the skeletons' contract; one thread of the row writes, after the others have read.
+        unsafe {
+            sync::warp_barrier();
+            if self.team.is_leader() {
+                (self.line(array), ()).write(0, (value, ()));
+            }
         }
     }
 

@@ -21,6 +21,9 @@ pub struct Segment {
 /// A list of arrays that can be staged. The runtime marks those that are dense and that fit.
 pub trait Stage: Arrays {
     /// Starts this thread's share of the copies.
+    ///
+    /// # Safety
+    /// The segment is this block's share of the space, and the kernel before has finished.
     unsafe fn start(&self, segment: &Segment);
 
     /// Row `row`, which starts `offset` elements into the segment, from the copy if there is one.
@@ -70,7 +73,8 @@ impl Stage for () {
 impl<T: Element, Rest: Stage> Stage for (Array<T, false>, Rest) {
     #[inline(always)]
     unsafe fn start(&self, segment: &Segment) {
-        // SAFETY: the skeletons' contract.
+        // SAFETY: the runtime sets `staging` only where a block's segment is contiguous, and gives
+        // it room there for the segment and its misalignment.
         unsafe {
             if self.0.operand.staging != 0 {
                 self.0.copy(segment);

@@ -27,7 +27,7 @@ impl<T: Element> Table<T> {
     #[inline(always)]
     pub fn report(&self) {
         if self.has_strayed.get() {
-            // SAFETY: the skeletons' contract, which `new` was given.
+            // SAFETY: the runtime gave `new` an `alarm` that is the device's atomic word.
             unsafe { memory::signal(self.operand.alarm, self.operand.name) }
         }
     }

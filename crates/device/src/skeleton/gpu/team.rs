@@ -29,7 +29,8 @@ impl Team {
         let (thread, part) =
             (sync::thread_index() & (threads - 1), sync::block_index() & (parts - 1));
         if parts > 1 {
-            // SAFETY: the caller's; the launch has `MAILBOX_BYTES`.
+            // SAFETY: the caller brings the whole cluster, and one thread of each block opens the
+            // mailboxes, in the `MAILBOX_BYTES` that the launch has for them.
             unsafe {
                 if sync::thread_index() == 0 {
                     cluster::open_mailbox(dynamic_shared());

@@ -37,7 +37,8 @@ pub unsafe fn tiles<const MARGIN: u32, R: Reduction>(
     sync::await_previous_kernel();
     let mut state = R::EMPTY;
     let mut index = u64::from(sync::block_index());
-    // SAFETY: the skeletons' contract.
+    // SAFETY: `index` is the same throughout a block, so all its threads reach each barrier. The
+    // launch has `combining_bytes` before the planes, and a partial result for each block.
     unsafe {
         while index < schedule.count {
             let frame = Frame::new(space, schedule, index, MARGIN);
@@ -55,6 +56,10 @@ pub unsafe fn tiles<const MARGIN: u32, R: Reduction>(
 
 impl<R: Reduction> Tile<R> {
     /// Keeps `stages` at each cell within `reach` of the tile.
+    ///
+    /// # Safety
+    /// `reach` is at most the tile's margin. Each window is on a plane of this tile, whose own
+    /// reach is at least `reach` plus the window's radius.
     #[inline(always)]
     pub unsafe fn plane<T: Element, I: Arrays<Lines: Access>, W: Windows>(
         &mut self,
@@ -80,6 +85,9 @@ impl<R: Reduction> Tile<R> {
     }
 
     /// Stores `stages` at each cell of the tile, and takes their terms.
+    ///
+    /// # Safety
+    /// Each window is on a plane of this tile, whose reach is at least the window's radius.
     #[inline(always)]
     pub unsafe fn output<I: Arrays<Lines: Access>, W: Windows, O: Arrays<Lines: Access>>(
         &mut self,

@@ -9,7 +9,7 @@ use crate::{
 /// The bytes of each row in one step.
 pub(super) const STEP_BYTES: u32 = 128;
 #[cfg(not(target_arch = "nvptx64"))]
-const _: () = assert!(STEP_BYTES as usize == kfuse_plan::tiling::STEP_BYTES);
+const _: () = assert!(STEP_BYTES as usize == kfuse_plan::STEP_BYTES);
 /// The rows of each factor that a thread copies a vector of.
 const TURNS: usize = 4;
 
@@ -56,9 +56,14 @@ impl<const IS_CONV: bool> Loader<IS_CONV> {
 
     /// Starts to copy `step` to `stage`: the input's rows, then the weight's. Padding and the end
     /// of the sum become zeros. Rows outside the result are left as they are; nothing reads their sums.
+    ///
+    /// # Safety
+    /// `size` is that of the factors' elements. `stage` is aligned shared memory for `2 * side`
+    /// rows of a step, which no thread is reading.
     #[inline(always)]
     pub unsafe fn start(&self, schedule: &ProductSchedule, size: u32, step: u32, stage: u64) {
-        // SAFETY: the caller's.
+        // SAFETY: the caller gives a stage that no thread is reading, and a line that ends within a
+        // vector takes the ragged copy, which stops at that end.
         unsafe {
             match (schedule.channels as u32 * size) % 16 {
                 0 => self.copy::<false>(schedule, size, step, stage),

@@ -38,7 +38,8 @@ unsafe fn by_tensor_cores<const ROWS: usize>(
     weight: u64,
 ) {
     let lane = sync::thread_index() % 32;
-    // SAFETY: the caller's.
+    // SAFETY: the caller brings the whole warp, with `8 * ROWS` rows at `input` and 32 at `weight`.
+    // `swizzled` gives an aligned vector of one of those.
     unroll!(slice in 4 => unsafe {
         let vector = 2 * slice as u32;
         let mut columns = [[0; 4]; 2];
@@ -69,7 +70,7 @@ unsafe fn by_multiply_adds<T: Float, const ROWS: usize>(
     let (lane, bytes) = (sync::thread_index() % 32, 4 * size_of::<T>() as u32);
     let four = |first: u64, row: u32, eights: usize, byte: u32| {
         let at = (swizzled(row, 0) ^ byte) + 8 * eights as u32 * STEP_BYTES;
-        // SAFETY: the caller's.
+        // SAFETY: the caller has this row, and `byte` is a multiple of a chunk below `STEP_BYTES`.
         unsafe { Chunk::<T, 4>::load(Region::Shared, first + u64::from(at)) }.values()
     };
     // Two turns at a time hide most of the loads, in a quarter of the code that all would take.

@@ -138,12 +138,16 @@ impl Patch {
     }
 
     /// Adds the parts of `L` cells, in order.
+    ///
+    /// # Safety
+    /// For each part, `at` gives the aligned address of four cells of this patch, at each multiple
+    /// of four below `L`. Those cells are filled.
     #[inline(always)]
     unsafe fn sums<const L: usize>(&self, at: impl Fn(u32, u32) -> u64) -> [f32; L] {
         let part = |part: u32| {
             let mut cells = [0.0; L];
             unroll!(lane in L => if lane % 4 == 0 {
-                // SAFETY: the caller's.
+                // SAFETY: the caller's `at` gives four filled, aligned cells for such a lane.
                 let four = unsafe { Chunk::<f32, 4>::load(Region::Shared, at(part, lane as u32)) };
                 unroll!(offset in 4 => cells[lane + offset] = four.value(offset));
             });

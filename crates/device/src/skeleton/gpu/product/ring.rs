@@ -34,7 +34,8 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
     #[inline(always)]
     pub unsafe fn open(address: u32, stages: u32) -> Self {
         let ring = Self { start: address.next_multiple_of(ALIGNMENT), stages, slot: 0, lap: 0 };
-        // SAFETY: the caller's.
+        // SAFETY: the caller brings the whole block, with room for the ring, and the launch passes
+        // both maps. One thread opens each stage's barriers.
         unsafe {
             if sync::thread_index() < stages {
                 let ring = Self { slot: sync::thread_index(), ..ring };
@@ -84,7 +85,8 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
             let weight = input + HEIGHT * STEP_BYTES;
             let (tap, run) = if IS_CONV { schedule.pieces.divide_small(step) } else { (0, step) };
             let channel = run * (STEP_BYTES / 2);
-            // SAFETY: the caller's. In the first lap the wait is for a lap before it, and so ends at once.
+            // SAFETY: `open` made the barriers, and the stage is written only once it is emptied.
+            // In the first lap the wait is for a lap before it, and so ends at once.
             unsafe {
                 self.emptied().wait(self.lap + 1);
                 filled.expect((schedule.tile_height as u32 + WIDTH) * STEP_BYTES);

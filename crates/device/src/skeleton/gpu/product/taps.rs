@@ -42,7 +42,8 @@ pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, 
         #[inline(always)]
         |total: f32, values| stages(if POOLING == MEAN { total / count } else { total }, values),
     );
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the launch has `TAPS_SHARED_BYTES` and these `threads`, which all call `compute`.
+    // That waits until the patch is filled, and gives only rows of the result.
     unsafe {
         let patch = compute::<T, V, POOLING>(space, schedule);
         let threads = (sync::thread_index(), SIDE * SIDE / V as u32);

@@ -61,7 +61,8 @@ pub unsafe fn tiled<
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
-    // SAFETY: the skeletons' contract.
+    // SAFETY: the launch has `tiled_shared_bytes` and these `threads`, which all call `compute`.
+    // That waits until the patch is filled, and gives only rows of the result.
     unsafe {
         let patch = compute::<T, SIDE, ROWS, IS_CONV>(space, schedule);
         let threads = (sync::thread_index(), tiled_threads(SIDE, size_of::<T>()));
@@ -75,7 +76,9 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
     space: &Space,
     schedule: &ProductSchedule,
 ) -> Patch {
-    let (stages, stage_bytes) = (stages(SIDE, arch::HAS_ASYNC_COPIES), 2 * SIDE * STEP_BYTES);
+    let is_emulated_turing = cfg!(not(target_arch = "nvptx64")) && schedule.is_turing != 0;
+    let (stages, stage_bytes) =
+        (stages(SIDE, arch::HAS_ASYNC_COPIES && !is_emulated_turing), 2 * SIDE * STEP_BYTES);
     // A patch takes the place of the steps, unless other blocks may write it while those are in use.
     // The first word is where blocks that are no cluster learn which of them is last.
     let offset = match (SIDE, schedule.is_clustered) {

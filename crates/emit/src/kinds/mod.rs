@@ -1,0 +1,6 @@
+//! The call of each kind of kernel's skeleton.
+
+mod product;
+mod rows;
+mod streamed;
+mod tiles;

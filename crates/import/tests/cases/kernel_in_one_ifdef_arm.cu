@@ -1,0 +1,7 @@
+__global__ void relu(float* x, int n) { int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) x[i] = fmaxf(x[i], 0.f); }
+__global__ void mul(float* x, float s, int n) { int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) x[i] *= s; }
+#ifdef A
+void f(float* x, int n) { mul<<<(n + 255) / 256, 256>>>(x, 2, n); relu<<<(n + 255) / 256, 256>>>(x, n); }
+#else
+void g(float* x, int n) { mul<<<(n + 255) / 256, 256>>>(x, 2, n); relu<<<(n + 255) / 256, 256>>>(x, n); }
+#endif

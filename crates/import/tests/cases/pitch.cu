@@ -1,0 +1,3 @@
+__global__ void a(float* p, size_t pitch, int w, int h) { int x = blockIdx.x*blockDim.x+threadIdx.x, y = blockIdx.y*blockDim.y+threadIdx.y; if (x<w && y<h) { float* row = (float*)((char*)p + y*pitch); row[x] *= 2; } }
+__global__ void b(float* p, size_t pitch, int w, int h) { int x = blockIdx.x*blockDim.x+threadIdx.x, y = blockIdx.y*blockDim.y+threadIdx.y; if (x<w && y<h) { float* row = (float*)((char*)p + y*pitch); row[x] += 2; } }
+void f(int w, int h) { float* p; size_t pitch; cudaMallocPitch(&p,&pitch,w*4,h); dim3 t(16,16), g((w+t.x-1)/t.x,(h+t.y-1)/t.y); a<<<g,t>>>(p,pitch,w,h); b<<<g,t>>>(p,pitch,w,h); }

@@ -1,0 +1,5 @@
+__global__ void a(float*x){int i = blockIdx.x * blockDim.x + threadIdx.x; x[i]+=1;}
+__global__ void red(float*x,float*o,int n){__shared__ float s[256]; int t = threadIdx.x; int i = blockIdx.x * blockDim.x + threadIdx.x; s[t]=i<n?x[i]:0; __syncthreads(); for (int k = blockDim.x / 2; k > 0; k >>= 1) { if (t < k) s[t] += s[t + k]; __syncthreads(); } if(t==0) o[blockIdx.x]=s[0];}
+void f(float* __restrict__ x, float* __restrict__ y, float* __restrict__ o, int n, int m, int w, int h) {
+a<<<h,w>>>(x); red<<<(w*h+255)/256,256>>>(x,o,w*h);
+}

@@ -1,0 +1,69 @@
+//! Reductions down each column.
+
+use super::{Kind, Traversal, reduces};
+use crate::{
+    Axis, Boundary, Graph, Stage, StageId, fusion,
+    order::Machine,
+    work::{Costing, Spread, Work},
+};
+
+/// Rounds of latency for each word of state that a block merges.
+const WORD_ROUNDS: f64 = 1.3;
+
+pub(super) struct ColumnReduction;
+
+impl Kind for ColumnReduction {
+    fn name(&self) -> &'static str {
+        "columns"
+    }
+
+    fn is_needed_by(&self, stage: &Stage) -> bool {
+        reduces(stage, Axis::Column)
+    }
+
+    fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
+        fusion::shared_domain(graph, stages).and(Ok(Traversal::Columns))
+    }
+
+    fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread {
+        spread([1, kernel.rows, kernel.columns], kernel, work)
+    }
+}
+
+/// The same for a batch of matrices.
+pub(super) fn spread(lengths: [usize; 3], kernel: &Costing, work: &mut Work) -> Spread {
+    let (&Costing { lanes, unroll, words, machine, .. }, [batches, rows, _]) = (kernel, lengths);
+    let layout = columns(lengths, lanes, machine);
+    (work.rounds, work.combines_blocks) = (WORD_ROUNDS * words, layout.parts > 1);
+    let chunks = layout.span.min(rows).div_ceil(layout.threads / layout.across);
+    let blocks = batches * layout.strips * layout.parts;
+    Spread { blocks, items: chunks * lanes, in_flight: unroll * lanes }
+}
+
+/// The layout of a column reduction: a grid of `strips` across and `parts` down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Columns {
+    /// Threads in a block.
+    pub threads: usize,
+    /// Threads side by side, one chunk each: a power of two.
+    pub across: usize,
+    /// Blocks side by side.
+    pub strips: usize,
+    /// Consecutive rows in a block.
+    pub span: usize,
+    /// Blocks that share a column.
+    pub parts: usize,
+}
+
+/// The layout for reducing each column of each matrix in a batch.
+pub fn columns([batches, rows, columns]: [usize; 3], lanes: usize, machine: Machine) -> Columns {
+    let chunks = columns.div_ceil(lanes).max(1);
+    // A narrow strip has few parts, which its last block must merge alone.
+    let across = chunks.next_power_of_two().min(8);
+    let strips = chunks.div_ceil(across);
+    let most_parts = (3 * machine.multiprocessors / (strips * batches.max(1))).max(1);
+    let threads = (across * rows.div_ceil(4).next_power_of_two()).clamp(64, 256);
+    let down = threads / across;
+    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(4 * down);
+    Columns { threads, across, strips, span, parts: rows.div_ceil(span).max(1) }
+}

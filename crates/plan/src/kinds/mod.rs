@@ -1,0 +1,105 @@
+//! The kinds of kernel. Each module has its rule for fusing, its order of sums, and its cost.
+
+mod axes;
+pub(crate) mod columns;
+pub(crate) mod elements;
+pub(crate) mod product;
+pub(crate) mod rows;
+pub(crate) mod tiles;
+
+use crate::{
+    Axes, Axis, Boundary, Extent, Graph, Kernel, KernelVariant, Precision, Stage, StageId,
+    work::{Costing, Spread, Work},
+};
+
+/// The first of these that some stage calls for is a kernel's kind. With none, it is element-wise.
+const KINDS: &[&dyn Kind] = &[
+    &product::Gemm,
+    &tiles::Stencil,
+    &rows::RowReduction,
+    &columns::ColumnReduction,
+    &axes::AxisReduction,
+];
+
+pub(crate) trait Kind {
+    /// The name of its skeleton.
+    fn name(&self) -> &'static str;
+
+    /// Whether `stage` needs a kernel of this kind.
+    fn is_needed_by(&self, stage: &Stage) -> bool;
+
+    /// How it runs `stages`, or why it cannot.
+    fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary>;
+
+    /// Checks what depends on the values that `kernel` loads and stores.
+    fn check(&self, _: &Graph, _: &Kernel) -> Result<(), Boundary> {
+        Ok(())
+    }
+
+    /// The loops that `kernel` is compiled with.
+    fn variants(&self, _: &Graph, _: &Kernel, _: Precision) -> &'static [KernelVariant] {
+        &[KernelVariant::General]
+    }
+
+    /// The instructions for each element.
+    fn operations(&self, kernel: &Costing) -> f64 {
+        kernel.streaming_operations()
+    }
+
+    /// How the elements are shared among threads. It adds the latencies of its own to `work`.
+    fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread;
+}
+
+/// How a kernel walks its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traversal {
+    /// Every element of an extent in memory order, with any whole-tensor reductions.
+    Elements(Extent),
+    /// Row by row, with one pass for each round of row reductions.
+    Rows,
+    /// Down the columns.
+    Columns,
+    /// Along some axes, for each place along the others.
+    Axes(Axes),
+    /// In two-dimensional tiles with a border.
+    Tiles,
+    /// As this stage's product gives its results.
+    Product(StageId),
+}
+
+impl Traversal {
+    pub(crate) fn kind(self) -> &'static dyn Kind {
+        match self {
+            Self::Elements(_) => &elements::ElementWise,
+            Self::Rows => &rows::RowReduction,
+            Self::Columns => &columns::ColumnReduction,
+            Self::Axes(_) => &axes::AxisReduction,
+            Self::Tiles => &tiles::Stencil,
+            Self::Product(_) => &product::Gemm,
+        }
+    }
+
+    /// The name of its skeleton.
+    pub fn name(self) -> &'static str {
+        self.kind().name()
+    }
+
+    /// The extent that the kernel's threads cover.
+    pub const fn domain(self) -> Extent {
+        match self {
+            Self::Elements(extent) => extent,
+            _ => Extent::Full,
+        }
+    }
+}
+
+/// How one kernel would run `stages`, or why none can.
+pub(crate) fn traversal(graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
+    let is_needed =
+        |kind: &&dyn Kind| stages.iter().any(|&id| kind.is_needed_by(&graph.stages[id]));
+    KINDS.iter().copied().find(is_needed).unwrap_or(&elements::ElementWise).admit(graph, stages)
+}
+
+fn reduces(stage: &Stage, axis: Axis) -> bool {
+    stage.reduction.is_some_and(|reduction| reduction.axis == axis)
+}

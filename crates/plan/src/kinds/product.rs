@@ -1,0 +1,173 @@
+//! A matrix product (GEMM), a convolution or a pooling, and its epilogue.
+//!
+//! The tiles and the split of each sum (split-K) fix the order of sums, so they see sizes and the device only.
+
+use super::{Kind, Traversal};
+use crate::{
+    Boundary, Dimensions, Graph, Kernel, KernelVariant, Operator, Precision, Stage, StageId, Sweep,
+    order::Machine,
+    work::{Costing, Spread, Work},
+};
+
+/// The bytes of each row that one step of a product's loop takes.
+pub const STEP_BYTES: usize = 128;
+/// The most blocks in a cluster.
+const CLUSTER: usize = 8;
+
+pub(super) struct Gemm;
+
+impl Kind for Gemm {
+    fn name(&self) -> &'static str {
+        "product"
+    }
+
+    fn is_needed_by(&self, stage: &Stage) -> bool {
+        stage.product.is_some()
+    }
+
+    fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
+        let mut others = stages.iter().filter(|&&id| {
+            let stage = &graph.stages[id];
+            stage.product.is_some() || stage.reduction.is_some() || stage.has_window()
+        });
+        match (others.next(), others.next()) {
+            (Some(&product), None) => Ok(Traversal::Product(product)),
+            _ => Err(Boundary::BesideProduct),
+        }
+    }
+
+    fn variants(
+        &self,
+        graph: &Graph,
+        kernel: &Kernel,
+        precision: Precision,
+    ) -> &'static [KernelVariant] {
+        let (product, size) = kernel.product(graph, precision).expect("this kind has a product");
+        KernelVariant::compiled(product.operator, size)
+    }
+
+    fn spread(&self, costing: &Costing, work: &mut Work) -> Spread {
+        let &Costing { graph, kernel, precision, sizes, lanes, machine, .. } = costing;
+        let (Traversal::Product(stage), Some((_, size))) =
+            (kernel.traversal, kernel.product(graph, precision))
+        else {
+            unreachable!("this kind has a product")
+        };
+        let tiling = Tiling::new(sizes.product(stage), size, machine);
+        work.product_cycles = tiling.cycles(size, machine) as f64;
+        work.rounds = if tiling.parts > 1 { 1.0 } else { 0.0 };
+        Spread { blocks: tiling.count() * tiling.parts, items: 2 * lanes, in_flight: 2 * lanes }
+    }
+}
+
+/// The layout of a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tiling {
+    /// Its loop.
+    pub variant: KernelVariant,
+    /// The rows and columns of a tile.
+    pub tile: [usize; 2],
+    /// The tiles down and across.
+    pub tiles: [usize; 2],
+    /// The steps of a whole sum; for [`KernelVariant::Taps`], its taps.
+    pub steps: usize,
+    /// Blocks that share a tile, each with consecutive steps.
+    pub parts: usize,
+    /// Whether those blocks are a cluster, and so a power of two.
+    pub is_clustered: bool,
+}
+
+impl KernelVariant {
+    /// The bytes in which it copies a line of channels. What the last piece lacks, it multiplies as zeros.
+    pub fn piece_bytes(self) -> usize {
+        if self.uses_wgmma() { STEP_BYTES } else { 16 }
+    }
+}
+
+/// Whether the tensor memory accelerator (TMA) can bring the factors. It keeps a filter's place in a byte.
+fn fits_tensor_maps(dimensions: &Dimensions) -> bool {
+    let fits = |sweep: &Sweep| {
+        sweep.length > 0 && sweep.stride <= 8 && sweep.padding < 128 && sweep.reach() < 128
+    };
+    dimensions.channels > 0 && dimensions.sweeps.iter().all(fits)
+}
+
+impl Tiling {
+    /// The layout for elements of `size` bytes.
+    pub fn new(dimensions: &Dimensions, size: usize, machine: Machine) -> Self {
+        let cut = |variant: KernelVariant, tile: [usize; 2], steps: usize| {
+            let tiles = [dimensions.rows().div_ceil(tile[0]), dimensions.columns.div_ceil(tile[1])];
+            Self { variant, tile, tiles, steps, parts: 1, is_clustered: false }
+        };
+        let taps = dimensions.taps();
+        if !dimensions.operator.mixes_channels() {
+            // A wide window is shared by a block's threads, and a wider one by several blocks.
+            return match taps > 32 && dimensions.operator != Operator::MaxPool {
+                true => cut(KernelVariant::Taps, [1, 32], taps).split(144, 2, machine),
+                false => cut(KernelVariant::Taps, [32, 32], taps),
+            };
+        }
+        let has_maps = machine.has_wgmma && fits_tensor_maps(dimensions);
+        let variants = KernelVariant::compiled(dimensions.operator, size).iter();
+        let candidates =
+            variants.filter(|variant| has_maps || !variant.uses_wgmma()).map(|&variant| {
+                let line = (dimensions.channels * size).next_multiple_of(variant.piece_bytes());
+                let steps = (taps * line).div_ceil(STEP_BYTES);
+                match variant {
+                    KernelVariant::Large | KernelVariant::HopperLarge => {
+                        cut(variant, [128, 128], steps)
+                    }
+                    KernelVariant::HopperWide => cut(variant, [128, 256], steps),
+                    // Two 16-bit blocks on a multiprocessor wait for each other's loads; two f32 ones fill its gaps.
+                    _ => cut(variant, [64, 64], steps).split(
+                        2,
+                        if size == 2 { 1 } else { 2 },
+                        machine,
+                    ),
+                }
+            });
+        candidates
+            .min_by_key(|tiling| tiling.cycles(size, machine))
+            .expect("every product has a variant")
+    }
+
+    /// Splits the sum into parts of at least `fewest_steps`, up to `blocks_each` to a multiprocessor.
+    fn split(self, fewest_steps: usize, blocks_each: usize, machine: Machine) -> Self {
+        // The floor lets the emulator's two multiprocessors reach both ways of joining parts.
+        let room = blocks_each * machine.multiprocessors.max(32) / self.count().max(1);
+        let parts = room.min(self.steps / fewest_steps).max(1);
+        // Parts that meet in global memory wait far longer than those of a cluster.
+        if machine.has_clusters && (parts < 2 * CLUSTER || self.steps < 64 * fewest_steps) {
+            return Self {
+                parts: 1 << parts.min(CLUSTER).ilog2(),
+                is_clustered: parts > 1,
+                ..self
+            };
+        }
+        Self { parts: parts.min(self.steps / (4 * fewest_steps)).max(1), ..self }
+    }
+
+    /// The tiles in all.
+    pub fn count(&self) -> usize {
+        self.tiles[0] * self.tiles[1]
+    }
+
+    /// The steps in each part.
+    pub fn span(&self) -> usize {
+        self.steps.div_ceil(self.parts)
+    }
+
+    /// About how many cycles the busiest multiprocessor spends in the loop. Measured on Hopper.
+    pub fn cycles(&self, size: usize, machine: Machine) -> usize {
+        let (step, tile) = match (self.variant, size) {
+            (KernelVariant::Small, 2) => (560, 2500),
+            (KernelVariant::Small, _) => (1550, 2500),
+            (KernelVariant::Large, _) => (1950, 6500),
+            (KernelVariant::HopperSmall, _) => (350, 1500),
+            (KernelVariant::HopperLarge, _) => (850, 4600),
+            (KernelVariant::HopperWide, _) => (1570, 10_000),
+            _ => (self.tile[0] * 2, 200),
+        };
+        (self.count() * self.parts).div_ceil(machine.multiprocessors) * (self.span() * step + tile)
+    }
+}

@@ -1,0 +1,50 @@
+//! The loops that one kernel is compiled with. Each launch takes the one that suits its operands.
+
+use crate::Operator;
+
+/// One of a kernel's loops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelVariant {
+    /// The skeleton for any operands, of a kernel that has no product.
+    General,
+    /// Aligned rows, in registers.
+    Held,
+    /// The same over four times the threads, which is quicker while the card has room for them.
+    Spread,
+    /// As `Held`, but for the [late loads](Kernel::late_loads), which leaves registers for more rows.
+    Lean,
+    /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. Blocks may share a sum.
+    Small,
+    /// 128×128 tiles by `mma`.
+    Large,
+    /// 64×64 tiles by `wgmma`. Blocks may share a sum.
+    HopperSmall,
+    /// 128×128 tiles by `wgmma`.
+    HopperLarge,
+    /// 128×256 tiles by `wgmma`, in persistent blocks.
+    HopperWide,
+    /// A thread for each chunk of channels: depthwise filters and pooling.
+    Taps,
+}
+
+impl KernelVariant {
+    /// Whether only Hopper runs it, with factors that come by tensor maps.
+    pub fn uses_wgmma(self) -> bool {
+        matches!(self, Self::HopperSmall | Self::HopperLarge | Self::HopperWide)
+    }
+
+    /// The variants that are compiled for `operator` on elements of `size` bytes.
+    pub fn compiled(operator: Operator, size: usize) -> &'static [Self] {
+        match operator {
+            Operator::Matmul if size == 2 => {
+                &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge, Self::HopperWide]
+            }
+            Operator::Conv if size == 2 => {
+                &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge]
+            }
+            // Multiply-adds are slow enough that small tiles keep up with their loads.
+            Operator::Matmul | Operator::Conv => &[Self::Small],
+            _ => &[Self::Taps],
+        }
+    }
+}

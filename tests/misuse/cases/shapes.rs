@@ -1,0 +1,71 @@
+use kfuse::pipeline;
+
+#[pipeline]
+fn float_length(x: Tensor, groups: f32) -> Tensor {
+    op::unflatten(x, -1, [groups, _])
+}
+
+#[pipeline]
+fn two_open_lengths(x: Tensor) -> Tensor {
+    op::reshape(x, [_, _])
+}
+
+#[pipeline]
+fn axis_at_run_time(x: Tensor, axis: u32) -> Tensor {
+    op::sum(x, axis)
+}
+
+#[pipeline]
+fn view_of_what_is_written(x: &mut Tensor) {
+    *x = op::transpose(*x);
+}
+
+#[pipeline]
+fn no_range(x: Tensor) -> Tensor {
+    op::slice(x, 0, 3)
+}
+
+#[pipeline]
+fn one_name_for_two_indices(n: u32) -> Tensor {
+    let place = op::indices([n, n]);
+    place as f32
+}
+
+#[pipeline]
+fn nothing_to_count(x: Tensor) -> (Tensor, PerColumn<i64>) {
+    let (turned, place) = (op::transpose(x), column());
+    (turned, place)
+}
+
+#[pipeline(sizes(m, n))]
+fn unnamed_shape(#[shape(m, n)] x: Tensor, y: Tensor) -> Tensor {
+    x + y
+}
+
+#[pipeline]
+fn scaled(x: Tensor, gain: PerColumn) -> Tensor {
+    x * gain
+}
+
+#[pipeline]
+fn wrong_argument(x: Tensor) -> Tensor {
+    scaled::inline(x, x)
+}
+
+#[pipeline]
+fn missing_argument(x: Tensor) -> Tensor {
+    scaled::inline(x)
+}
+
+#[pipeline]
+fn head(x: Tensor, count: u32) -> Tensor {
+    op::slice(x, 0, ..count)
+}
+
+#[pipeline]
+fn length_from_a_stage(x: Tensor, count: u32) -> Tensor {
+    let odd = count % 2;
+    head::inline(x, odd)
+}
+
+fn main() {}
