@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import pool
+from . import cache, pool
 from .cases import MODELS, Case, groups
 from .worker import Findings
 
 
-def command(group: list[Case]) -> list[str]:
+def command(group: list[Case], is_tuned: bool) -> list[str]:
     def listed(values: Any) -> str:
         return ",".join(dict.fromkeys(map(str, values)))
 
@@ -23,22 +23,31 @@ def command(group: list[Case]) -> list[str]:
         batches = listed(case.lengths[0] for case in group)
         return ["model", group[0].op, "--seeded", "--batch", batches, *precisions]
     chosen = ["--op", listed(case.op for case in group), "--style", group[0].style, *precisions]
-    return ["bench", *chosen, "--shape", listed(c.shape for c in group), "--method", "stream,graph"]
+    return ["bench", *chosen, "--shape", listed(c.shape for c in group), *["--tune"] * is_tuned]
 
 
-def time_kfuse(program: str, chosen: list[list[Case]], folder: Path) -> tuple[list[Path], bool]:
+def time_kfuse(
+    program: str, chosen: list[list[Case]], folder: Path, is_tuned: bool
+) -> tuple[list[Path], bool]:
     """The result files, and whether every command succeeded."""
     files: list[Path] = []
     has_succeeded = True
     for index, group in enumerate(chosen):
-        print("kfuse", *command(group), file=sys.stderr)
-        arguments = [program, *command(group), "--backend", "cuda", "--out", f"{folder}/{index}"]
+        print("kfuse", *command(group, is_tuned), file=sys.stderr)
+        arguments = [
+            program,
+            *command(group, is_tuned),
+            "--backend",
+            "cuda",
+            "--out",
+            f"{folder}/{index}",
+        ]
         has_succeeded &= not subprocess.run(arguments, stdout=subprocess.DEVNULL).returncode
         files += (folder / str(index)).glob("results.json")
     return files, has_succeeded
 
 
-def time_peers(cases: list[Case], folder: Path, jobs: int | None) -> list[Findings]:
+def time_peers(cases: list[Case], folder: Path, jobs: int | None, is_tuned: bool) -> list[Findings]:
     own = Findings()
     try:
         import torch
@@ -49,14 +58,15 @@ def time_peers(cases: list[Case], folder: Path, jobs: int | None) -> list[Findin
     except (ImportError, AssertionError, RuntimeError) as cause:
         own.skip("every peer", f"skipped: they need PyTorch with CUDA ({cause})", is_failure=False)
         return [own]
+    wanted = {peer for case in cases if (peer := cuda_c.peer_of(case))}
     with ThreadPoolExecutor() as threads:
-        builds = {peer: threads.submit(cuda_c.build, peer, folder) for peer in cuda_c.SOURCES}
+        builds = {peer: threads.submit(cuda_c.build, peer, folder) for peer in wanted}
     for peer, build in builds.items():
         try:
             own.versions[peer] = build.result()
         except OSError as cause:
             own.skip(peer, f"skipped: {cause}", is_failure=False)
-    return [own, *pool.race(cases, folder, jobs or pool.usual_jobs(memory))]
+    return [own, *pool.race(cases, folder, jobs or pool.usual_jobs(memory), is_tuned)]
 
 
 def as_results(found: list[Findings], files: list[Path]) -> dict[str, Any]:
@@ -84,6 +94,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="peers", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--op", default="", help="operations or models, with commas [default: all]")
+    styles = sorted({group[0].style for group in groups([])})
+    parser.add_argument("--style", choices=styles, help="one style alone [default: all]")
+    parser.add_argument("--tune", action="store_true", help="tune kfuse and the peers first")
     parser.add_argument("--jobs", type=int, help="processes that compile the peers")
     parser.add_argument("--out", default="results", metavar="DIR", help="where the files go")
     options = parser.parse_args()
@@ -92,24 +105,31 @@ def main() -> int:
         parser.error(f"there is no race for `{unknown[0]}`: use {', '.join(sorted(known))}")
     if options.jobs is not None and options.jobs < 1:
         parser.error("--jobs is 1 or more")
+    chosen = [group for group in groups(ops) if options.style in (None, group[0].style)]
+    if not chosen:
+        parser.error(f"none of those operations has the style {options.style}")
     try:
         Path(options.out).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=options.out).close()
     except OSError as cause:
         parser.error(f"cannot write in {options.out}: {cause}; choose another folder with --out")
+    try:
+        cache.point_compilers_at_it()
+    except OSError as cause:
+        parser.error(f"cannot make the peers' cache: {cause}; name another folder in KFUSE_HOME")
 
     with tempfile.TemporaryDirectory() as name:
-        folder, chosen = Path(name), groups(ops)
+        folder = Path(name)
         probe = ["bench", "--backend", "cuda", "--op", "add", "--quick", "--out", name]
         if status := subprocess.run(
             [options.program, *probe], stdout=subprocess.DEVNULL
         ).returncode:
             return status
-        files, has_succeeded = time_kfuse(options.program, chosen, folder)
+        files, has_succeeded = time_kfuse(options.program, chosen, folder, options.tune)
         if not files:
             return 1
         cases = [case for group in chosen for case in group]
-        results = as_results(time_peers(cases, folder, options.jobs), files)
+        results = as_results(time_peers(cases, folder, options.jobs, options.tune), files)
         (folder / "peers.json").write_text(json.dumps(results))
         merge = ["merge", *map(str, files), f"{folder}/peers.json", "--out", options.out]
         has_succeeded &= not subprocess.run([options.program, *merge]).returncode

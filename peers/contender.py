@@ -1,12 +1,21 @@
 """One peer's way to do one case, and what goes with all of them."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Rules:
+    # Held by a process while it times its own candidates.
+    quiet: AbstractContextManager[Any]
+    # Whether compilers may search at length for their best settings.
+    is_tuned: bool
 
 
 @dataclass(frozen=True)

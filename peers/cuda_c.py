@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import hashlib
+import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from . import cache
 from .cases import Case
 from .contender import Call, Contender
 from .operations import ADD, ALPHA
@@ -16,21 +19,29 @@ from .operations import ADD, ALPHA
 SOURCES = {"cub": "cub.cu", "cuda-c": "study.cu"}
 
 
+def peer_of(case: Case) -> str | None:
+    if case.op not in ("add", "fma", "scaled_add_relu", "add_scale", "dot"):
+        return None
+    return "cub" if case.style == "tuned" else "cuda-c"
+
+
 def build(peer: str, folder: Path) -> str:
-    """Compiles `peer` into `folder`, and gives nvcc's version."""
-    source, target = Path(__file__).with_name(SOURCES[peer]), folder / f"{peer}.so"
-    flags = [
-        "-O3",
-        "-std=c++17",
-        "-arch=native",
-        "--extended-lambda",
-        "-shared",
-        "-Xcompiler=-fPIC",
-    ]
-    done = subprocess.run(["nvcc", *flags, source, "-o", target], capture_output=True, text=True)
-    if done.returncode:
-        raise OSError(f"nvcc refuses {source.name}: {done.stderr[:2000]}")
-    return "nvcc " + subprocess.getoutput("nvcc --version").split(", V")[-1].split()[0]
+    """Compiles `peer` unless it is cached, links it into `folder`, and gives nvcc's version."""
+    source = Path(__file__).with_name(SOURCES[peer])
+    major, minor = torch.cuda.get_device_capability()
+    flags = ["-O3", "-std=c++17", f"-arch=sm_{major}{minor}", "--extended-lambda", "-shared"]
+    version = subprocess.run(["nvcc", "--version"], capture_output=True, text=True).stdout
+    key = hashlib.sha256(repr([source.read_bytes(), flags, version]).encode()).hexdigest()
+    library = cache.folder() / f"{peer}-{key[:16]}.so"
+    if not library.exists():
+        draft = library.with_suffix(f".{os.getpid()}")
+        command = ["nvcc", *flags, "-Xcompiler=-fPIC", str(source), "-o", str(draft)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise OSError(f"nvcc refuses {source.name}: {done.stderr[:2000]}")
+        draft.replace(library)
+    (folder / f"{peer}.so").symlink_to(library)
+    return "nvcc " + version.split(", V")[-1].split()[0]
 
 
 def bind(library: Path, case: Case, is_fused: bool, operands: list[Tensor]) -> Call:
@@ -59,8 +70,8 @@ def bind(library: Path, case: Case, is_fused: bool, operands: list[Tensor]) -> C
 
 
 def contenders(case: Case, folder: Path) -> Iterator[Contender]:
-    peer = "cub" if case.style == "tuned" else "cuda-c"
+    peer = peer_of(case)
     library = folder / f"{peer}.so"
-    if library.exists() and case.op in ("add", "fma", "scaled_add_relu", "add_scale", "dot"):
+    if peer and library.exists():
         for plan in ["fused"] if peer == "cub" else ["unfused", "fused"]:
             yield Contender(peer, functools.partial(bind, library, case, plan == "fused"), plan)

@@ -1,15 +1,13 @@
 """CuPy's fused kernels, for the flat operations. It has no fused rows and no bf16 of its own."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from typing import Any
 
 import cupy
 import torch
 from torch import Tensor
 
 from .cases import Case
-from .contender import Call, Contender
+from .contender import Call, Contender, Rules
 from .operations import ADD, ALPHA
 
 _ELEMENTS = {
@@ -24,7 +22,7 @@ def version() -> str:
     return str(cupy.__version__)
 
 
-def contenders(case: Case, _: AbstractContextManager[Any]) -> Iterator[Contender]:
+def contenders(case: Case, _: Rules) -> Iterator[Contender]:
     if case.op in _ELEMENTS:
         parameters, expression = _ELEMENTS[case.op]
         kernel = cupy.ElementwiseKernel(parameters, "T out", f"out = T({expression})", "peer")

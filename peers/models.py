@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import Any
 
 import timm
@@ -10,8 +9,9 @@ import torch
 from torch import Tensor
 
 from .cases import MODELS, Case
-from .contender import Contender, calling
+from .contender import Contender, Rules, calling
 from .operations import DTYPES
+from .pytorch import compiler_settings
 
 
 def version() -> str:
@@ -25,7 +25,7 @@ def operands(case: Case) -> list[Tensor]:
     return [images.half() if case.precision == "f16" else images.contiguous()]
 
 
-def contenders(case: Case, quiet: AbstractContextManager[Any]) -> Iterator[Contender]:
+def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
     torch.manual_seed(1)
     model = timm.create_model(MODELS[case.op]).cuda()
     [images] = operands(case)
@@ -38,7 +38,7 @@ def contenders(case: Case, quiet: AbstractContextManager[Any]) -> Iterator[Conte
     model = model.to(DTYPES[case.precision])
     if case.precision == "f16":
         model = model.to(memory_format=torch.channels_last)
-    with quiet:
+    with rules.quiet:
         # cuDNN times its algorithms in the first call.
         model(images)
         torch.cuda.synchronize()
@@ -50,5 +50,7 @@ def contenders(case: Case, quiet: AbstractContextManager[Any]) -> Iterator[Conte
     if case.precision == "f32":
         yield contender("jit", "fused", torch.jit.freeze(torch.jit.trace(model, images)))
     else:
-        frozen = torch.compile(copy.deepcopy(model), dynamic=False, options={"freezing": True})
-        yield contender("torch.compile", "fused", frozen)
+        for peer, options in compiler_settings(rules).items():
+            frozen = options | {"freezing": True}
+            compiled = torch.compile(copy.deepcopy(model), dynamic=False, options=frozen)
+            yield contender(peer, "fused", compiled)

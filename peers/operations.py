@@ -1,7 +1,8 @@
 """Each operation of the catalogue in PyTorch, and its operands. In f64 it is the reference."""
 
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -67,12 +68,30 @@ def correlate(padded: Any, down: tuple[int, ...], across: tuple[int, ...]) -> An
     return sum(tap * padded[y : y + height, x : x + width] for y, x, tap in taps if tap)
 
 
-def edges(image: Tensor) -> Tensor:
-    def pad(plane: Tensor) -> Tensor:
-        return functional.pad(plane[None], (1, 1, 1, 1), mode="replicate")[0]
+def with_border(plane: Tensor) -> Tensor:
+    return functional.pad(plane[None], (1, 1, 1, 1), mode="replicate")[0]
 
-    blurred = pad(correlate(pad(image / 255), SMOOTH, SMOOTH) / 16)
-    size = (correlate(blurred, SMOOTH, SLOPE) ** 2 + correlate(blurred, SLOPE, SMOOTH) ** 2).sqrt()
+
+def blur(image: Tensor) -> Tensor:
+    return correlate(with_border(image / 255), SMOOTH, SMOOTH) / 16
+
+
+def sobel(plane: Tensor) -> Tensor:
+    padded = with_border(plane)
+    return (correlate(padded, SMOOTH, SLOPE) ** 2 + correlate(padded, SLOPE, SMOOTH) ** 2).sqrt()
+
+
+# A compiler that fuses these computes each blurred pixel many times, so they also race apart.
+EDGES_STAGES: list[Callable[[Any], Any]] = [blur, sobel, lambda size: size / size.max()]
+
+
+def in_turn(stages: Iterable[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    listed = list(stages)
+    return lambda first: functools.reduce(lambda value, stage: stage(value), listed, first)
+
+
+def edges(image: Tensor) -> Tensor:
+    size = sobel(blur(image))
     return size / size.max()
 
 

@@ -27,9 +27,9 @@ class FileLock:
         fcntl.flock(self.file, fcntl.LOCK_UN)
 
 
-def _start(folder: Path) -> None:
+def _start(folder: Path, is_tuned: bool) -> None:
     global _worker
-    _worker = Worker(folder, FileLock(folder / "quiet"))
+    _worker = Worker(folder, FileLock(folder / "quiet"), is_tuned)
 
 
 def _prepare(case: Case) -> None:
@@ -44,13 +44,12 @@ def usual_jobs(gpu_bytes: int) -> int:
     return max(1, min((os.cpu_count() or 1) - 1, gpu_bytes // (6 << 30)))
 
 
-def race(cases: list[Case], folder: Path, jobs: int) -> list[Findings]:
+def race(cases: list[Case], folder: Path, jobs: int, is_tuned: bool) -> list[Findings]:
     # The slowest to compile go first: they are taken from the end.
     waiting = sorted(cases, key=lambda case: (case.op in MODELS, case.precision == "f16"))
     context, lost = multiprocessing.get_context("spawn"), Findings()
-    workers = [
-        ProcessPoolExecutor(1, context, _start, (folder,)) for _ in range(min(jobs, len(cases)))
-    ]
+    count = min(jobs, len(cases))
+    workers = [ProcessPoolExecutor(1, context, _start, (folder, is_tuned)) for _ in range(count)]
 
     def feed(worker: ProcessPoolExecutor) -> None:
         while True:

@@ -1,5 +1,6 @@
 """Eager PyTorch, `torch.compile`, and cuBLAS and cuBLASLt as PyTorch calls them."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -8,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .cases import Case
-from .contender import Call, Contender, calling
-from .operations import BETA1, BETA2, EPS, FUNCTIONS, STEP, STEP_SIZE
+from .contender import Call, Contender, Rules, calling
+from .operations import BETA1, BETA2, EDGES_STAGES, EPS, FUNCTIONS, STEP, STEP_SIZE, in_turn
 
 
 def version() -> str:
@@ -21,16 +22,28 @@ def configure(quiet: AbstractContextManager[Any]) -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     torch._dynamo.config.recompile_limit = 256
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+    from torch._inductor.runtime.benchmarking import benchmarker
 
-    # Processes compile side by side, but one that times its candidates must have the card alone.
-    choose = CachingAutotuner.benchmark_all_configs
+    # Processes compile side by side, but only one at a time may time its candidates.
+    time_candidate = benchmarker.benchmark_gpu
 
-    def choose_alone(*arguments: Any, **options: Any) -> Any:
+    def time_alone(*arguments: Any, **options: Any) -> Any:
         with quiet:
-            return choose(*arguments, **options)
+            return time_candidate(*arguments, **options)
 
-    CachingAutotuner.benchmark_all_configs = choose_alone
+    benchmarker.benchmark_gpu = time_alone
+
+
+def compiler_settings(rules: Rules) -> dict[str, dict[str, bool]]:
+    """The options of `torch.compile` that race, by the peer's name. No one set is always best."""
+    # kfuse starts each kernel while the one before it ends, and this lets Triton's do the same.
+    early = {"triton.enable_pdl": True}
+    settings = {"torch.compile": {}, "torch.compile+pdl": early}
+    if rules.is_tuned:
+        descent = early | {"coordinate_descent_tuning": True}
+        settings["torch.compile+pdl+descent"] = descent
+        settings["torch.compile+pdl+autotune"] = descent | {"max_autotune": True}
+    return settings
 
 
 def fused_adam(operands: list[Tensor]) -> Call:
@@ -46,10 +59,14 @@ def fused_adam(operands: list[Tensor]) -> Call:
     return call
 
 
-def contenders(case: Case, _: AbstractContextManager[Any]) -> Iterator[Contender]:
+def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
     function = FUNCTIONS[case.op]
     yield Contender("eager", fused_adam if case.op == "adam_step" else calling(function), "eager")
-    yield Contender("torch.compile", calling(torch.compile(function, dynamic=False)))
+    for peer, options in compiler_settings(rules).items():
+        compiled = functools.partial(torch.compile, dynamic=False, options=options)
+        yield Contender(peer, calling(compiled(function)))
+        if case.op == "edges":
+            yield Contender(peer, calling(in_turn(map(compiled, EDGES_STAGES))), "staged")
     if case.op == "dot":
         yield Contender("cublas", calling(torch.dot))
     if case.op == "linear_relu":

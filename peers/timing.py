@@ -10,6 +10,7 @@ import torch
 from .contender import Call
 
 SAMPLES, MOST_ITERATIONS, SAMPLE_US, BUDGET_US = 10, 100, 8_000, 250_000
+GATE_US, CYCLES_IN_A_US = 750, 2_000
 # As shares of the largest value. Peers round where they like, so these catch only a wrong result.
 BOUNDS = {"f32": 1e-3, "f16": 5e-2, "mixed": 5e-2, "bf16": 5e-2}
 
@@ -23,11 +24,13 @@ def error(found: Any, expected: Any) -> float:
     return float(gap.nan_to_num(float("inf"), float("inf")))
 
 
-def on_device(work: Call, is_gated: bool) -> float:
+def on_device(work: Call, gate_us: float = 0, flush: torch.Tensor | None = None) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    if is_gated:
+    if gate_us:
         # The work is queued while the card spins, so the host's delays stay out.
-        torch.cuda._sleep(1_500_000)
+        torch.cuda._sleep(int(gate_us * CYCLES_IN_A_US))
+    if flush is not None:
+        flush.zero_()
     start.record()
     work()
     end.record()
@@ -40,6 +43,10 @@ def sample(measure: Callable[[], float], iterations: int) -> dict[str, Any]:
     times: list[float] = []
     while len(times) < 3 or (len(times) < SAMPLES and sum(times) < BUDGET_US):
         times.append(measure())
+    return summary(times, iterations)
+
+
+def summary(times: list[float], iterations: int) -> dict[str, Any]:
     samples = [each / iterations for each in times]
     ranked, rank = sorted(samples), max(0, int(len(times) / 2 - 0.98 * len(times) ** 0.5))
     return {
@@ -62,7 +69,7 @@ def race(call: Call, wait: Callable[[Any], Any] | None) -> dict[str, dict[str, A
 
     def in_stream(iterations: int) -> float:
         if wait is None:
-            return on_device(lambda: repeat(iterations), is_gated=False)
+            return on_device(lambda: repeat(iterations))
         start = time.perf_counter()
         wait(repeat(iterations))
         return 1e6 * (time.perf_counter() - start)
@@ -81,5 +88,26 @@ def race(call: Call, wait: Callable[[Any], Any] | None) -> dict[str, dict[str, A
             repeat(iterations)
         finally:
             graph.capture_end()
-        found["graph"] = sample(lambda: on_device(graph.replay, is_gated=True), iterations)
+        found["graph"] = sample(lambda: on_device(graph.replay, GATE_US), iterations)
+        cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
+        flush = torch.empty(2 * cache_bytes, dtype=torch.uint8, device="cuda")
+        gate_us = GATE_US + 2 * found["stream"]["median_us"]
+        found["cold"] = sample(lambda: on_device(call, gate_us, flush), 1)
     return found
+
+
+def kernels_alone(call: Call, wait: Callable[[Any], Any]) -> dict[str, Any]:
+    """For work that no graph can hold: its kernels' own times, summed, with no gaps between them."""
+    iterations = 4
+    wait(call())
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+        for _ in range(SAMPLES * iterations - 1):
+            call()
+        wait(call())
+    kernels = [it for it in trace.events() if it.device_type == torch.autograd.DeviceType.CUDA]
+    spans = sorted((it.time_range.start, it.time_range.elapsed_us()) for it in kernels)
+    each, rest = divmod(len(spans), SAMPLES)
+    if rest or not each:
+        raise RuntimeError(f"the profiler saw {len(spans)} kernels in {SAMPLES * iterations} calls")
+    times = [sum(span for _, span in spans[at : at + each]) for at in range(0, len(spans), each)]
+    return summary(times, iterations)

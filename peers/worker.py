@@ -12,7 +12,13 @@ from typing import Any
 from .cases import MODELS, Case
 
 # Each peer's module. All of them need PyTorch, which makes the operands and the references.
-MODULES = {"pytorch": "pytorch", "jax": "xla", "cupy": "cupy_kernels", "timm": "models"}
+MODULES = {
+    "pytorch": "pytorch",
+    "jax": "xla",
+    "cupy": "cupy_kernels",
+    "liger-kernel": "liger",
+    "timm": "models",
+}
 
 
 @dataclass
@@ -34,13 +40,15 @@ class Findings:
 
 
 class Worker:
-    def __init__(self, folder: Path, quiet: AbstractContextManager[Any]) -> None:
+    def __init__(self, folder: Path, quiet: AbstractContextManager[Any], is_tuned: bool) -> None:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         warnings.simplefilter("ignore")
         import torch
 
-        self.folder, self.quiet, self.findings = folder, quiet, Findings()
+        from .contender import Rules
+
+        self.folder, self.rules, self.findings = folder, Rules(quiet, is_tuned), Findings()
         self.ready: list[tuple[Case, list[Any]]] = []
         self.modules: dict[str, Any] = {}
         for library, module in MODULES.items():
@@ -56,10 +64,10 @@ class Worker:
     def sources(self, case: Case) -> list[Callable[[], Iterator[Any]]]:
         from . import cuda_c
 
-        wanted = ["timm"] if case.op in MODELS else ["pytorch", "jax", "cupy"]
+        wanted = ["timm"] if case.op in MODELS else [it for it in MODULES if it != "timm"]
         modules = [self.modules[name] for name in wanted if name in self.modules]
         modules = modules if case.style == "tuned" else []
-        listing = [lambda it=it: it.contenders(case, self.quiet) for it in modules]
+        listing = [lambda it=it: it.contenders(case, self.rules) for it in modules]
         return [*listing, lambda: cuda_c.contenders(case, self.folder)]
 
     def operands(self, case: Case) -> Any:
@@ -103,14 +111,24 @@ class Worker:
 
         from . import timing
 
-        for case, checked in self.ready:
-            for contender, error in checked:
-                with self.findings.keeping_on(f"timing {contender.peer}: {case}"):
-                    times = timing.race(contender.bind(self.operands(case)), contender.wait)
-                    is_off = error > timing.BOUNDS[case.precision]
-                    label = {**vars(case), "backend": contender.peer, "plan": contender.plan}
-                    label["error"] = error if error < float("inf") else "inf"
-                    label["notes"] = ["inaccurate"] if is_off else []
-                    self.findings.rows += [{**label, "method": m, **t} for m, t in times.items()]
+        ready = [(case, *it) for case, checked in self.ready for it in checked]
+        for case, contender, error in ready:
+            with self.findings.keeping_on(f"timing {contender.peer}: {case}"):
+                times = timing.race(contender.bind(self.operands(case)), contender.wait)
+                self.record(case, contender, error, times)
+            torch.cuda.empty_cache()
+        # The profiler slows every later launch of this process, so it comes last.
+        for case, contender, error in (it for it in ready if it[1].wait):
+            with self.findings.keeping_on(f"profiling {contender.peer}: {case}"):
+                alone = timing.kernels_alone(contender.bind(self.operands(case)), contender.wait)
+                self.record(case, contender, error, {"graph": alone})
             torch.cuda.empty_cache()
         return self.findings
+
+    def record(self, case: Case, contender: Any, error: float, times: dict[str, Any]) -> None:
+        from . import timing
+
+        label = {**vars(case), "backend": contender.peer, "plan": contender.plan}
+        label["error"] = error if error < float("inf") else "inf"
+        label["notes"] = ["inaccurate"] if error > timing.BOUNDS[case.precision] else []
+        self.findings.rows += [{**label, "method": m, **t} for m, t in times.items()]

@@ -1,7 +1,7 @@
 """The catalogue in JAX, which XLA compiles. Like kfuse, it computes and sums in f32."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jax import Array, lax
 from torch import Tensor
 
 from .cases import Case
-from .contender import Call, Contender
+from .contender import Call, Contender, Rules
 from .operations import (
     ADD,
     ALPHA,
@@ -60,10 +60,11 @@ def rope(x: Array, cos: Array, sin: Array) -> Array:
     return x * cos + jnp.concatenate([-second, first], -1) * sin
 
 
-def edges(image: Array) -> Array:
-    blurred = correlate(jnp.pad(image / 255, 1, "edge"), SMOOTH, SMOOTH) / 16
+def edges(image: Array, keep: Callable[[Array], Array] = lambda plane: plane) -> Array:
+    blurred = keep(correlate(jnp.pad(image / 255, 1, "edge"), SMOOTH, SMOOTH) / 16)
     padded = jnp.pad(blurred, 1, "edge")
     size = jnp.sqrt(correlate(padded, SMOOTH, SLOPE) ** 2 + correlate(padded, SLOPE, SMOOTH) ** 2)
+    size = keep(size)
     return size / size.max()
 
 
@@ -119,9 +120,8 @@ def in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
     return widened
 
 
-def contenders(case: Case, quiet: AbstractContextManager[Any]) -> Iterator[Contender]:
+def contender(case: Case, rules: Rules, function: Callable[..., Any], plan: str) -> Contender:
     is_product, is_in_place = case.op in PRODUCTS, case.op == "adam_step"
-    function = PRODUCTS[case.op] if is_product else in_f32(FUNCTIONS[case.op])
     jitted = jax.jit(function, donate_argnums=(0, 1, 2) if is_in_place else ())
     compiled: list[Any] = []
 
@@ -130,7 +130,8 @@ def contenders(case: Case, quiet: AbstractContextManager[Any]) -> Iterator[Conte
         if not compiled:
             # XLA times candidates for a product while it compiles.
             exactness = "highest" if case.precision == "f32" else "default"
-            with quiet if is_product else nullcontext(), jax.default_matmul_precision(exactness):
+            alone = rules.quiet if is_product else nullcontext()
+            with alone, jax.default_matmul_precision(exactness):
                 compiled.append(jitted.lower(*arrays).compile())
 
         def call() -> Any:
@@ -141,4 +142,11 @@ def contenders(case: Case, quiet: AbstractContextManager[Any]) -> Iterator[Conte
 
         return call
 
-    yield Contender("xla", bind, wait=jax.block_until_ready)
+    return Contender("xla", bind, plan, wait=jax.block_until_ready)
+
+
+def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
+    yield contender(case, rules, PRODUCTS.get(case.op) or in_f32(FUNCTIONS[case.op]), "fused")
+    if case.op == "edges":
+        staged = in_f32(lambda image: edges(image, lax.optimization_barrier))
+        yield contender(case, rules, staged, "staged")
