@@ -47,7 +47,7 @@ catalogue! {
     row_reductions_agree: softmax masked_softmax log_sum_exp row_sums layer_norm rms_norm add_rms_norm;
     column_reductions_agree: batch_norm_relu rms_norm_backward;
     look_ups_agree: rope cross_entropy argmax;
-    matrix_products_agree: linear_relu linear_gelu_residual expected_loss linear squeeze excite;
+    matrix_products_agree: linear_relu linear_gelu_residual expected_loss batched_matmul linear squeeze excite;
     convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;
     channel_wise_layers_agree: depthwise_bn_relu6 depthwise_bn_silu max_pool mean_pixel gated;
     pipelines_of_several_shapes_agree: mlp group_norm_silu channel_softmax transpose_add preprocess;

@@ -5,13 +5,15 @@ use kfuse::{
         plan::{KernelVariant, Tiling},
         skeleton::cpu::multiply_f64,
     },
-    Device, ErrorKind, Float, Pipeline, Precision, Result, bf16, f16,
+    Backend, Device, ErrorKind, Float, Pipeline, Plan, Precision, Result, bf16, f16,
     lab::Check,
 };
 use kfuse_kernels::{layers::*, *};
 use kfuse_test_kernels::products::*;
 
-use crate::support::{assert_bits, assert_fails, assert_gives, filled, floats, noise, row, values};
+use crate::support::{
+    Devices, assert_bits, assert_fails, assert_gives, filled, floats, noise, row, values,
+};
 
 fn integers(shape: &[usize], seed: u32) -> Vec<f32> {
     noise(shape.iter().product(), seed).iter().map(|value| (2.0 * value).round()).collect()
@@ -39,6 +41,117 @@ fn multiplies_exactly<T: Float>(device: &Device, [m, k, n]: [usize; 3]) -> Resul
         assert_eq!((found.len(), wrong), (m * n, None), "{m}x{k}x{n} in {}", T::DTYPE);
     }
     Ok(tiling::<T>(device, exact_product::pipeline(), [x.shape(), w.shape()], [0; 3]))
+}
+
+fn multiplies_twice<T: Float>(device: &Device, [m, k, n]: [usize; 3]) -> Result<Tiling> {
+    let [left, first, second] =
+        [(m, 1), (n, 2), (n, 3)].map(|(lines, seed)| integers(&[lines, k], seed));
+    let [one, other] = [&first, &second].map(|right| product_of(&left, right, [m, k, n]));
+    let expected: Vec<f32> =
+        one.iter().zip(other).map(|(one, other)| one - 2.0 * other + 1.0).collect();
+    let (x, bias) = (floats::<T>(device, &[m, k], &left)?, filled(device, &[n], 1.0)?);
+    let (first, second) = (floats(device, &[n, k], &first)?, floats(device, &[n, k], &second)?);
+    let found = exact_pair::call(&x, &first, &second, &bias).plan(Plan::Fused).run(device)?;
+    assert!(found.to_vec()? == expected, "{m}x{k}x{n} in {}", T::DTYPE);
+    Ok(tiling::<T>(device, exact_pair::pipeline(), [x.shape(), first.shape()], [0; 3]))
+}
+
+/// Two inputs by two weights, each of which lies as it is or `transposed`.
+fn multiplies_a_batch<T: Float>(
+    device: &Device,
+    [m, k, n]: [usize; 3],
+    transposed: [bool; 2],
+) -> Result<()> {
+    let (left, right) = (integers(&[2, m, k], 1), integers(&[2, n, k], 2));
+    let products = left
+        .chunks(m * k)
+        .flat_map(|left| right.chunks(n * k).flat_map(|right| product_of(left, right, [m, k, n])));
+    let expected: Vec<f32> = products.map(T::rounded).collect();
+    let stored = |values: &[f32], lines: usize, is_transposed: bool| {
+        let moved = |at: usize| at / (lines * k) * lines * k + at % lines * k + at / lines % k;
+        let values: Vec<f32> = (0..values.len())
+            .map(|at| values[if is_transposed { moved(at) } else { at }])
+            .collect();
+        Ok::<_, kfuse::Error>((
+            floats::<T>(device, &[values.len()], &values)?,
+            if is_transposed { [1, lines] } else { [k, 1] },
+        ))
+    };
+    let ((a, [down, along]), (b, [across, terms])) =
+        (stored(&left, m, transposed[0])?, stored(&right, n, transposed[1])?);
+    let (a, b) = (
+        a.strided(0, &[2, 1, m, k], &[m * k, 0, down, along])?,
+        b.strided(0, &[2, k, n], &[n * k, terms, across])?,
+    );
+    let mut out = batched_matmul::call(a, b).prepare(device)?;
+    let (graph, ()) =
+        device.capture(|device| batched_matmul::call(a, b).run_into(device, &mut out))?;
+    graph.replay()?;
+    assert_eq!(graph.launches(), 1);
+    assert!(
+        out.shape() == [2, 2, m, n] && values(&out)? == expected,
+        "{m}x{k}x{n} in {}, {transposed:?}",
+        T::DTYPE
+    );
+    Ok(())
+}
+
+/// The device; and beside the emulator's Hopper, a later card, which has clusters and no `wgmma`.
+fn cards(on: &Devices) -> Vec<Device> {
+    [on.tests.clone()]
+        .into_iter()
+        .chain(on.is_emulated().then(|| Device::emulator_for(100)))
+        .collect()
+}
+
+type Trial = fn(&Device, [usize; 3]) -> Result<Tiling>;
+
+/// Runs each trial on shapes that reach every main loop, and every way to split a sum.
+fn assert_every_variant_is_reached(
+    device: &Device,
+    in_f32: Trial,
+    in_16_bits: &[Trial],
+) -> Result<()> {
+    // Empty and lone axes; ragged ones; a sum split in a cluster, and one split in memory.
+    let mut shapes = vec![
+        [0, 5, 3],
+        [3, 0, 5],
+        [3, 5, 0],
+        [1, 1, 1],
+        [67, 131, 70],
+        [3, 2000, 70],
+        [1, 40_003, 9],
+    ];
+    shapes.extend(match device.backend() {
+        // Enough tiles for the large loops.
+        Backend::Emulator => &[[250, 200, 120], [250, 700, 251]][..],
+        Backend::Cuda => &[[1400, 330, 1403], [1403, 1100, 3000]],
+        // Few rows, which the CPU multiplies with no packing, ragged in every way.
+        _ => &[[1400, 330, 1403], [2, 8203, 131], [31, 263, 7]],
+    });
+    let trials = shapes.into_iter().flat_map(|shape| {
+        [in_f32]
+            .into_iter()
+            .chain(in_16_bits.iter().copied())
+            .map(move |trial| trial(device, shape))
+    });
+    let (tilings, machine) = (trials.collect::<Result<Vec<_>>>()?, device.info().machine());
+    if device.info().target.is_some() {
+        let has = |variant, is_split: bool, is_clustered| {
+            tilings.iter().any(|it| {
+                (it.variant, it.parts > 1, it.is_clustered) == (variant, is_split, is_clustered)
+            })
+        };
+        let splits = |variant| {
+            [has(variant, false, false), has(variant, true, false), has(variant, true, true)]
+        };
+        assert_eq!(splits(KernelVariant::Small), [true, true, machine.has_clusters]);
+        assert_eq!(splits(KernelVariant::HopperSmall), [machine.has_wgmma; 3]);
+        let large = [KernelVariant::Large, KernelVariant::HopperLarge, KernelVariant::HopperWide]
+            .map(|it| has(it, false, false));
+        assert_eq!(large, [!machine.has_wgmma, machine.has_wgmma, machine.has_wgmma]);
+    }
+    Ok(())
 }
 
 /// How the device lays out the pipeline's product. Its operands are two factors, then any `settings`.
@@ -104,30 +217,32 @@ on_backends! { [emulator, cpu, cuda]
         assert_gives(device, || linear_relu::call(&x, &w, &bias), &[13.0, 17.0])?;
     }
 
-    fn every_core_gives_the_exact_product(on) {
-        // Empty and lone axes; ragged ones; a sum split in a cluster, and one split in memory.
-        let mut shapes = vec![[0, 5, 3], [3, 0, 5], [3, 5, 0], [1, 1, 1], [67, 131, 70], [3, 2000, 70], [1, 40_003, 9]];
-        // Enough tiles for the large cores.
-        shapes.extend(if on.is_emulated() { &[[250, 200, 251]][..] } else { &[[1400, 330, 1403], [1403, 1100, 3000]] });
-        // Few rows, which the CPU multiplies with no packing, ragged in every way.
-        shapes.extend(if on.tests.info().target.is_none() { &[[2, 8203, 131], [31, 263, 7]][..] } else { &[] });
-        let mut tilings = Vec::new();
-        for shape in shapes {
-            tilings.push(multiplies_exactly::<f32>(&on.tests, shape)?);
-            tilings.push(multiplies_exactly::<f16>(&on.tests, shape)?);
-            tilings.push(multiplies_exactly::<bf16>(&on.tests, shape)?);
+    fn every_variant_gives_the_exact_product(on) {
+        for device in cards(on) {
+            assert_every_variant_is_reached(&device, multiplies_exactly::<f32>, &[multiplies_exactly::<f16>, multiplies_exactly::<bf16>])?;
         }
-        let machine = on.tests.info().machine();
-        if on.tests.info().target.is_some() {
-            let has = |core, is_split: bool, is_clustered| {
-                tilings.iter().any(|it| (it.variant, it.parts > 1, it.is_clustered) == (core, is_split, is_clustered))
-            };
-            let splits = |core| [has(core, false, false), has(core, true, false), has(core, true, true)];
-            assert_eq!(splits(KernelVariant::Small), [true, true, machine.has_clusters]);
-            assert_eq!(splits(KernelVariant::HopperSmall), [machine.has_wgmma; 3]);
-            let large = [KernelVariant::Large, KernelVariant::HopperLarge, KernelVariant::HopperWide].map(|core| has(core, false, false));
-            assert_eq!(large, [!machine.has_wgmma, machine.has_wgmma, machine.has_wgmma]);
+    }
+
+    fn two_products_of_one_input_are_exact_in_one_launch(on) {
+        assert_eq!(exact_pair::pipeline().program().plans[1].steps.len(), 1);
+        for device in cards(on) {
+            assert_every_variant_is_reached(&device, multiplies_twice::<f32>, &[multiplies_twice::<f16>])?;
+            Check::new(exact_pair::pipeline()).cases(8).run(&device)?;
         }
+    }
+
+    fn a_batch_is_exact_and_needs_no_copy_whichever_way_its_factors_lie(on) {
+        // Ragged tiles, a sum split in a cluster, one split in memory, and large tiles.
+for [m, k, n] in [[72, 136, 24], [8, 512, 16], [8, 4104, 8], [128, 16, 128]] {
+            let ways = [[true, true], [false, false], [false, true], [true, false]];
+            for transposed in ways.into_iter().take(if m > 8 { 4 } else { 1 }) {
+                multiplies_a_batch::<f32>(&on.catalogue, [m, k, n], transposed)?;
+                if k < 1000 {
+                multiplies_a_batch::<f16>(&on.catalogue, [m, k, n], transposed)?;
+                }
+            }
+        }
+        Check::new(scores_times_values::pipeline()).cases(16).run(&on.tests)?;
     }
 
     fn convolutions_are_exact_for_every_setting(on) {
@@ -168,7 +283,7 @@ on_backends! { [emulator, cpu, cuda]
     }
 }
 
-on_backends! { [cuda]
+on_backends! { [emulator, cuda]
     fn tensor_maps_bring_each_tap_up_to_their_limits(on) {
         let (small, large) = (KernelVariant::HopperSmall, KernelVariant::HopperLarge);
         for (shape, filter, settings, on_hopper) in [
@@ -185,12 +300,17 @@ on_backends! { [cuda]
             // So few channels would leave most of each copy empty.
             ([5, 57, 55, 8, 127], [5, 5], [1, 2, 1], KernelVariant::Large),
         ] {
-            let core = convolves_exactly::<f16>(&on.tests, shape, filter, settings)?;
-            assert!(core == on_hopper || !on.tests.info().machine().has_wgmma, "{shape:?}: {core:?}");
+            // The emulator has two multiprocessors, which far fewer pixels fill.
+            let shape = if on.is_emulated() && shape[1] == 57 { [2, 12, 10, shape[3], shape[4]] } else { shape };
+            let variant = convolves_exactly::<f16>(&on.tests, shape, filter, settings)?;
+            assert!(variant.uses_wgmma() == on_hopper.uses_wgmma() || !on.tests.info().machine().has_wgmma);
+assert!(variant == on_hopper || on.is_emulated() || !on.tests.info().machine().has_wgmma, "{shape:?}: {variant:?}");
         }
     }
+}
 
-    fn the_large_cores_agree_at_ragged_sizes(on) {
+on_backends! { [cuda]
+    fn the_large_tiles_agree_at_ragged_sizes(on) {
         for shape in [[1400, 330, 1403], [1403, 513, 3000]] {
             Check::new(rich_epilogue::pipeline()).shape(&shape).cases(2).run(&on.tests)?;
             for precision in [Precision::F32, Precision::Bf16] {
@@ -210,6 +330,18 @@ fn factors_that_do_not_fit_are_both_shown() -> Result<()> {
         ErrorKind::Input,
         &["`exact_product`", "[2, 3]", "[5, 4]", "inner sizes"],
     );
+    for (a, b, why) in [
+        (&[2, 3][..], &[4, 5][..], "[…, K, N]"),
+        (&[3], &[3, 5], "[…, M, K]"),
+        (&[2, 1, 3], &[4, 3, 5], "broadcast"),
+    ] {
+        let outcome = batched_matmul::run(device, &zeros(a)?, &zeros(b)?);
+        assert_fails(
+            outcome,
+            ErrorKind::Input,
+            &["`a`", &format!("{a:?}"), "`b`", &format!("{b:?}"), why],
+        );
+    }
     let (x, w) = (zeros(&[1, 2, 2, 3])?, zeros(&[4, 5, 5, 3])?);
     let outcome = exact_conv::run(device, &x, &w, 1, 1, 1);
     assert_fails(outcome, ErrorKind::Input, &["[1, 2, 2, 3]", "[4, 5, 5, 3]", "padded input"]);

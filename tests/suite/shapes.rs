@@ -139,6 +139,13 @@ on_backends! { [emulator, cpu, cuda]
         assert_eq!(contents(&excess_peaks::run(&on.tests, &x)?), (vec![2, 2], vec![0.0, 3.0, 6.0, 0.0]));
     }
 
+    fn a_transposing_load_agrees_in_whole_tiles_and_ragged_ones(on) {
+        for shape in [[2, 64, 128], [3, 70, 67], [20, 17, 16]] {
+            Check::new(turned::pipeline()).shape(&shape).cases(4).run(&on.tests)?;
+        }
+        Check::new(transpose_add::pipeline()).shape(&[136, 72]).cases(3).run(&on.catalogue)?;
+    }
+
     fn pipelines_of_several_shapes_pass_their_check(on) {
         for pipeline in [
             views::pipeline(), gated_halves::pipeline(), stacked::pipeline(), beside::pipeline(), along_axes::pipeline(),
@@ -178,7 +185,7 @@ fn views_of_operands_and_calls_take_no_launch_of_their_own() {
     assert_eq!(single.map(launches), [1; 6]);
     assert_eq!(
         [channel_softmax::pipeline(), group_norm_silu::pipeline(), mlp::pipeline()].map(launches),
-        [3, 3, 4]
+        [3, 3, 3]
     );
 }
 

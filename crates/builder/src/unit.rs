@@ -5,7 +5,7 @@ use std::{borrow::Cow, fs, path::Path};
 use crate::{Error, fail, parameters, remainder, shared};
 
 /// Ends the parameters of an entry that uses `wgmma`; see the device layer's `ptx/hopper.rs`.
-const TENSOR_MAPS: &str = ",\n\t.param .align 64 .b8 kfuse_tensor_maps[256]";
+const TENSOR_MAPS: &str = ",\n\t.param .align 64 .b8 kfuse_tensor_maps[384]";
 
 /// The functions that the driver links.
 const FROM_DRIVER: [&str; 4] = ["vprintf", "__assertfail", "malloc", "free"];

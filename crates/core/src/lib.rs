@@ -133,6 +133,7 @@ pub use kfuse_macros::kernel;
 /// | `op::len(x, axis)` | the length of an axis |
 /// | `other::inline(x, …)` | the stages of another pipeline |
 /// | `matmul(x, w)` | `[…, K]` times the transpose of `[N, K]` |
+/// | `op::matmul(a, b)` | `[…, M, K]` times `[…, K, N]`, broadcast as in NumPy |
 /// | `conv2d(x, w, stride = 2, padding = 1, dilation = 1)` | `[…, H, W, C]` by `[O, height, width, C]` |
 /// | `depthwise_conv2d(x, w, …)` | the same by `[height, width, C]`, each channel by itself |
 /// | `max_pool2d(x, size = 3, …)`, `mean_pool2d(…)`, `global_mean_pool2d(x)` | pooling of `[…, H, W, C]` |

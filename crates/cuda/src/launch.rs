@@ -8,7 +8,11 @@ use std::{
 
 use cust::sys;
 
-use super::{context::is_capturing, status::driver, tensor_map::Encoder};
+use super::{
+    context::is_capturing,
+    status::driver,
+    tensor_map::{Encoded, Encoder},
+};
 use kfuse_runtime::{Origin, Result, error, gpu::Launch};
 
 /// `CUlaunchAttribute`.
@@ -108,8 +112,11 @@ impl Launcher {
             (self.launch_kernel)(&config, function, each, extra)
         };
         let words = launch.parameters.as_ptr().cast_mut();
-        if let Some(maps) = &launch.tensor_maps {
-            let mut maps = [self.encoder.encode(&maps[0])?, self.encoder.encode(&maps[1])?];
+        if !launch.tensor_maps.is_empty() {
+            let mut maps: [Encoded; 3] = Default::default();
+            for (encoded, map) in maps.iter_mut().zip(&launch.tensor_maps) {
+                *encoded = self.encoder.encode(map)?;
+            }
             return Ok(call([words.cast(), maps.as_mut_ptr().cast()].as_mut_ptr(), null_mut()));
         }
         if launch.code.origin != Origin::Pipeline {

@@ -24,7 +24,9 @@ pub(super) fn body(
     let operands = emitter.operands();
     let scalars = emitter.hoist(&[Extent::Scalar]);
     let call = match kernel.traversal {
-        Traversal::Elements(_) | Traversal::Columns | Traversal::Axes(_) => emitter.streamed(),
+        Traversal::Elements(_) | Traversal::Columns | Traversal::Axes(_) => {
+            emitter.streamed(variant)
+        }
         Traversal::Rows if is_for_cpu => emitter.rows_on_cpu(),
         Traversal::Rows => emitter.rows(variant, false),
         Traversal::Tiles => emitter.tiles(),
@@ -163,7 +165,7 @@ impl Emitter<'_> {
         let arguments = stage.reads.iter().map(argument).chain(tables);
         let call = quote!(super::super::#function(#(#arguments),*));
         match stage.reduction.map(|reduction| reduction.fold) {
-            _ if stage.product.is_some() => quote!(product),
+            _ if stage.product.is_some() => named("product", stage.results[0]).into_token_stream(),
             Some(fold @ (Fold::ArgMax | Fold::ArgMin)) => {
                 let (sign, place) =
                     ((fold == Fold::ArgMin).then(|| quote!(-)), stage.reads.last().map(argument));

@@ -1,6 +1,6 @@
 //! Each kernel as a generic function, and its entry for each precision and back end.
 
-use kfuse_plan::{DType, Kernel, KernelVariant, Precision, Storage, Traversal};
+use kfuse_plan::{DType, Kernel, KernelVariant, Operator, Precision, Storage, Traversal};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::Ident;
@@ -52,7 +52,13 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
                     variants.push(variant);
                 }
                 entries.push(format_ident!("{stem}_{name}_{precision}"));
-                emitted.entry(kernel, instance, &function, &entries[number], number == 0);
+                emitted.entry(
+                    arguments_type(module, kernel, variant),
+                    instance,
+                    &function,
+                    &entries[number],
+                    number == 0,
+                );
             }
             table.push(quote!(&[#(&#entries),*]));
             instances.push((instance, quote!(&[#(&#entries),*])));
@@ -94,7 +100,7 @@ impl Emitted {
         name: &Ident,
         is_first: bool,
     ) {
-        let arguments = arguments_type(kernel);
+        let arguments = arguments_type(module, kernel, variant);
         // Only this pipeline's module can name these. With a block of its own in each `unsafe` one,
         // no statement has the span of that word.
         let function = |body: TokenStream| {
@@ -116,13 +122,13 @@ impl Emitted {
 
     fn entry(
         &mut self,
-        kernel: &Kernel,
+        arguments: TokenStream,
         instance: Instance,
         function: &Ident,
         entry: &Ident,
         is_first: bool,
     ) {
-        let (gpu, host, arguments) = (on_gpu(), on_host(), arguments_type(kernel));
+        let (gpu, host) = (on_gpu(), on_host());
         let (label, generics) = (entry.to_string(), instance.generics());
         let on_host = quote! {
             #host
@@ -154,8 +160,13 @@ impl Emitted {
     }
 }
 
-fn arguments_type(kernel: &Kernel) -> TokenStream {
+fn arguments_type(module: &Module, kernel: &Kernel, variant: KernelVariant) -> TokenStream {
+    let mut products = kernel.products(&module.program.graph);
     let schedule = match kernel.traversal {
+        _ if variant == KernelVariant::Transposing => quote!(TilesSchedule),
+        _ if products.any(|(_, it)| it.operator == Operator::BatchedMatmul) => {
+            quote!(BatchedSchedule)
+        }
         Traversal::Elements(_) => quote!(ElementsSchedule),
         Traversal::Rows => quote!(RowsSchedule),
         Traversal::Columns => quote!(ColumnsSchedule),

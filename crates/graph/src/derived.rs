@@ -103,6 +103,11 @@ impl Derived {
         self.clone().sizes(&mut |_| {}).into_iter().flat_map(|size| size.numbers()).collect()
     }
 
+    /// Whether it is a view that puts axes in another order.
+    pub fn reorders(&self) -> bool {
+        matches!(self, Self::View(_, View::Permute(_) | View::Transpose(_)))
+    }
+
     /// The values that it mentions.
     pub fn values(&self) -> Vec<ValueId> {
         let mut values = Vec::new();

@@ -27,6 +27,8 @@ pub const SETTINGS: [&str; 4] = ["size", "stride", "padding", "dilation"];
 pub enum Operator {
     /// `[…, K]` by `[N, K]`.
     Matmul,
+    /// `[…, M, K]` by `[…, K, N]`, whose leading axes broadcast.
+    BatchedMatmul,
     /// `[…, H, W, C]` by `[O, height, width, C]`.
     Conv,
     /// `[…, H, W, C]` by `[height, width, C]`, each channel by itself.
@@ -65,12 +67,13 @@ pub struct Sweep {
     pub output: usize,
 }
 
-/// The sizes of one product. A matrix product is a 1×1 filter over images of one pixel.
+/// The sizes of one product. A matrix product is a 1×1 filter over images of one pixel, or in a
+/// batch, of one row of pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dimensions {
     /// What it computes.
     pub operator: Operator,
-    /// The product of the input's leading axes.
+    /// The product of the result's leading axes.
     pub images: usize,
     /// Down, then across.
     pub sweeps: [Sweep; 2],
@@ -81,8 +84,8 @@ pub struct Dimensions {
 }
 
 impl Operator {
-    /// Every operator.
-    pub const ALL: [Self; 6] = [
+    /// Those that go by a bare name.
+    pub const BARE: [Self; 6] = [
         Self::Matmul,
         Self::Conv,
         Self::Depthwise,
@@ -95,6 +98,7 @@ impl Operator {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Matmul => "matmul",
+            Self::BatchedMatmul => "op::matmul",
             Self::Conv => "conv2d",
             Self::Depthwise => "depthwise_conv2d",
             Self::MaxPool => "max_pool2d",
@@ -103,24 +107,41 @@ impl Operator {
         }
     }
 
-    /// The axes of its weight, if it has one.
-    pub const fn weight_rank(self) -> Option<usize> {
-        match self {
-            Self::Matmul => Some(2),
-            Self::Conv => Some(4),
-            Self::Depthwise => Some(3),
-            _ => None,
-        }
+    /// Whether it has a second factor.
+    pub const fn has_weight(self) -> bool {
+        self.mixes_channels() || matches!(self, Self::Depthwise)
     }
 
     /// Whether each result sums over all channels.
     pub const fn mixes_channels(self) -> bool {
-        matches!(self, Self::Matmul | Self::Conv)
+        matches!(self, Self::Matmul | Self::BatchedMatmul | Self::Conv)
     }
 
     /// The last axes of its input and its result, which it changes.
     pub const fn inner_axes(self) -> usize {
-        if matches!(self, Self::Matmul) { 1 } else { 3 }
+        match self {
+            Self::Matmul => 1,
+            Self::BatchedMatmul => 2,
+            _ => 3,
+        }
+    }
+
+    /// The result's axes before those. It is `None` where the factors' do not broadcast.
+    fn leading<'a>(
+        self,
+        input: &'a [usize],
+        weight: &'a [usize],
+    ) -> impl Iterator<Item = Option<usize>> + use<'a> {
+        let inner = self.inner_axes();
+        let weight =
+            if self == Self::BatchedMatmul { &weight[..weight.len() - inner] } else { &[] };
+        let both = [&input[..input.len() - inner], weight];
+        (0..both[0].len().max(both[1].len())).rev().map(move |back| {
+            match both.map(|shape| shape.iter().rev().nth(back).copied().unwrap_or(1)) {
+                [1, length] | [length, 1] => Some(length),
+                [length, other] => (length == other).then_some(length),
+            }
+        })
     }
 }
 
@@ -137,7 +158,7 @@ impl Product {
         shape: impl Fn(ValueId) -> &'a [usize],
         number: impl Fn(ValueId) -> u64,
     ) -> Result<Dimensions, String> {
-        let (operator, x) = (self.operator, shape(self.input));
+        let (operator, x, weight) = (self.operator, shape(self.input), self.weight.map(&shape));
         let refuse = |why: &str| {
             let shown =
                 |id: ValueId| format!("`{}` of shape {:?}", graph.values[id].name, shape(id));
@@ -151,11 +172,13 @@ impl Product {
             })
         });
         let (image, filter, channels, inner, columns): (_, [usize; 2], _, _, _) = match (
-            operator,
-            x,
-            self.weight.map(&shape),
+            operator, x, weight,
         ) {
             (Operator::Matmul, &[.., k], Some(&[n, inner])) => ([1, 1], [1, 1], k, inner, n),
+            (Operator::BatchedMatmul, &[.., m, k], Some(&[.., inner, n])) if k == inner => {
+                ([1, m], [1, 1], k, inner, n)
+            }
+            (Operator::BatchedMatmul, ..) => return refuse("it takes […, M, K] and […, K, N]"),
             (Operator::Conv, &[.., h, w, c], Some(&[n, y, x, inner])) => {
                 ([h, w], [y, x], c, inner, n)
             }
@@ -186,7 +209,7 @@ impl Product {
         let padded = [0usize, 1].map(|axis| image[axis] + 2 * padding[axis]);
         let reach = [0usize, 1].map(|axis| (filter[axis] - 1).saturating_mul(dilation[axis]));
         let reach = reach.map(|reach| reach.saturating_add(1));
-        if reach[0] > padded[0] || reach[1] > padded[1] {
+        if operator != Operator::BatchedMatmul && (reach[0] > padded[0] || reach[1] > padded[1]) {
             return refuse(&format!(
                 "the filter spans {reach:?}, and the padded input only {padded:?}; pad more, or use a smaller filter"
             ));
@@ -197,9 +220,14 @@ impl Product {
             stride: stride[axis],
             padding: padding[axis],
             dilation: dilation[axis],
-            output: (padded[axis] - reach[axis]) / stride[axis] + 1,
+            output: (padded[axis] + stride[axis] - reach[axis]) / stride[axis],
         });
-        let images = x[..x.len() - operator.inner_axes()].iter().product();
+        let leading = operator.leading(x, weight.unwrap_or_default());
+        let Some(images) =
+            leading.into_iter().try_fold(1usize, |all, length| Some(all.saturating_mul(length?)))
+        else {
+            return refuse("the axes before the last two do not broadcast");
+        };
         let counts = [
             [images, padded[0], padded[1]],
             [filter[0], filter[1], if operator.mixes_channels() { channels } else { 1 }],
@@ -228,6 +256,14 @@ impl Dimensions {
         self.images * self.sweeps[0].output * self.sweeps[1].output
     }
 
+    /// The products that have a weight of their own, and the rows of each.
+    pub fn batches(&self) -> (usize, usize) {
+        match self.operator {
+            Operator::BatchedMatmul => (self.images, self.sweeps[1].output),
+            _ => (1, self.rows()),
+        }
+    }
+
     /// The cells of the filter.
     pub fn taps(&self) -> usize {
         self.sweeps[0].filter * self.sweeps[1].filter
@@ -240,15 +276,19 @@ impl Dimensions {
 
     /// Its multiplications and additions.
     pub fn flops(&self) -> f64 {
-        let each = if self.operator.weight_rank().is_some() { 2.0 } else { 1.0 };
+        let each = if self.operator.has_weight() { 2.0 } else { 1.0 };
         each * self.rows() as f64 * self.columns as f64 * self.terms() as f64
     }
 
-    /// The result's shape, for an input of shape `input`.
-    pub fn result<'a>(&self, input: &'a [usize]) -> impl Iterator<Item = usize> + use<'a> {
-        let inner = self.operator.inner_axes();
+    /// The result's shape, for factors of these shapes.
+    pub fn result<'a>(
+        &self,
+        input: &'a [usize],
+        weight: &'a [usize],
+    ) -> impl Iterator<Item = usize> + use<'a> {
         let last = [self.sweeps[0].output, self.sweeps[1].output, self.columns];
-        input[..input.len() - inner].iter().copied().chain(last.into_iter().skip(3 - inner))
+        let last = last.into_iter().skip(3 - self.operator.inner_axes());
+        self.operator.leading(input, weight).flatten().chain(last)
     }
 
     /// The input's pixel under `tap` of the result's `row`, unless that is padding.

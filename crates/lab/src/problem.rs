@@ -30,7 +30,7 @@ impl Form {
             _ if !sizes.is_empty() => Self::Named(sizes),
             None => Self::Plain,
             _ if has(Operator::Conv) => Self::Convolution,
-            _ if has(Operator::Matmul) => Self::Matrices,
+            _ if has(Operator::Matmul) || has(Operator::BatchedMatmul) => Self::Matrices,
             _ => Self::Images,
         }
     }
@@ -143,7 +143,9 @@ impl Variant {
             let number = |id: ValueId| if graph.is_input(id) { number(id) } else { 1 };
             // The pipeline itself reports sizes that do not fit.
             if let Ok(dimensions) = product.dimensions(graph, shape_of, number) {
-                full = dimensions.result(shape_of(product.input)).collect();
+                full = dimensions
+                    .result(shape_of(product.input), product.weight.map_or(&[], shape_of))
+                    .collect();
                 graph.stages[stage]
                     .frame
                     .into_iter()
@@ -172,6 +174,9 @@ fn factor_shapes(
     let channels = input[input.len() - 1];
     let weight = match product.operator {
         Operator::Matmul => vec![outputs, channels],
+        Operator::BatchedMatmul => {
+            [&input[..input.len().saturating_sub(2)], &[channels, outputs]].concat()
+        }
         Operator::Conv => vec![outputs, 3, 3, channels],
         _ => vec![3, 3, channels],
     };

@@ -29,7 +29,7 @@ pub enum Boundary {
     TooManyOperands,
     /// A thread would hold more values than it has registers.
     TooManyLiveValues,
-    /// Only element-wise stages share a product's kernel.
+    /// Only element-wise stages, and a second product of the same input, share a product's kernel.
     BesideProduct,
 }
 
@@ -49,7 +49,9 @@ impl fmt::Display for Boundary {
             Self::StencilWithSum => "a stencil's tiles would change the order of the reduction",
             Self::TooManyLiveValues => "a thread would hold more values than fit in its registers",
             Self::TileFull => "the chain of stencils outgrows a tile",
-            Self::BesideProduct => "a product's tiles take only element-wise stages with them",
+            Self::BesideProduct => {
+                "a product's tiles take only element-wise stages, and one more `matmul` of the same input"
+            }
             Self::Overwrite(name) => &format!("it overwrites `{name}`, which other threads read"),
             Self::TooManyOperands => &format!("a kernel has at most {MAX_OPERANDS} operands"),
         };

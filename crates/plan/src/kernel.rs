@@ -63,7 +63,12 @@ impl Kernel {
         self.loads.iter().chain(&self.stores).copied()
     }
 
-    /// Its product, with the size of a factor's element.
+    /// Its product, or its two of one input.
+    pub fn products(&self, graph: &Graph) -> impl Iterator<Item = (StageId, Product)> {
+        self.stages.iter().filter_map(|&stage| Some((stage, graph.stages[stage].product?)))
+    }
+
+    /// Its first product, with the size of a factor's element.
     pub fn product(&self, graph: &Graph, precision: Precision) -> Option<(Product, usize)> {
         let Traversal::Product(stage) = self.traversal else { return None };
         let product = graph.stages[stage].product?;
@@ -90,7 +95,7 @@ impl Kernel {
 
     /// The bytes that it must move. A table counts one element for each result, at most.
     pub fn bytes(&self, graph: &Graph, precision: Precision, sizes: &Sizes) -> usize {
-        let factors = self.product(graph, precision).into_iter().flat_map(|(it, _)| it.factors());
+        let factors = sorted(self.products(graph).flat_map(|(_, it)| it.factors()));
         let arrays = self.operands().chain(factors).map(|id| (id, usize::MAX));
         let tables = self.tables.iter().filter(|table| !self.loads.contains(table));
         let all = arrays.chain(tables.map(|&id| (id, self.elements(sizes))));

@@ -7,6 +7,8 @@ use crate::Operator;
 pub enum KernelVariant {
     /// The skeleton for any operands, of a kernel that has no product.
     General,
+    /// Element-wise stages, with the loads that lie across the rows turned in shared memory.
+    Transposing,
     /// Aligned rows, in registers.
     Held,
     /// The same over four times the threads, which is quicker while the card has room for them.
@@ -42,8 +44,10 @@ impl KernelVariant {
             Operator::Conv if size == 2 => {
                 &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge]
             }
+            // The tensor maps describe only factors whose terms lie side by side.
+            Operator::BatchedMatmul if size == 2 => &[Self::Small, Self::Large],
             // Multiply-adds are slow enough that small tiles keep up with their loads.
-            Operator::Matmul | Operator::Conv => &[Self::Small],
+            _ if operator.mixes_channels() => &[Self::Small],
             _ => &[Self::Taps],
         }
     }

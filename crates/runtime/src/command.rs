@@ -1,7 +1,6 @@
 //! The work that a device's queue takes.
 
-use kfuse_device::emulator::{Allowance, Entry, Geometry};
-use kfuse_plan::Sweep;
+use kfuse_device::emulator::{Allowance, Entry, Geometry, TensorMap};
 use smallvec::SmallVec;
 
 /// One kernel, on every back end.
@@ -28,24 +27,6 @@ pub enum Origin {
     RustCuda,
     /// This module from another compiler: a word for each parameter.
     Foreign(&'static str),
-}
-
-/// An array of 16-bit elements, and how the tensor memory accelerator copies it. Axes are innermost
-/// first, and each but the first two lies right around the one before.
-#[derive(Clone)]
-pub struct TensorMap {
-    /// Its first element.
-    pub address: u64,
-    /// Its axes.
-    pub lengths: SmallVec<[u64; 4]>,
-    /// The bytes from one line to the next.
-    pub pitch: u64,
-    /// The elements of a line in one copy.
-    pub piece: u32,
-    /// The lines in one copy.
-    pub lines: u32,
-    /// For images, how a filter moves across and down. Other lines are taken along the last axis.
-    pub sweeps: Option<[Sweep; 2]>,
 }
 
 /// Addresses in a command are valid for it: whoever makes one checks that, and keeps the memory.
@@ -81,8 +62,8 @@ pub struct Launch {
     pub is_streaming: bool,
     /// The address and the bytes of the counts that its blocks share, which are zero between launches.
     pub counters: (u64, usize),
-    /// A second parameter, for a kernel that uses `wgmma`.
-    pub tensor_maps: Option<Box<[TensorMap; 2]>>,
+    /// A second parameter, for a kernel that uses `wgmma`: its input, and one or two weights.
+    pub tensor_maps: Vec<TensorMap>,
 }
 
 impl Launch {
@@ -98,7 +79,7 @@ impl Launch {
             register_cap: None,
             is_streaming: false,
             counters: (0, 0),
-            tensor_maps: None,
+            tensor_maps: Vec::new(),
         }
     }
 }

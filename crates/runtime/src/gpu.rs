@@ -10,8 +10,9 @@ use std::{
     time::Duration,
 };
 
-pub use crate::command::{Command, Launch, TensorMap};
+pub use crate::command::{Command, Launch};
 use crate::{DeviceInfo, Ptx, Resources, Result, timing::Method};
+pub use kfuse_device::emulator::TensorMap;
 
 /// A back end's entry points.
 pub struct Driver {

@@ -43,6 +43,7 @@ pub(crate) fn describe(backend: Backend, capability: u32) -> DeviceInfo {
         cache_bytes: caches.filter_map(kibibytes).max().unwrap_or(32 << 20),
         target: is_emulator
             .then(|| [90, 80].into_iter().find(|&it| it <= capability).unwrap_or(75)),
+        capability: is_emulator.then_some(capability),
         ..DeviceInfo::default()
     }
 }
@@ -109,8 +110,9 @@ unsafe fn run_kernel(backend: Backend, launch: &Launch) -> Result<()> {
     static STATICS: Mutex<()> = Mutex::new(());
     let _turn = (launch.code.origin == Origin::RustCuda).then(|| STATICS.lock());
     let races = if backend == Backend::Cpu { Races::Ignored } else { Races::Sought };
+    let memory = (&*launch.allowances, &*launch.tensor_maps);
     // SAFETY: the caller gives the parameters that the kernel expects, and the allowances cover
     // only the launch's own operands and scratch.
-    unsafe { emulator::run(emulated, parameters, launch.geometry, &launch.allowances, races) }
+    unsafe { emulator::run(emulated, parameters, launch.geometry, memory, races) }
         .map_err(|fault| error!(Fault, "in `{label}`, {fault}"))
 }

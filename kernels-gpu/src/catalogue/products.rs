@@ -44,6 +44,16 @@ pub fn expected_loss(scenarios: Tensor, positions: Tensor) -> PerColumn {
     column_mean(loss)
 }
 
+/// `[…, M, K]` times `[…, K, N]`. The leading axes broadcast, as in NumPy.
+#[pipeline(
+    precisions(f32, f16, bf16),
+    shapes("64x512x64x512", "8x2048x2048x2048", "256x64x64x64"),
+    reference = Exact::batched_matmul,
+)]
+pub fn batched_matmul(a: Tensor, b: Tensor) -> Tensor {
+    op::matmul(a, b)
+}
+
 /// A transformer's gated MLP: with `h` the RMS norm of `x`, `x + (silu(h·gateᵀ) × h·upᵀ)·downᵀ`.
 #[pipeline(
     sizes(rows, width, hidden),

@@ -56,3 +56,21 @@ pub fn dilated_depthwise(x: Tensor, w: Tensor) -> Tensor {
 pub fn blur_and_halve(x: Tensor) -> Tensor {
     0.5 * mean_pool2d(x, size = 3, stride = 2, padding = 1)
 }
+
+/// Two products of one input before any rounding, which an epilogue can tell apart.
+#[pipeline(precisions(f32, f16))]
+pub fn exact_pair(x: Tensor, first: Tensor, second: Tensor, bias: PerColumn) -> Tensor<f32> {
+    let (one, other): (f32, f32) = (matmul(x, first), matmul(x, second));
+    one - 2.0 * other + bias
+}
+
+/// Attention's scores and its weighted sum: a transposed factor, a computed one, and a shared one.
+#[pipeline(precisions(f32), sizes(batch, heads, tokens, size))]
+pub fn scores_times_values(
+    #[shape(batch, heads, tokens, size)] q: Tensor,
+    #[shape(batch, 1, tokens + 1, size)] k: Tensor,
+    #[shape(heads, tokens + 1, 3)] v: Tensor,
+    #[shape(tokens, tokens + 1)] bias: Tensor,
+) -> Tensor {
+    op::matmul(op::matmul(q, op::transpose(k)) + bias, v) + row() as f32
+}

@@ -179,3 +179,16 @@ pub fn embedded(table: Tensor, ids: PerRow<i32>) -> (Tensor, Tensor) {
 pub fn pixel_sums(x: Tensor) -> Tensor {
     op::sum(x, [1, 2])
 }
+
+/// Transposed loads of three sizes, beside every other kind of operand.
+#[pipeline(precisions(f16), sizes(a, b, c))]
+pub fn turned(
+    #[shape(c, a, b)] x: Tensor,
+    #[shape(a, c, b)] bytes: Tensor<u8>,
+    #[shape(c, b)] counts: Tensor<i64>,
+    #[shape(c)] gain: PerColumn,
+    #[shape(a, b, c)] total: &mut Tensor<f32>,
+) -> Tensor<i64> {
+    *total += op::permute(x, [1, 2, 0]) * gain + f32::from(op::transpose(bytes));
+    op::transpose(counts) + 1000 * row() + column() + (*total > 100.0) as i64
+}

@@ -3,7 +3,8 @@
 use std::{cell::RefCell, ops::Range};
 
 use super::{
-    Allowance, Geometry, Races, fault,
+    Allowance, Geometry, Races, TensorMap, fault,
+    hopper::Barriers,
     matrix::Board,
     ordering::{Clocks, Stamp},
     scheduler::Yielder,
@@ -55,6 +56,8 @@ pub(super) struct Machine {
     pub clocks: Clocks,
     /// Two for each warp of the cluster, and which of them each thread used last.
     pub boards: Vec<Board>,
+    pub barriers: Barriers,
+    pub tensor_maps: Vec<TensorMap>,
     turns: Vec<bool>,
     races: Races,
     global: Vec<Area>,
@@ -62,7 +65,11 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub fn new(geometry: Geometry, allowances: &[Allowance], races: Races) -> Self {
+    pub fn new(
+        geometry: Geometry,
+        (allowances, maps): (&[Allowance], &[TensorMap]),
+        races: Races,
+    ) -> Self {
         let areas = allowances.iter().map(|&allowance| Area { allowance, history: Vec::new() });
         let (clocks, yielder) = (Clocks::new(geometry), std::ptr::null());
         let (global, shared) = (areas.collect(), Vec::new());
@@ -73,6 +80,8 @@ impl Machine {
             yielder,
             clocks,
             boards: Vec::new(),
+            barriers: Barriers::default(),
+            tensor_maps: maps.to_vec(),
             turns: Vec::new(),
             races,
             global,
@@ -92,6 +101,7 @@ impl Machine {
 
     pub fn start_cluster(&mut self) {
         self.shared.clear();
+        self.barriers = Barriers::default();
         self.clocks.start_cluster();
     }
 
@@ -122,18 +132,26 @@ impl Machine {
         address
     }
 
-    /// Checks an access to the bytes `touched`.
-    pub fn access(&mut self, access: Access, touched: Range<u64>) {
-        let current = self.stamp();
-        let shared = self.shared.iter_mut().map(|array| &mut array.area);
-        let mut areas = shared.chain(&mut self.global);
-        let Some(area) = areas.find(|Area { allowance, .. }| {
+    /// The number of the array that allows an access to the bytes `touched`; shared ones come first.
+    pub fn find(&self, access: Access, touched: &Range<u64>) -> usize {
+        let mut areas = self.shared.iter().map(|array| &array.area).chain(&self.global);
+        let found = areas.position(|Area { allowance, .. }| {
             allowance.address <= touched.start
                 && touched.end <= allowance.address + allowance.bytes as u64
                 && (allowance.is_writable || access == Access::Read)
-        }) else {
+        });
+        found.unwrap_or_else(|| {
             let bytes = touched.end.wrapping_sub(touched.start);
             fault(format!("out of bounds: a {bytes}-byte {} outside every array", access.name()))
+        })
+    }
+
+    /// Checks an access to the bytes `touched`.
+    pub fn access(&mut self, access: Access, touched: Range<u64>) {
+        let (current, number) = (self.stamp(), self.find(access, &touched));
+        let area = match number.checked_sub(self.shared.len()) {
+            Some(number) => &mut self.global[number],
+            None => &mut self.shared[number].area,
         };
         let Allowance { address, bytes, element_bytes, is_writable } = area.allowance;
         if !is_writable || self.races == Races::Ignored {

@@ -40,6 +40,17 @@ pub(crate) unsafe fn load_four(row: u64) -> [u32; 4] {
 }
 
 #[inline(never)]
+pub(crate) unsafe fn load_four_transposed(row: u64) -> [u32; 4] {
+    // SAFETY: `load` checks the address.
+    let [a, b, c, d] = unsafe { load(Region::Shared, row, 16) };
+    exchange([a, b, c, d, 0, 0], |rows, lane| {
+        let element = |row: usize| rows[row][lane / 8] >> (lane / 4 % 2 * 16) & 0xffff;
+        [0, 8, 16, 24]
+            .map(|top| element(top + lane % 4 * 2) | element(top + lane % 4 * 2 + 1) << 16)
+    })
+}
+
+#[inline(never)]
 pub(crate) unsafe fn multiply_add(
     is_bf16: bool,
     [a, b, c, d]: [u32; 4],

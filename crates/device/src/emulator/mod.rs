@@ -6,16 +6,19 @@
 pub(crate) mod atomic;
 pub(crate) mod cluster;
 mod exchange;
+pub(crate) mod hopper;
 mod machine;
 pub(crate) mod matrix;
 pub(crate) mod memory;
 mod ordering;
 mod scheduler;
 pub(crate) mod sync;
+mod tensor_map;
 
 use std::fmt;
 
 pub use scheduler::run;
+pub use tensor_map::TensorMap;
 
 /// A kernel compiled for the host. It takes the launch's parameters, laid out as a C struct.
 pub type Entry = unsafe fn(*const u8);

@@ -9,8 +9,9 @@ use std::{
 use corosensei::{Coroutine, CoroutineResult, stack::DefaultStack};
 
 use super::{
-    Allowance, Entry, Fault, Geometry, Races,
+    Allowance, Entry, Fault, Geometry, Races, TensorMap,
     exchange::Question,
+    hopper::Barrier,
     machine::{self, MACHINE, Machine},
     ordering::Scope,
 };
@@ -48,6 +49,8 @@ pub(super) enum WaitKind {
     },
     /// Asks which lanes of the warp are at the same place.
     Active,
+    /// The end of a lap of one of Hopper's barriers.
+    Lap(Barrier, u32),
 }
 
 #[derive(Clone, Copy)]
@@ -73,10 +76,10 @@ pub unsafe fn run(
     entry: Entry,
     parameters: *const u8,
     geometry: Geometry,
-    allowances: &[Allowance],
+    (allowances, maps): (&[Allowance], &[TensorMap]),
     races: Races,
 ) -> Result<(), Fault> {
-    MACHINE.set(Some(Machine::new(geometry, allowances, races)));
+    MACHINE.set(Some(Machine::new(geometry, (allowances, maps), races)));
     let outcome = (0..geometry.blocks).step_by(geometry.cluster as usize).try_for_each(|first| {
         machine::with(Machine::start_cluster);
         let mut threads: Vec<Thread> = (first..first + geometry.cluster)
@@ -147,6 +150,13 @@ fn stack() -> Result<DefaultStack, Fault> {
 /// Releases every group whose threads all wait at one place, and says whether there was one.
 fn release_any(cluster: &mut [Thread], block_size: usize) -> Result<bool, Fault> {
     let mut released = release(cluster, Scope::Cluster)?;
+    for thread in &mut *cluster {
+        if let Some(Wait { kind: WaitKind::Lap(barrier, lap), .. }) = thread.wait()
+            && machine::with(|machine| machine.barriers.has_ended(thread.block, barrier, lap))
+        {
+            (thread.state, released) = (State::Ready { answer: 0 }, true);
+        }
+    }
     for block in cluster.chunks_mut(block_size) {
         released |= release(block, Scope::Block)?;
         for warp in block.chunks_mut(32) {
@@ -162,7 +172,7 @@ fn release(group: &mut [Thread], scope: Scope) -> Result<bool, Fault> {
         WaitKind::Barrier(awaited) => awaited,
         WaitKind::Count { .. } => Scope::Block,
         WaitKind::Shuffle { .. } => Scope::Warp,
-        WaitKind::Exchange { .. } | WaitKind::Active => return Ok(false),
+        WaitKind::Exchange { .. } | WaitKind::Active | WaitKind::Lap(..) => return Ok(false),
     };
     let has_arrived = |thread: &Thread| match thread.state {
         // Every call in one expansion of a macro has the same place.

@@ -63,6 +63,12 @@ impl Barrier {
     }
 }
 
+/// The start of the block's dynamic shared memory.
+#[inline(always)]
+pub(crate) fn shared_start() -> u32 {
+    super::memory::dynamic_shared() as u32
+}
+
 /// The warpgroup that copies keeps 40 registers of its 168, so that the other two can have 232.
 #[inline(always)]
 pub(crate) unsafe fn give_up_registers() {

@@ -26,6 +26,21 @@ pub(crate) unsafe fn load_four(row: u64) -> [u32; 4] {
     [a, b, c, d]
 }
 
+/// As [`load_four`], but each matrix comes transposed.
+#[inline(always)]
+pub(crate) unsafe fn load_four_transposed(row: u64) -> [u32; 4] {
+    let (a, b, c, d);
+    // SAFETY: the caller brings the whole warp, and each lane's `row` is 16 aligned shared bytes.
+    unsafe {
+        asm!(
+            "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {{{}, {}, {}, {}}}, [{}];",
+            out(reg32) a, out(reg32) b, out(reg32) c, out(reg32) d, in(reg32) row as u32,
+            options(nostack)
+        );
+    }
+    [a, b, c, d]
+}
+
 /// `sums` plus the product of 16×16 `rows` and 16×8 `columns`.
 #[inline(always)]
 pub(crate) unsafe fn multiply_add(

@@ -52,7 +52,7 @@ plain! {
         pub column_stride: u64,
         /// Along each row axis, innermost first.
         pub row_strides: [u64; MAX_ROW_AXES],
-        /// Where in shared memory a row kernel keeps its copy, or 0 for nowhere.
+        /// Where in shared memory a row kernel or a transposing one keeps its copy, or 0 for nowhere.
         pub staging: u64,
     }
 
@@ -141,7 +141,7 @@ plain! {
         pub columns: ColumnsSchedule,
     }
 
-    /// How a stencil kernel cuts images into tiles. The innermost row axis is the image's height.
+    /// How a stencil or a transposing kernel cuts images into tiles. The innermost row axis is the image's height.
     pub struct TilesSchedule {
         /// The rows of one image.
         pub height: u64,

@@ -31,7 +31,7 @@ pub use arguments::{
 pub use chunk::Chunk;
 pub use operands::{Array, Arrays, Line, Lines};
 pub use position::Position;
-pub use product::{Factor, ProductSchedule, Sweep, pooling};
+pub use product::{BatchedSchedule, Factor, ProductSchedule, Sweep, pooling};
 pub use reduction::{
     ArgMax, IntegerSum, LogSumExp, Logical, Max, Mean, MeanVariance, Min, Product, Reduction, Sum,
     Words,

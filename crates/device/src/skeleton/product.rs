@@ -3,7 +3,7 @@
 //! Both factors are *lines* of channels, a fixed distance apart: a line for each pixel of the
 //! input, and one for each tap of each filter. A matrix has a line for each row.
 
-use super::{Divisor, Partials, arguments::plain};
+use super::{Divisor, MAX_ROW_AXES, Partials, RowIndex, Space, arguments::plain};
 
 plain! {
     /// Where a factor's lines lie. Each starts on 16 bytes.
@@ -66,6 +66,39 @@ plain! {
         pub is_turing: u64,
         /// Where parts meet that are no cluster.
         pub partials: Partials,
+        /// The weight of a second product, which has the right half of each tile.
+        pub second_weight: Factor,
+    }
+
+    /// A batch of matrix products.
+    pub struct BatchedSchedule {
+        /// The first of them.
+        pub first: ProductSchedule,
+        /// The rows of each.
+        pub rows: u64,
+        /// Divides by the blocks of each.
+        pub blocks: Divisor,
+        /// The bytes of its partial results.
+        pub partial_bytes: u64,
+        /// A row for each of them.
+        pub batches: Space,
+        /// Each factor's strides along those row axes, in bytes.
+        pub strides: [[u64; MAX_ROW_AXES]; 2],
+        /// Whether each factor has a line for each term, and not for each row or column of the result.
+        pub is_transposed: [u64; 2],
+    }
+}
+
+impl BatchedSchedule {
+    /// The first row of product number `batch`, a space of its rows alone, and its schedule.
+    #[inline(always)]
+    pub(super) fn batch(&self, space: &Space, batch: u64) -> (RowIndex, Space, ProductSchedule) {
+        let (place, mut schedule) = (self.batches.row(batch), self.first);
+        schedule.input.address += place.offset(&self.strides[0]);
+        schedule.weight.address += place.offset(&self.strides[1]);
+        schedule.partials.states += batch * self.partial_bytes;
+        schedule.partials.counters += 4 * batch * schedule.tiles_down * schedule.tiles_across;
+        (space.row(batch * self.rows), Space { rows: self.rows, ..*space }, schedule)
     }
 }
 

@@ -4,7 +4,7 @@ use kfuse_plan::{KernelVariant, Operator, StageId};
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use crate::body::{Emitter, names};
+use crate::body::{Emitter, named, names};
 
 impl Emitter<'_> {
     pub(crate) fn product(&self, stage: StageId, variant: KernelVariant) -> TokenStream {
@@ -15,19 +15,26 @@ impl Emitter<'_> {
             Operator::MaxPool => quote!(MAX),
             _ => quote!(MEAN),
         };
-        let skeleton = match variant {
-            KernelVariant::Small => quote!(tiled::<#ty, 64, 4, #is_conv, L, _, _>),
-            KernelVariant::Large => quote!(tiled::<#ty, 128, 8, #is_conv, L, _, _>),
-            KernelVariant::HopperSmall => quote!(hopper_square::<#ty, 64, 4, #is_conv, L, _, _>),
-            KernelVariant::HopperLarge => quote!(hopper_square::<#ty, 128, 8, #is_conv, L, _, _>),
-            KernelVariant::HopperWide => quote!(hopper_wide::<#ty, L, _, _>),
-            KernelVariant::General
-            | KernelVariant::Held
-            | KernelVariant::Spread
-            | KernelVariant::Lean => {
-                unreachable!("these are no variants of a product")
+        let sums: Vec<_> = self
+            .kernel
+            .products(self.graph)
+            .map(|(id, _)| named("product", self.graph.stages[id].results[0]))
+            .collect();
+        let (count, is_batched) = (sums.len(), product.operator == Operator::BatchedMatmul);
+        let square = |side: u32| {
+            let eights = side as usize / 16;
+            match variant.uses_wgmma() {
+                true => quote!(hopper_square::<#ty, #side, #eights, #is_conv, #count, L, _, _>),
+                false if is_batched => quote!(batched::<#ty, #side, #eights, L, _, _>),
+                false => quote!(tiled::<#ty, #side, #eights, #is_conv, #count, L, _, _>),
             }
+        };
+        let skeleton = match variant {
+            KernelVariant::Small | KernelVariant::HopperSmall => square(64),
+            KernelVariant::Large | KernelVariant::HopperLarge => square(128),
+            KernelVariant::HopperWide => quote!(hopper_wide::<#ty, #count, L, _, _>),
             KernelVariant::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
+            _ => unreachable!("{variant:?} is no variant of a product"),
         };
         let stores = self.stores(true);
         let pass = self.pass(&stores, &[], &[]);
@@ -39,7 +46,7 @@ impl Emitter<'_> {
                 &arguments.space,
                 &arguments.schedule,
                 (#inputs, #outputs),
-                #[inline(always)] move |product: f32, #values| #evaluate,
+                #[inline(always)] move |[#(#sums),*]: [f32; #count], #values| #evaluate,
             );
         }
     }

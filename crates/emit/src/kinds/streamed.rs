@@ -1,18 +1,28 @@
 //! The body of a kernel that goes through its elements once: element-wise, down the columns, or along axes.
 
-use kfuse_plan::{Extent, Traversal};
+use kfuse_plan::{Extent, KernelVariant, Traversal};
 use proc_macro2::TokenStream;
 use quote::quote;
 
 use crate::body::{Emitter, names};
 
 impl Emitter<'_> {
-    pub(crate) fn streamed(&mut self) -> TokenStream {
+    pub(crate) fn streamed(&mut self, variant: KernelVariant) -> TokenStream {
         let (stores, reductions) = (self.stores(true), self.reductions());
         let pass = self.pass(&stores, &reductions, &[]);
         let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
         let (values, folds) = (names("value", &pass.sources), self.folds(&reductions));
         let evaluate = self.evaluate(&pass, &stores, &reductions);
+        if variant == KernelVariant::Transposing {
+            return quote! {
+                backend::transposing::<L, _, _>(
+                    &arguments.space,
+                    &arguments.schedule,
+                    (#inputs, #outputs),
+                    #[inline(always)] move |#values| #evaluate,
+                );
+            };
+        }
         let by_column: u64 = (0..u64::BITS)
             .zip(&pass.sources)
             .map(|(bit, &value)| u64::from(self.extent(value) == Extent::PerColumn) << bit)

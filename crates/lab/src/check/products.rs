@@ -3,7 +3,7 @@
 use kfuse_device::{math, parallel};
 use kfuse_plan::{DType, Dimensions, Operator};
 
-use crate::array::{Array, from_f64, to_f64};
+use crate::array::{Array, coordinates, from_f64, to_f64};
 
 /// Tensor cores cut a sum's low bits off, which loses twice what rounding does.
 const STEP_ERROR: f64 = f32::EPSILON as f64;
@@ -14,10 +14,24 @@ pub(super) fn check(
     factors: &[&Array],
     result: &Array,
 ) -> Option<(usize, f64)> {
-    let widened = |array: &&Array| (0..array.len()).map(|index| array.value(index)).collect();
+    let widened = |(factor, array): (usize, &&Array)| {
+        let place = |index| match dimensions.operator {
+            Operator::BatchedMatmul => {
+                place_in_batch(&array.shape, &result.shape, factor == 1, index)
+            }
+            _ => index,
+        };
+        let count = match dimensions.operator {
+            Operator::BatchedMatmul => {
+                dimensions.images * array.shape.iter().rev().take(2).product::<usize>()
+            }
+            _ => array.len(),
+        };
+        (0..count).map(|index| array.value(place(index))).collect()
+    };
     let is_by_tensor_cores = dimensions.operator.mixes_channels() && factors[0].dtype.size() == 2;
     let least = if factors[0].dtype == DType::F16 { 2f64.powi(-14) } else { 2f64.powi(-126) };
-    let factors: Vec<Vec<f64>> = factors.iter().map(widened).collect();
+    let factors: Vec<Vec<f64>> = factors.iter().enumerate().map(widened).collect();
     // Tensor cores line terms up by their factors' stored exponents, so a subnormal factor costs
     // the other terms as many bits as the least normal one would.
     let is_subnormal = |value: f64| value != 0.0 && value.abs() < least;
@@ -37,11 +51,24 @@ pub(super) fn check(
     parallel::position(result.len(), 64, |at| mistake(at).is_some()).and_then(mistake)
 }
 
+/// Where element `index` of a factor of `shape` lies, once the factor is broadcast to the batch of
+/// `result`, and has a line of terms for each row, or if it `is_weight` for each column.
+fn place_in_batch(shape: &[usize], result: &[usize], is_weight: bool, index: usize) -> usize {
+    let (rank, mut seen) = (result.len(), result.to_vec());
+    seen[rank - 2..].copy_from_slice(&shape[shape.len() - 2..]);
+    let order = [rank - 2, rank - 2 + usize::from(is_weight)];
+    seen.swap(order[0], order[1]);
+    let mut place = coordinates(&seen, index);
+    place.swap(order[0], order[1]);
+    let own = place[rank - shape.len()..].iter().zip(shape);
+    own.fold(0, |index, (at, length)| index * length + at % length)
+}
+
 fn terms(dimensions: &Dimensions, factors: &[Vec<f64>], row: usize, column: usize) -> Vec<f64> {
     let (operator, channels, taps) = (dimensions.operator, dimensions.channels, dimensions.taps());
     let padding = if operator == Operator::MaxPool { f64::NEG_INFINITY } else { 0.0 };
     let (first_line, used) = if operator.mixes_channels() {
-        (column * taps, 0..channels)
+        ((row / dimensions.batches().1 * dimensions.columns + column) * taps, 0..channels)
     } else {
         (0, column..column + 1)
     };
@@ -72,9 +99,9 @@ fn expectation(operator: Operator, terms: &[f64]) -> (f64, f64) {
         _ if magnitude > f64::from(f32::MAX) / 2.0 => f64::INFINITY,
         _ => (count + 2.0) * (STEP_ERROR * magnitude + f64::from(f32::from_bits(1))),
     };
-    match operator.weight_rank() {
-        Some(_) => (total, bound),
-        None => (total / count, (bound + STEP_ERROR * total.abs()) / count),
+    match operator.has_weight() {
+        true => (total, bound),
+        false => (total / count, (bound + STEP_ERROR * total.abs()) / count),
     }
 }
 

@@ -6,13 +6,17 @@ use syn::{Error, Expr, ExprCall, Result};
 use super::{
     body::{Body, Context},
     expression::{plain_name, ungrouped},
+    op::Op,
 };
 
 /// The operator that `expression` is a call of.
 pub(super) fn operator(expression: &Expr) -> Option<(Operator, &ExprCall)> {
     let Expr::Call(call) = ungrouped(expression) else { return None };
+    if Op::of(expression).is_some_and(|call| call.name == "matmul") {
+        return Some((Operator::BatchedMatmul, call));
+    }
     let name = plain_name(&call.func)?;
-    Some((Operator::ALL.into_iter().find(|operator| name == operator.name())?, call))
+    Some((Operator::BARE.into_iter().find(|operator| name == operator.name())?, call))
 }
 
 /// The product that `call` asks for.
@@ -21,9 +25,9 @@ pub(super) fn parse(
     (operator, call): (Operator, &ExprCall),
     context: Context,
 ) -> Result<Product> {
-    let (name, has_weight) = (operator.name(), operator.weight_rank().is_some());
+    let (name, has_weight) = (operator.name(), operator.has_weight());
     let (allowed, example) = match operator {
-        Operator::Matmul | Operator::GlobalMeanPool => (&[][..], ""),
+        Operator::Matmul | Operator::BatchedMatmul | Operator::GlobalMeanPool => (&[][..], ""),
         _ if has_weight => (&SETTINGS[1..], ", stride = 2, padding = (1, 0), dilation = 1"),
         _ => (&SETTINGS[..], ", size = 3, stride = 2, padding = (1, 0), dilation = 1"),
     };

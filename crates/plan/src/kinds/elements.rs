@@ -2,7 +2,7 @@
 
 use super::{Kind, Traversal, reduces};
 use crate::{
-    Axis, Boundary, Graph, Stage, StageId, fusion,
+    Axis, Boundary, Extent, Graph, Kernel, KernelVariant, Precision, Stage, StageId, fusion,
     order::Machine,
     work::{Costing, Spread, Work},
 };
@@ -23,6 +23,20 @@ impl Kind for ElementWise {
 
     fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
         fusion::shared_domain(graph, stages).map(Traversal::Elements)
+    }
+
+    fn variants(&self, graph: &Graph, kernel: &Kernel, _: Precision) -> &'static [KernelVariant] {
+        let views = kernel
+            .loads
+            .iter()
+            .flat_map(|&load| std::iter::successors(Some(load), |&it| graph.viewed(it)));
+        let mut views = views.filter_map(|value| graph.values[value].derived.as_ref());
+        // Tiles would change the order of a sum.
+        let is_free = kernel.traversal.domain() == Extent::Full && kernel.state_words(graph) == 0;
+        match is_free && views.any(|view| view.reorders()) {
+            true => &[KernelVariant::General, KernelVariant::Transposing],
+            false => &[KernelVariant::General],
+        }
     }
 
     fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread {

@@ -30,8 +30,16 @@ impl Kind for Gemm {
             let stage = &graph.stages[id];
             stage.product.is_some() || stage.reduction.is_some() || stage.has_window()
         });
-        match (others.next(), others.next()) {
-            (Some(&product), None) => Ok(Traversal::Product(product)),
+        let input = |id: StageId| {
+            graph.stages[id].product.filter(|it| it.operator == Operator::Matmul).map(|it| it.input)
+        };
+        match (others.next(), others.next(), others.next()) {
+            (Some(&product), None, _) => Ok(Traversal::Product(product)),
+            (Some(&first), Some(&second), None)
+                if input(first).is_some() && input(first) == input(second) =>
+            {
+                Ok(Traversal::Product(first))
+            }
             _ => Err(Boundary::BesideProduct),
         }
     }
@@ -53,7 +61,8 @@ impl Kind for Gemm {
         else {
             unreachable!("this kind has a product")
         };
-        let tiling = Tiling::new(sizes.product(stage), size, machine);
+        let tiling = Tiling::new(sizes.product(stage), size, machine)
+            .side_by_side(kernel.products(graph).count(), sizes.product(stage));
         work.product_cycles = tiling.cycles(size, machine) as f64;
         work.rounds = if tiling.parts > 1 { 1.0 } else { 0.0 };
         Spread { blocks: tiling.count() * tiling.parts, items: 2 * lanes, in_flight: 2 * lanes }
@@ -67,7 +76,7 @@ pub struct Tiling {
     pub variant: KernelVariant,
     /// The rows and columns of a tile.
     pub tile: [usize; 2],
-    /// The tiles down and across.
+    /// The tiles down, in all batches, and across.
     pub tiles: [usize; 2],
     /// The steps of a whole sum; for [`KernelVariant::Taps`], its taps.
     pub steps: usize,
@@ -96,7 +105,8 @@ impl Tiling {
     /// The layout for elements of `size` bytes.
     pub fn new(dimensions: &Dimensions, size: usize, machine: Machine) -> Self {
         let cut = |variant: KernelVariant, tile: [usize; 2], steps: usize| {
-            let tiles = [dimensions.rows().div_ceil(tile[0]), dimensions.columns.div_ceil(tile[1])];
+            let (batches, rows) = dimensions.batches();
+            let tiles = [batches * rows.div_ceil(tile[0]), dimensions.columns.div_ceil(tile[1])];
             Self { variant, tile, tiles, steps, parts: 1, is_clustered: false }
         };
         let taps = dimensions.taps();
@@ -129,6 +139,12 @@ impl Tiling {
         candidates
             .min_by_key(|tiling| tiling.cycles(size, machine))
             .expect("every product has a variant")
+    }
+
+    /// The same loop and the same split for `count` products of one input, which share each tile's
+    /// columns. So each sum has the order that it has alone.
+    pub fn side_by_side(self, count: usize, dimensions: &Dimensions) -> Self {
+        Self { tiles: [self.tiles[0], dimensions.columns.div_ceil(self.tile[1] / count)], ..self }
     }
 
     /// Splits the sum into parts of at least `fewest_steps`, up to `blocks_each` to a multiprocessor.

@@ -9,7 +9,7 @@ use std::{fmt, sync::Arc};
 
 use kfuse_device::parallel;
 
-use crate::{Layout, Shape};
+use crate::{Layout, Result, Shape};
 
 /// The elements computed at a time.
 const BLOCK: usize = 2048;
@@ -45,8 +45,7 @@ impl Exact {
         shape: &[usize],
         fill: impl Fn(usize, &mut [f64]) + Send + Sync + 'static,
     ) -> Self {
-        let shape = Shape::new(shape).unwrap_or_else(|error| panic!("in a reference: {error}"));
-        Self { shape, fill: Arc::new(fill) }
+        Self { shape: valid(Shape::new(shape)), fill: Arc::new(fill) }
     }
 
     fn from_vec(shape: &[usize], values: Vec<f64>) -> Self {
@@ -124,6 +123,10 @@ impl Exact {
             }
         })
     }
+}
+
+fn valid<T>(outcome: Result<T>) -> T {
+    outcome.unwrap_or_else(|error| panic!("in a reference: {error}"))
 }
 
 impl From<f64> for Exact {

@@ -2,7 +2,8 @@
 
 use kfuse_device::{parallel, skeleton::cpu::multiply_f64};
 
-use super::Exact;
+use super::{Exact, valid};
+use crate::Shape;
 
 impl Exact {
     /// `[…, K]` times the transpose of `weight`, which is `[N, K]`. It is computed at once.
@@ -23,6 +24,28 @@ impl Exact {
             });
         }
         Self::from_vec(&[rows, &[columns]].concat(), sums)
+    }
+
+    /// `[…, M, K]` times `[…, K, N]`, as `op::matmul` gives it. It is computed at once.
+    pub fn batched_matmul(&self, other: &Self) -> Self {
+        let ([own @ .., m, k], [others @ .., inner, n]) = (self.shape(), other.shape()) else {
+            panic!("in a reference: each factor has two axes or more")
+        };
+        let batch = valid(Shape::new(own)).broadcast(&valid(Shape::new(others)));
+        let batch = batch.expect("in a reference: the leading axes do not broadcast");
+        let matrices = |factor: &Self, last: [usize; 2]| {
+            let (all, count) = (
+                factor.broadcast_to(valid(Shape::new(&[&batch, &last[..]].concat()))),
+                last[0] * last[1],
+            );
+            (0..batch.elements()).map(move |index| {
+                let all = all.clone();
+                Self::from_blocks(&last, move |start, block| all.fill(index * count + start, block))
+            })
+        };
+        let pairs = matrices(self, [*m, *k]).zip(matrices(other, [*inner, *n]));
+        let sums = pairs.flat_map(|(left, right)| left.matmul(&right.permute(&[1, 0])).to_vec());
+        Self::from_vec(&[&batch, &[*m, *n][..]].concat(), sums.collect())
     }
 
     /// The array of `shape` whose element at each row and column is `function(row, column)`.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Exact;
-use crate::{Layout, Result, Shape};
+use super::{Exact, valid};
+use crate::{Layout, Shape};
 
 impl Exact {
     /// The same elements, in the same order, in another shape.
@@ -35,8 +35,4 @@ impl Exact {
             values[layout.offset + layout.position(index)]
         })
     }
-}
-
-fn valid<T>(outcome: Result<T>) -> T {
-    outcome.unwrap_or_else(|error| panic!("in a reference: {error}"))
 }

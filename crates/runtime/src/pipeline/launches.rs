@@ -131,10 +131,8 @@ impl Launches<'_> {
         // A product's registers are laid out by hand.
         launch.register_cap = request.tuning.registers.filter(|_| factors.is_none());
         launch.is_streaming = schedule.is_streaming;
-        (launch.geometry, launch.tensor_maps) =
-            (schedule.geometry, schedule.tensor_maps.map(Box::new));
-        let factors =
-            factors.iter().flat_map(|factors| &factors.lines).filter(|lines| lines.size > 0);
+        (launch.geometry, launch.tensor_maps) = (schedule.geometry, schedule.tensor_maps);
+        let factors = factors.iter().flat_map(|factors| &factors.lines);
         launch.traffic = places.iter().map(|place| place.distinct * place.size).sum::<usize>()
             + factors.clone().map(|lines| lines.count * lines.length * lines.size).sum::<usize>();
 

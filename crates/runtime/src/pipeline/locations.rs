@@ -9,7 +9,7 @@ use super::{
     space::Place,
     whole::{Lines, Need},
 };
-use crate::{Layout, Result, Shape};
+use crate::{Layout, MAX_RANK, Result, Shape};
 
 /// A value's first element, or a number's bits, and where its other elements lie.
 #[derive(Clone, Copy)]
@@ -105,8 +105,9 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
             }
             let lines =
                 Lines::in_place(from.address, &from.layout, size, need).unwrap_or_else(|| {
-                    let lines = Lines::packed(end, &from.layout.shape, size, need);
+                    let mut lines = Lines::packed(end, &from.layout.shape, size, need);
                     let to = Location { address: end, layout: lines.layout(from.layout.shape) };
+                    lines.strides = to.layout.strides_from(MAX_RANK - to.layout.shape.len());
                     self.repackings.push(Repacking { value: id, from, to });
                     end += (lines.count * lines.pitch).next_multiple_of(256) as u64;
                     lines

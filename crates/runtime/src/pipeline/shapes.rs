@@ -184,8 +184,9 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
         computed.try_for_each(|value| self.fix(graph.values[value].frame))?;
         if let Some(product) = stage.product {
             let dimensions = product.dimensions(graph, |id| self.of(id), |id| self.number(id))?;
-            let lengths: SmallVec<[usize; MAX_RANK]> =
-                dimensions.result(self.of(product.input)).collect();
+            let lengths: SmallVec<[usize; MAX_RANK]> = dimensions
+                .result(self.of(product.input), product.weight.map_or(&[], |it| self.of(it)))
+                .collect();
             self.products.push((stage_id, dimensions));
             return checked(&lengths).map(Some);
         }

@@ -98,7 +98,7 @@ impl Operands {
             MAX_ROW_AXES + 1
         );
 
-        let mut space = Space {
+        let space = Space {
             rows: rows.iter().map(|&(_, length)| length as u64).product(),
             columns: columns.1 as u64,
             by_columns: Divisor::new(columns.1),
@@ -107,11 +107,6 @@ impl Operands {
         };
         let mut row_lengths = [1; MAX_ROW_AXES];
         row_lengths.iter_mut().zip(rows).for_each(|(place, &(_, length))| *place = length);
-        if rows.len() > 1 {
-            let length =
-                |axis: usize| if axis + 1 < rows.len() { row_lengths[axis] } else { MAX_ELEMENTS };
-            space.inner_axes = std::array::from_fn(|axis| Divisor::new(length(axis)));
-        }
         let list = places.iter().map(|place| {
             let bytes = |axis: usize| (place.strides[axis] * place.size) as u64;
             // A lone column has no stride of its own; calling it dense lets rows be staged.
@@ -120,7 +115,26 @@ impl Operands {
                 std::array::from_fn(|axis| rows.get(axis).map_or(0, |&(axis, _)| bytes(axis)));
             Operand { address: place.address, column_stride, row_strides, staging: 0 }
         });
-        Ok(Self { space, list: list.collect(), row_lengths })
+        let mut operands = Self { space, list: list.collect(), row_lengths };
+        operands.divide_rows();
+        Ok(operands)
+    }
+
+    #[inline]
+    fn divide_rows(&mut self) {
+        let axes = self.space.row_axes as usize;
+        if axes > 1 {
+            let length =
+                |axis: usize| if axis + 1 < axes { self.row_lengths[axis] } else { MAX_ELEMENTS };
+            self.space.inner_axes = std::array::from_fn(|axis| Divisor::new(length(axis)));
+        }
+    }
+
+    /// Swaps a row axis with the innermost. This changes the order in which rows are counted.
+    pub fn make_innermost(&mut self, axis: usize) {
+        self.row_lengths.swap(0, axis);
+        self.list.iter_mut().for_each(|operand| operand.row_strides.swap(0, axis));
+        self.divide_rows();
     }
 
     /// Whether every chunk of `lanes` elements of `size` bytes in operand `index` is one vector.
@@ -136,9 +150,9 @@ impl Operands {
         self.space.rows < 1 << 31 && strides.fold(0, |all, bits| all | bits) >> 32 == 0
     }
 
-    /// The length of the innermost row axis.
-    pub fn inner_length(&self) -> usize {
-        self.row_lengths[0]
+    /// The length of a row axis, of which the innermost is 0.
+    pub fn row_length(&self, axis: usize) -> usize {
+        self.row_lengths[axis]
     }
 
     /// The outermost row axis in use, and its length.

@@ -35,8 +35,12 @@ impl<I: Inputs + ?Sized> Locations<'_, I> {
         }
         match kernel.traversal {
             Traversal::Product(stage) => {
-                let mut lines = whole::of_stage(graph, stage).map(|factor| self.lines(factor));
-                let lines = std::array::from_fn(|_| lines.next().unwrap_or_default());
+                let second = kernel
+                    .products(graph)
+                    .skip(1)
+                    .flat_map(|(id, _)| whole::of_stage(graph, id).skip(1));
+                let lines =
+                    whole::of_stage(graph, stage).chain(second).map(|it| self.lines(it)).collect();
                 target.factors = Some(Factors { dimensions: *self.shapes.product(stage), lines });
             }
             Traversal::Axes(axes) => {

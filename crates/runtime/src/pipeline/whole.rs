@@ -4,10 +4,10 @@
 //! first copied to scratch. So one kernel serves every layout, and no layout changes a bit.
 
 use kfuse_device::emulator::Allowance;
-use kfuse_plan::{DType, Graph, Precision, Program, ValueId};
+use kfuse_plan::{DType, Graph, Operator, Precision, Program, ValueId};
 
 use super::{Pipeline, schedule::KernelFacts};
-use crate::{Layout, Result, error};
+use crate::{Layout, MAX_RANK, Result, error};
 
 /// How a kernel needs a whole operand to lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub(crate) enum Need {
     AlignedLines,
     /// Each also ends there.
     WholeVectors,
+    /// One of the last two axes is dense, and each line along it starts on 16 bytes.
+    Matrices,
 }
 
 /// An operand as lines: its last axis, once for each place along the others.
@@ -29,8 +31,12 @@ pub(crate) struct Lines {
     /// The size of an element, and the bytes from one line to the next.
     pub size: usize,
     pub pitch: usize,
-    /// The bytes of each line that may be read.
-    readable: usize,
+    /// Whether the lines run along the last axis but one.
+    pub is_transposed: bool,
+    /// For [`Need::Matrices`], the strides in elements, with the last axis last.
+    pub strides: [usize; MAX_RANK],
+    /// The bytes from its first element to the last that may be read.
+    reach: usize,
 }
 
 /// The whole operands of a program's live stages.
@@ -48,6 +54,7 @@ pub(super) fn needs(Program { graph, .. }: &Program) -> Vec<(ValueId, Need)> {
 pub(super) fn of_stage(graph: &Graph, stage: usize) -> impl Iterator<Item = (ValueId, Need)> {
     let need = match graph.stages[stage].product {
         None => Need::Table,
+        Some(product) if product.operator == Operator::BatchedMatmul => Need::Matrices,
         Some(product) if product.operator.mixes_channels() => Need::AlignedLines,
         Some(_) => Need::WholeVectors,
     };
@@ -64,11 +71,34 @@ impl Lines {
         if need == Need::Table {
             return layout.is_contiguous().then_some(packed);
         }
+        if need == Need::Matrices {
+            return [false, true]
+                .into_iter()
+                .find_map(|it| Self::matrices(address, layout, size, it));
+        }
         let (bytes, pitch) = (packed.length * size, layout.line_stride()? * size);
         let pitch = if packed.count == 1 { packed.pitch } else { pitch };
         let is_whole = need == Need::AlignedLines || bytes == packed.pitch;
         let fits = (address | pitch as u64).is_multiple_of(16) && (bytes..1 << 32).contains(&pitch);
-        (is_whole && fits).then_some(Self { pitch, readable: bytes, ..packed })
+        (is_whole && fits).then_some(Self {
+            pitch,
+            reach: (packed.count - 1) * pitch + bytes,
+            ..packed
+        })
+    }
+
+    fn matrices(address: u64, layout: &Layout, size: usize, is_transposed: bool) -> Option<Self> {
+        let strides = layout.strides_from(MAX_RANK - layout.shape.len());
+        let (dense, across) = (1 + usize::from(is_transposed), 2 - usize::from(is_transposed));
+        let (length, pitch) =
+            (layout.shape[layout.shape.len() - dense], strides[MAX_RANK - across] * size);
+        let starts =
+            strides[..MAX_RANK - 2].iter().fold(pitch, |all, stride| all | (stride * size));
+        let fits = (length == 1 || strides[MAX_RANK - dense] == 1)
+            && (address | starts as u64).is_multiple_of(16)
+            && pitch < 1 << 32;
+        let (count, reach) = (layout.distinct() / length, layout.span() * size);
+        fits.then_some(Self { address, count, length, size, pitch, is_transposed, strides, reach })
     }
 
     /// A copy at `address`.
@@ -76,7 +106,7 @@ impl Lines {
         let (length, count) =
             shape.split_last().map_or((1, 1), |(&last, rest)| (last, rest.iter().product()));
         let pitch = (length * size).next_multiple_of(if need == Need::Table { 1 } else { 16 });
-        Self { address, count, length, size, pitch, readable: pitch }
+        Self { address, count, length, size, pitch, reach: count * pitch, ..Self::default() }
     }
 
     /// Their layout, as a tensor of `shape`.
@@ -89,8 +119,12 @@ impl Lines {
     }
 
     pub fn allowance(&self) -> Allowance {
-        let bytes = self.count.checked_sub(1).map_or(0, |last| last * self.pitch + self.readable);
-        Allowance { address: self.address, bytes, element_bytes: self.size, is_writable: false }
+        Allowance {
+            address: self.address,
+            bytes: self.reach,
+            element_bytes: self.size,
+            is_writable: false,
+        }
     }
 }
 

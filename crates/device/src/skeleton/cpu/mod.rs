@@ -8,6 +8,7 @@
 //! codegen unit, so that an edit to one pipeline compiles no other again.
 
 mod axes;
+mod batched;
 mod columns;
 mod convert;
 #[cfg(target_arch = "x86_64")]
@@ -22,6 +23,7 @@ mod table;
 mod tiles;
 
 pub use axes::axes;
+pub use batched::batched;
 pub use columns::columns;
 pub use elements::elements;
 pub use multiply::multiply_f64;

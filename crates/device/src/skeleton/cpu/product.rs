@@ -28,6 +28,7 @@ pub unsafe fn tiled<
     const SIDE: u32,
     const ROWS: usize,
     const IS_CONV: bool,
+    const P: usize,
     const L: usize,
     I,
     O,
@@ -35,20 +36,24 @@ pub unsafe fn tiled<
     space: &Space,
     schedule: &ProductSchedule,
     operands: (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()) + Sync,
+    stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()) + Sync,
 ) where
     T: Float,
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
 {
     let method = Method::new::<T>(schedule, space.rows, IS_CONV);
+    let of_product = |product: usize| ProductSchedule {
+        weight: [schedule.weight, schedule.second_weight][product],
+        ..*schedule
+    };
     // SAFETY: `each_tile` asks only for tiles in the result, `method` was made for this `T`, and
     // the runtime checked each operand over the whole space.
     unsafe {
         each_tile(
             space,
             method.limits().0,
-            &|tile| method.sums::<T>(schedule, tile),
+            &|tile| std::array::from_fn(|product| method.sums::<T>(&of_product(product), tile)),
             operands,
             stages,
         )
@@ -61,7 +66,7 @@ pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, 
     space: &Space,
     schedule: &ProductSchedule,
     operands: (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()) + Sync,
+    stages: impl Fn([f32; 1], Values<I>) -> (Values<O>, ()) + Sync,
 ) where
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
@@ -69,17 +74,17 @@ pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, 
     // SAFETY: `each_tile` asks `pool` only for tiles in the result, and the runtime checked the
     // factors against it, and each operand over the whole space.
     unsafe {
-        each_tile(space, POOLED, &|tile| pool::<T>(schedule, POOLING, tile), operands, stages)
+        each_tile(space, POOLED, &|tile| [pool::<T>(schedule, POOLING, tile)], operands, stages)
     }
 }
 
 #[inline]
-unsafe fn each_tile<I: Arrays<Lines: Runs>, O: Arrays<Lines: Runs>>(
+pub(super) unsafe fn each_tile<const P: usize, I: Arrays<Lines: Runs>, O: Arrays<Lines: Runs>>(
     space: &Space,
     most: [u64; 2],
-    compute: &(dyn Fn(Tile) -> Vec<f32> + Sync),
+    compute: &(dyn Fn(Tile) -> [Vec<f32>; P] + Sync),
     (inputs, outputs): (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()) + Sync,
+    stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()) + Sync,
 ) {
     let [tall, wide] = tile_size(space, most);
     assert!(wide as usize <= RUN);
@@ -88,14 +93,22 @@ unsafe fn each_tile<I: Arrays<Lines: Runs>, O: Arrays<Lines: Runs>>(
         let (top, left) = (index / across * tall, index % across * wide);
         let (height, width) = (tall.min(space.rows - top), wide.min(space.columns - left) as usize);
         let sums = compute([(top as u32, height as usize), (left as u32, width)]);
-        for (row, sums) in (top..).zip(sums.chunks_exact(width)) {
-            let row = space.row(row);
+        for down in 0..height {
+            let (row, sums) = (
+                space.row(top + down),
+                sums.each_ref().map(|sums| &sums[down as usize * width..][..width]),
+            );
             // SAFETY: the skeletons' contract. No other task has this run, whose indices are below
             // its width; the terms take no room.
             unsafe {
                 let stages = std::convert::identity(
                     #[inline(always)]
-                    |index: usize, values| stages(*sums.get_unchecked(index), values),
+                    |index: usize, values| {
+                        stages(
+                            std::array::from_fn(|product| *sums[product].get_unchecked(index)),
+                            values,
+                        )
+                    },
                 );
                 let lines = (&inputs.lines(&row), &outputs.lines(&row));
                 evaluate(lines, (left, width), &stages, std::ptr::dangling_mut());

@@ -13,6 +13,7 @@ mod staging;
 mod table;
 mod team;
 mod tiles;
+mod transposing;
 
 pub use access::{Access, read_at, write_at};
 pub use axes::axes;
@@ -20,7 +21,7 @@ pub use columns::columns;
 pub use elements::elements;
 pub use held::{Held, HeldRow, held_rows};
 pub use product::{
-    HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, TAPS_SHARED_BYTES, hopper_square,
+    HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, TAPS_SHARED_BYTES, batched, hopper_square,
     hopper_square_shared_bytes, hopper_square_threads, hopper_wide, taps, tiled,
     tiled_shared_bytes, tiled_threads,
 };
@@ -28,6 +29,9 @@ pub use rows::{Row, rows};
 pub use staging::Stage;
 pub use table::Table;
 pub use tiles::{Tile, tiles};
+pub use transposing::{
+    TRANSPOSING_SIDE, TRANSPOSING_THREADS, Transpose, transposed_line_bytes, transposing,
+};
 
 /// The dynamic shared memory that [`elements`] and [`tiles`] need to combine `words` of state.
 pub const fn combining_bytes(words: usize) -> usize {

@@ -9,7 +9,7 @@ impl KernelFacts {
     pub(super) fn axes(&self, operands: &Operands, lengths: [usize; 3], machine: Machine) -> Draft {
         let [batches, terms, _] = lengths;
         // A batch's rows must be evenly spaced; the batches themselves need not be.
-        let is_aligned = operands.inner_length() >= terms && self.is_aligned(operands, u64::MAX);
+        let is_aligned = operands.row_length(0) >= terms && self.is_aligned(operands, u64::MAX);
         let (columns, one) = self.batch_of_columns(lengths, is_aligned, machine);
         let work = Work::Axes(AxesSchedule {
             terms: terms as u64,

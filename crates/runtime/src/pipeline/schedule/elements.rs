@@ -22,7 +22,7 @@ impl KernelFacts {
         let mut work = ElementsSchedule {
             aligned_chunks: aligned as u64,
             by_chunks: Divisor::new(columns / self.lanes),
-            by_inner: Divisor::new(operands.inner_length()),
+            by_inner: Divisor::new(operands.row_length(0)),
             ..ElementsSchedule::default()
         };
         let order::Whole { threads, span, blocks } = if self.state_words > 0 {

@@ -7,22 +7,21 @@ mod elements;
 mod product;
 mod rows;
 mod tiles;
+mod transposing;
 mod turns;
 
 use kfuse_device::{
-    emulator::Geometry,
+    emulator::{Geometry, TensorMap},
     skeleton::{
-        AxesSchedule, ColumnsSchedule, ElementsSchedule, Partials, ProductSchedule, RowsSchedule,
-        TilesSchedule, gpu::combining_bytes,
+        AxesSchedule, BatchedSchedule, ColumnsSchedule, ElementsSchedule, Partials,
+        ProductSchedule, RowsSchedule, TilesSchedule, gpu::combining_bytes,
     },
 };
 use kfuse_plan::{Extent, Graph, Kernel, KernelVariant, Precision, Traversal, order};
 
 pub(super) use self::product::Factors;
 use super::{Variants, space::Operands};
-use crate::{
-    Code, DeviceInfo, Result, command::TensorMap, kernel::MAX_BLOCKS, require, tuning::Tuning,
-};
+use crate::{Code, DeviceInfo, Result, kernel::MAX_BLOCKS, require, tuning::Tuning};
 
 /// The widest row that can be reduced, and the most terms among which one can be found.
 pub(super) const MAX_TERMS: usize = 1 << 30;
@@ -55,11 +54,12 @@ pub(super) enum Work {
     Axes(AxesSchedule),
     Tiles(TilesSchedule),
     Product(ProductSchedule),
+    Batched(BatchedSchedule),
 }
 
 pub(super) struct Schedule {
     pub code: &'static Code,
-    pub tensor_maps: Option<[TensorMap; 2]>,
+    pub tensor_maps: Vec<TensorMap>,
     pub work: Work,
     pub geometry: Geometry,
     /// Whether it streams elements or crowded rows, and so gains from each warp that a multiprocessor has room for.
@@ -114,6 +114,7 @@ impl KernelFacts {
         let machine = info.machine();
         let threads = tuning.threads.map(|threads| threads as usize);
         let shape = match self.traversal {
+            Traversal::Elements(_) if let Some(draft) = self.transposing(operands, info) => draft,
             Traversal::Elements(_) => self.elements(operands, machine, threads),
             Traversal::Rows => self.rows(operands, machine, info.shared_bytes, threads)?,
             Traversal::Columns => self.columns(operands, machine),
@@ -121,9 +122,14 @@ impl KernelFacts {
             Traversal::Tiles => self.tiles(operands, full, info),
             Traversal::Product(_) => {
                 let is_whole = (operands.space.columns as usize).is_multiple_of(self.lanes);
-                factors
-                    .expect("a product has factors")
-                    .draft(info, is_whole && self.is_aligned(operands, 1))
+                let factors = factors.expect("a product has factors");
+                // A product's rows must be evenly spaced; the products of a batch need not be.
+                let is_even = operands.row_length(0) >= factors.dimensions.batches().1;
+                factors.draft(
+                    info,
+                    full,
+                    is_whole && is_even && self.is_aligned(operands, u64::MAX),
+                )?
             }
         };
         let Draft { work, blocks, threads, cluster, shared_bytes, partials, variant, tensor_maps } =
@@ -186,7 +192,7 @@ pub(super) struct Draft {
     pub shared_bytes: usize,
     pub partials: (usize, usize),
     pub variant: KernelVariant,
-    pub tensor_maps: Option<[TensorMap; 2]>,
+    pub tensor_maps: Vec<TensorMap>,
 }
 
 impl Draft {
@@ -199,7 +205,7 @@ impl Draft {
             shared_bytes,
             partials: (0, 0),
             variant: KernelVariant::General,
-            tensor_maps: None,
+            tensor_maps: Vec::new(),
         }
     }
 }
@@ -214,6 +220,10 @@ impl Work {
             Self::Rows(work) => append(bytemuck::bytes_of(&work)),
             Self::Product(work) => {
                 append(bytemuck::bytes_of(&ProductSchedule { partials, ..work }))
+            }
+            Self::Batched(work) => {
+                let first = ProductSchedule { partials, ..work.first };
+                append(bytemuck::bytes_of(&BatchedSchedule { first, ..work }))
             }
             Self::Columns(work) => {
                 append(bytemuck::bytes_of(&ColumnsSchedule { partials, ..work }))

@@ -1,5 +1,5 @@
 //! Matrix products and convolutions by Hopper's `wgmma`, with a block for each square tile or part of
-//! one. Only a GPU runs this.
+//! one.
 //!
 //! Two blocks fit on a multiprocessor, so one finishes its tile while the other multiplies.
 
@@ -8,7 +8,6 @@ use crate::{
     Float,
     arch::{
         hopper::{self, Sums},
-        memory::dynamic_shared,
         sync,
     },
     skeleton::{
@@ -48,6 +47,7 @@ pub unsafe fn hopper_square<
     const SIDE: u32,
     const EIGHTS: usize,
     const IS_CONV: bool,
+    const P: usize,
     const L: usize,
     I,
     O,
@@ -55,7 +55,7 @@ pub unsafe fn hopper_square<
     space: &Space,
     schedule: &ProductSchedule,
     operands: (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
+    stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()),
 ) where
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
@@ -68,8 +68,8 @@ pub unsafe fn hopper_square<
     let shares_memory = patch == ring;
     // SAFETY: the skeletons' contract. Rows of a stage that no box fills give sums that are dropped.
     unsafe {
-        let share = Share::<SIDE, SIDE>::new(space, schedule, patch);
-        let mut ring = Ring::<SIDE, SIDE>::open(dynamic_shared() as u32 + ring, in_flight);
+        let share = Share::<SIDE, SIDE>::new::<P>(space, schedule, sync::block_index(), patch);
+        let mut ring = Ring::<SIDE, SIDE>::open(hopper::shared_start() + ring, in_flight, 1 + P);
         let steps = share.steps(schedule);
         share.await_cluster();
         sync::await_previous_kernel_after(share.corner.0 ^ share.corner.1 ^ steps.end);
@@ -78,7 +78,7 @@ pub unsafe fn hopper_square<
         if thread < 2 * SIDE {
             sums = ring.multiply::<T, EIGHTS>(steps.end - steps.start);
         } else if thread == 2 * SIDE {
-            ring.fill::<IS_CONV>(schedule, share.corner, steps);
+            ring.fill::<IS_CONV, P>(schedule, share.corner, steps);
         }
         sync::warp_barrier();
         if shares_memory {
@@ -100,9 +100,9 @@ pub unsafe fn hopper_square<
         );
         let (patch, threads) = (share.gather(), (thread, FINISHING_THREADS));
         if SIDE == 64 {
-            patch.finish::<SIDE, L, 2, I, O>((space, schedule), threads, operands, &stages);
+            patch.finish::<SIDE, P, L, 2, I, O>((space, schedule), threads, operands, &stages);
         } else if thread < FINISHING_THREADS {
-            patch.finish::<SIDE, L, 4, I, O>((space, schedule), threads, operands, &stages);
+            patch.finish::<SIDE, P, L, 4, I, O>((space, schedule), threads, operands, &stages);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Large matrix products by Hopper's `wgmma`, in persistent blocks. Only a GPU runs this.
+//! Large matrix products by Hopper's `wgmma`, in persistent blocks.
 //!
 //! One thread has the tensor memory accelerator fill a ring of stages. Two warpgroups multiply
 //! them, each 64 rows of a 128×256 tile. While they finish a tile, the next one's stages arrive.
@@ -33,11 +33,11 @@ pub const HOPPER_WIDE_SHARED_BYTES: u32 = RING_OFFSET + ring::bytes(HEIGHT + WID
 
 /// Computes every `grid_size`th tile, and stores `stages` of it. The launch passes tensor maps.
 #[inline(always)]
-pub unsafe fn hopper_wide<T: Float, const L: usize, I, O>(
+pub unsafe fn hopper_wide<T: Float, const P: usize, const L: usize, I, O>(
     space: &Space,
     schedule: &ProductSchedule,
     operands: (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
+    stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()),
 ) where
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
@@ -51,18 +51,19 @@ pub unsafe fn hopper_wide<T: Float, const L: usize, I, O>(
     // SAFETY: the skeletons' contract. A stage is written only after every warp has emptied it, and
     // read only once it is filled; each warp has a patch of its own.
     unsafe {
-        let mut ring = Ring::<HEIGHT, WIDTH>::open(dynamic_shared() as u32 + RING_OFFSET, STAGES);
+        let mut ring =
+            Ring::<HEIGHT, WIDTH>::open(hardware::shared_start() + RING_OFFSET, STAGES, 1 + P);
         sync::await_previous_kernel();
         if warp >= MULTIPLYING_WARPS {
             hardware::give_up_registers();
             while warp == MULTIPLYING_WARPS && tile < tiles {
                 let (down, across) = schedule.tile(tile);
-                let corner = (down * HEIGHT, across * WIDTH);
+                let corner = (down * HEIGHT, across * (WIDTH / P as u32));
                 if lane == 0 {
-                    ring.fill::<false>(schedule, corner, 0..schedule.steps as u32);
+                    ring.fill::<false, P>(schedule, corner, 0..schedule.steps as u32);
                 }
                 sync::warp_barrier();
-                prefetch::<WIDTH, I>((space, schedule), (corner, HEIGHT), operands.0);
+                prefetch::<WIDTH, P, I>((space, schedule), (corner, HEIGHT), operands.0);
                 tile += sync::grid_size();
             }
         } else {
@@ -72,13 +73,18 @@ pub unsafe fn hopper_wide<T: Float, const L: usize, I, O>(
                 let (top, address) =
                     (down * HEIGHT + 16 * warp, dynamic_shared() + u64::from(warp * PATCH_BYTES));
                 let rows = (space.rows as u32).saturating_sub(top).min(16);
-                let patch =
-                    |slab: u32| Patch::whole(address, (top, across * WIDTH + slab * SLAB), rows);
+                let patch = |slab: u32| {
+                    Patch::whole(
+                        address,
+                        (top, across * (WIDTH / P as u32) + slab * (SLAB / P as u32)),
+                        rows,
+                    )
+                };
                 let sums = ring.multiply::<T, 16>(schedule.steps as u32);
                 let mut slab = sync::compute_now(0) as u32;
                 while slab < WIDTH / SLAB {
-                    store_slab(&sums, slab, address, lane);
-                    patch(slab).finish::<SLAB, L, 4, I, O>(
+                    store_slab::<P>(&sums, slab, address, lane);
+                    patch(slab).finish::<SLAB, P, L, 4, I, O>(
                         (space, schedule),
                         (lane, 32),
                         operands,
@@ -92,16 +98,17 @@ pub unsafe fn hopper_wide<T: Float, const L: usize, I, O>(
     }
 }
 
-/// Moves 64 columns of a warp's sums to its patch.
+/// Moves 64 columns of a warp's sums to its patch, as many from each of `P` products.
 #[inline(always)]
-unsafe fn store_slab(sums: &[[f32; 8]; 16], slab: u32, patch: u64, lane: u32) {
+unsafe fn store_slab<const P: usize>(sums: &[[f32; 8]; 16], slab: u32, patch: u64, lane: u32) {
     // SAFETY: the caller's: the whole warp is here.
     unsafe {
         sync::warp_barrier();
         unroll!(which in 4 => if slab == which as u32 {
             unroll!(pair in 16 => {
                 let (row, column) = (pair as u32 % 2 * 8 + lane / 4, pair as u32 / 2 * 8 + lane % 4 * 2);
-                let (eight, first) = (&sums[4 * which + pair / 4], pair % 4 * 2);
+                let (product, within) = (pair / 4 / (4 / P), pair / 4 % (4 / P));
+                let (eight, first) = (&sums[(16 * product + 4 * which) / P + within], pair % 4 * 2);
                 let words = [eight[first].to_bits(), eight[first + 1].to_bits(), 0, 0];
                 let address = patch + u64::from(4 * SLAB * row) + cell(row, column);
                 arch::memory::store(Region::Shared, address, 8, words);

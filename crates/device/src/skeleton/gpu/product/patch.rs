@@ -1,4 +1,4 @@
-//! Sums on their way from a core to the epilogue.
+//! Sums on their way from a main loop to the epilogue.
 
 use crate::{
     Region, memory,
@@ -13,7 +13,7 @@ use crate::{
 const HELD_BYTES: usize = 256;
 
 /// The bytes from the start of a patch's line to `column`. Cells are shuffled by the tile's `row`,
-/// so that neither a core's stores nor the epilogue's loads meet in a bank.
+/// so that neither a main loop's stores nor the epilogue's loads meet in a bank.
 #[inline(always)]
 pub(super) fn cell(row: u32, column: u32) -> u64 {
     (4 * (column ^ (row % 4 * 8) ^ (column >> 3 & 4))).into()
@@ -21,7 +21,7 @@ pub(super) fn cell(row: u32, column: u32) -> u64 {
 
 /// Has a warp bring the epilogue's operands into the cache, for `rows` of the tile at `corner`.
 #[inline(always)]
-pub(super) unsafe fn prefetch<const WIDTH: u32, I: Arrays<Lines: Access>>(
+pub(super) unsafe fn prefetch<const WIDTH: u32, const P: usize, I: Arrays<Lines: Access>>(
     (space, schedule): (&Space, &ProductSchedule),
     (corner, rows): ((u32, u32), u32),
     inputs: I,
@@ -31,7 +31,7 @@ pub(super) unsafe fn prefetch<const WIDTH: u32, I: Arrays<Lines: Access>>(
     }
     // 64 bytes of 16-bit elements, which did better than half or twice as many.
     let apart = 32;
-    let (lane, side_by_side) = (crate::arch::sync::thread_index() % 32, WIDTH / apart);
+    let (lane, side_by_side) = (crate::arch::sync::thread_index() % 32, WIDTH / P as u32 / apart);
     let column = u64::from(corner.1 + lane % side_by_side * apart);
     let (mut row, end) = (corner.0 + lane / side_by_side, (corner.0 + rows).min(space.rows as u32));
     while column < space.columns && row < end {
@@ -71,18 +71,19 @@ impl Patch {
     }
 
     /// Stores `stages` at each of its cells that is in the result. `threads` share the work, and
-    /// each loads the operands of up to `U` chunks before it computes.
+    /// each loads the operands of up to `U` chunks before it computes. `P` products lie side by side.
     #[inline(always)]
-    pub unsafe fn finish<const WIDTH: u32, const L: usize, const U: usize, I, O>(
+    pub unsafe fn finish<const WIDTH: u32, const P: usize, const L: usize, const U: usize, I, O>(
         &self,
         (space, schedule): (&Space, &ProductSchedule),
         (thread, threads): (u32, u32),
         (inputs, outputs): (I, O),
-        stages: &impl Fn(f32, Values<I>) -> (Values<O>, ()),
+        stages: &impl Fn([f32; P], Values<I>) -> (Values<O>, ()),
     ) where
         I: Arrays<Lines: Access>,
         O: Arrays<Lines: Access>,
     {
+        let width = WIDTH / P as u32;
         let tile_row = |line: u32| self.first + (line << self.step_bits);
         let row = |line: u32| self.corner.0 + tile_row(line);
         let is_inside = |line: u32| tile_row(line) < self.rows;
@@ -95,22 +96,25 @@ impl Patch {
         unsafe {
             if schedule.is_aligned == 0 {
                 let mut index = thread;
-                while is_inside(index / WIDTH) {
-                    let (line, across) = (index / WIDTH, index % WIDTH);
+                while is_inside(index / width) {
+                    let (line, across) = (index / width, index % width);
                     let column = u64::from(self.corner.1 + across);
                     if column < space.columns {
-                        let part =
-                            |part| memory::load::<f32>(Region::Shared, at(part, line, across));
-                        let sum = (1..self.parts).fold(part(0), |sum, next| sum + part(next));
+                        let mut sums = [0.0; P];
+                        unroll!(product in P => {
+                            let across = across + product as u32 * width;
+                            let part = |part| memory::load::<f32>(Region::Shared, at(part, line, across));
+                            sums[product] = (1..self.parts).fold(part(0), |sum, next| sum + part(next));
+                        });
                         let row = space.row(row(line).into());
-                        let (values, ()) = stages(sum, inputs.lines(&row).read::<false>(column));
+                        let (values, ()) = stages(sums, inputs.lines(&row).read::<false>(column));
                         outputs.lines(&row).write(column, values);
                     }
                     index += threads;
                 }
                 return;
             }
-            let side_by_side = WIDTH / L as u32;
+            let side_by_side = width / L as u32;
             let (across, step) = (thread % side_by_side * L as u32, threads / side_by_side);
             let (column, mut line) = (u64::from(self.corner.1 + across), thread / side_by_side);
             while column < space.columns && is_inside(line) {
@@ -124,7 +128,12 @@ impl Patch {
                     chunks[turn] = inputs.lines(&index(line)).read_aligned::<L, false>(column);
                 });
                 unroll!(turn in U => if turn == 0 || turn < turns && is_inside(line) {
-                    let sums = self.sums::<L>(|part, offset| at(part, line, across + offset));
+                    let mut sums = [[0.0; P]; L];
+                    unroll!(product in P => {
+                        let across = across + product as u32 * width;
+                        let own = self.sums::<L>(|part, offset| at(part, line, across + offset));
+                        unroll!(lane in L => sums[lane][product] = own[lane]);
+                    });
                     let mut results = O::Lines::no_results::<L>();
                     unroll!(lane in L => {
                         let (values, ()) = stages(sums[lane], I::Lines::lane(&chunks[turn], lane));

@@ -8,6 +8,7 @@ use crate::{
         sync,
     },
     skeleton::ProductSchedule,
+    unroll::unroll,
 };
 
 /// The hardware's swizzle repeats after this many bytes, so stages start on a multiple.
@@ -30,19 +31,19 @@ pub(super) struct Ring<const HEIGHT: u32, const WIDTH: u32> {
 impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
     const STAGE_BYTES: u32 = (HEIGHT + WIDTH) * STEP_BYTES;
 
-    /// The whole block calls this, with room at `address`.
+    /// The whole block calls this, with room at `address`. The launch passes so many `maps`.
     #[inline(always)]
-    pub unsafe fn open(address: u32, stages: u32) -> Self {
+    pub unsafe fn open(address: u32, stages: u32, maps: usize) -> Self {
         let ring = Self { start: address.next_multiple_of(ALIGNMENT), stages, slot: 0, lap: 0 };
         // SAFETY: the caller brings the whole block, with room for the ring, and the launch passes
-        // both maps. One thread opens each stage's barriers.
+        // those maps. One thread opens each stage's barriers.
         unsafe {
             if sync::thread_index() < stages {
                 let ring = Self { slot: sync::thread_index(), ..ring };
                 ring.filled().open(1);
                 // A warp multiplies 16 rows.
                 ring.emptied().open(HEIGHT / 16);
-                hardware::prefetch_map((ring.slot % 2).into());
+                hardware::prefetch_map((ring.slot % maps as u32).into());
             }
             sync::block_barrier();
         }
@@ -71,9 +72,9 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
             (if wraps { 0 } else { self.slot + 1 }, self.lap + u32::from(wraps));
     }
 
-    /// Copies `steps` of the tile at `corner`. One thread calls this.
+    /// Copies `steps` of the tile at `corner`, which `P` weights share. One thread calls this.
     #[inline(always)]
-    pub unsafe fn fill<const IS_CONV: bool>(
+    pub unsafe fn fill<const IS_CONV: bool, const P: usize>(
         &mut self,
         schedule: &ProductSchedule,
         corner: (u32, u32),
@@ -101,7 +102,10 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
                     hardware::start_filters([channel, tap, corner.1], weight, filled);
                 } else {
                     hardware::start_box(0, (corner.0, channel), input, filled);
-                    hardware::start_box(1, (corner.1, channel), weight, filled);
+                    unroll!(product in P => {
+                        let to = weight + product as u32 * (WIDTH / P as u32) * STEP_BYTES;
+                        hardware::start_box(1 + product as u64, (corner.1, channel), to, filled);
+                    });
                 }
             }
             self.advance();

@@ -39,10 +39,15 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
     const BYTES: u32 = 4 * HEIGHT * WIDTH;
 
     /// The patch is `offset` bytes into shared memory. In a cluster nothing else may use it, and a
-    /// mailbox follows it.
+    /// mailbox follows it. `P` products share the tile's columns.
     #[inline(always)]
-    pub unsafe fn new(space: &Space, schedule: &ProductSchedule, offset: u32) -> Self {
-        let (tile, part) = schedule.parts.divide_small(sync::block_index());
+    pub unsafe fn new<const P: usize>(
+        space: &Space,
+        schedule: &ProductSchedule,
+        block: u32,
+        offset: u32,
+    ) -> Self {
+        let (tile, part) = schedule.parts.divide_small(block);
         let parts = schedule.parts.value() as u32;
         let route = match schedule.is_clustered {
             _ if WIDTH > 64 || parts == 1 => Route::Own,
@@ -51,7 +56,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
         };
         let patch = dynamic_shared() + u64::from(offset);
         let (down, across) = schedule.tile(tile);
-        let corner = (down * schedule.tile_height as u32, across * WIDTH);
+        let corner = (down * schedule.tile_height as u32, across * (WIDTH / P as u32));
         let rows = (space.rows as u32 - corner.0).min(schedule.tile_height as u32);
         let share =
             Self { corner, rows, tile, part, parts, route, patch, partials: schedule.partials };

@@ -32,7 +32,7 @@ pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, 
     space: &Space,
     schedule: &ProductSchedule,
     operands: (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
+    stages: impl Fn([f32; 1], Values<I>) -> (Values<O>, ()),
 ) where
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
@@ -40,14 +40,16 @@ pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, 
     let count = schedule.taps as u32 as f32;
     let stages = core::convert::identity(
         #[inline(always)]
-        |total: f32, values| stages(if POOLING == MEAN { total / count } else { total }, values),
+        |[total]: [f32; 1], values| {
+            stages([if POOLING == MEAN { total / count } else { total }], values)
+        },
     );
     // SAFETY: the launch has `TAPS_SHARED_BYTES` and these `threads`, which all call `compute`.
     // That waits until the patch is filled, and gives only rows of the result.
     unsafe {
         let patch = compute::<T, V, POOLING>(space, schedule);
         let threads = (sync::thread_index(), SIDE * SIDE / V as u32);
-        patch.finish::<SIDE, L, 1, I, O>((space, schedule), threads, operands, &stages);
+        patch.finish::<SIDE, 1, L, 1, I, O>((space, schedule), threads, operands, &stages);
     }
 }
 
@@ -61,7 +63,8 @@ unsafe fn compute<T: Float, const V: usize, const POOLING: u8>(
     let (slot, across) = (thread / (SIDE / V as u32), thread % (SIDE / V as u32) * V as u32);
     // SAFETY: the skeletons' contract. Lines are whole vectors, and only those in the image are read.
     unsafe {
-        let share = Share::<SIDE, SIDE>::new(space, schedule, PATCH_BYTES);
+        let share =
+            Share::<SIDE, SIDE>::new::<1>(space, schedule, sync::block_index(), PATCH_BYTES);
         let (corner, rows, taps) = (share.corner, share.rows, share.steps(schedule));
         let (row, own, step) = if height == 1 { (0, slot, SIDE) } else { (slot, 0, 1) };
         let column = corner.1 + across;

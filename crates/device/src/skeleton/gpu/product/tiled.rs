@@ -41,13 +41,14 @@ pub const fn tiled_threads(side: u32, size: usize) -> u32 {
     if size == 2 { 256 } else { 2 * side }
 }
 
-/// Computes a tile of `SIDE` = `16 * ROWS`, and stores `stages` of it.
+/// Computes a tile of `SIDE` = `16 * ROWS`, which `P` products share, and stores `stages` of it.
 #[inline(always)]
 pub unsafe fn tiled<
     T,
     const SIDE: u32,
     const ROWS: usize,
     const IS_CONV: bool,
+    const P: usize,
     const L: usize,
     I,
     O,
@@ -55,7 +56,7 @@ pub unsafe fn tiled<
     space: &Space,
     schedule: &ProductSchedule,
     operands: (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
+    stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()),
 ) where
     T: Float,
     I: Arrays<Lines: Access>,
@@ -64,17 +65,26 @@ pub unsafe fn tiled<
     // SAFETY: the launch has `tiled_shared_bytes` and these `threads`, which all call `compute`.
     // That waits until the patch is filled, and gives only rows of the result.
     unsafe {
-        let patch = compute::<T, SIDE, ROWS, IS_CONV>(space, schedule);
+        let patch =
+            compute::<T, SIDE, ROWS, IS_CONV, P>(space, schedule, sync::block_index(), [false; 2]);
         let threads = (sync::thread_index(), tiled_threads(SIDE, size_of::<T>()));
-        patch.finish::<SIDE, L, 2, I, O>((space, schedule), threads, operands, &stages);
+        patch.finish::<SIDE, P, L, 2, I, O>((space, schedule), threads, operands, &stages);
     }
 }
 
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
 #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: bool>(
+pub(super) unsafe fn compute<
+    T: Float,
+    const SIDE: u32,
+    const ROWS: usize,
+    const IS_CONV: bool,
+    const P: usize,
+>(
     space: &Space,
     schedule: &ProductSchedule,
+    block: u32,
+    transposed: [bool; 2],
 ) -> Patch {
     let is_emulated_turing = cfg!(not(target_arch = "nvptx64")) && schedule.is_turing != 0;
     let (stages, stage_bytes) =
@@ -92,13 +102,14 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
     let (top, left) = (warp % 2 * (SIDE / 2), warp / 2 * 32);
     // SAFETY: the skeletons' contract. A barrier parts each stage's copies from its products.
     unsafe {
-        let share = Share::<SIDE, SIDE>::new(space, schedule, offset);
+        let share = Share::<SIDE, SIDE>::new::<P>(space, schedule, block, offset);
         let (corner, rows, steps) = (share.corner, share.rows, share.steps(schedule));
-        let has_work = multiplies && top < rows && corner.1 + left < space.columns as u32;
-        let loader = Loader::<IS_CONV>::new(
+        let has_work =
+            multiplies && top < rows && corner.1 + left % (SIDE / P as u32) < space.columns as u32;
+        let loader = Loader::<IS_CONV, P>::new(
             space,
             schedule,
-            corner,
+            (corner, transposed),
             SIDE,
             sync::thread_index() % (2 * SIDE),
         );
@@ -134,8 +145,7 @@ unsafe fn compute<T: Float, const SIDE: u32, const ROWS: usize, const IS_CONV: b
             // The stage that is filled next is the oldest.
             let oldest = copy(step);
             if has_work {
-                let rows_from = |row: u32| dynamic_shared() + u64::from(oldest + row * STEP_BYTES);
-                multiply::<T, ROWS>(&mut sums, rows_from(top), rows_from(SIDE + left));
+                multiply::<T, ROWS>(&mut sums, oldest, [top, SIDE + left], transposed);
             }
         }
 

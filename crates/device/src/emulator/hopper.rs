@@ -1,0 +1,178 @@
+//! Hopper's `wgmma` and tensor memory accelerator, as in `ptx/hopper.rs`.
+//!
+//! A shared address is an offset into the block's dynamic memory. Copies and products take effect at
+//! once, and only their bounds are checked: a stage that is used out of turn shows as a wrong sum.
+
+use std::collections::HashMap;
+
+use super::{
+    fault,
+    machine::{self, Access},
+    memory::{check, dynamic_shared, dynamic_shared_bytes},
+    scheduler::WaitKind,
+    sync::{thread_index, wait},
+};
+use crate::{Element, bf16, f16};
+
+pub(crate) const IS_PRESENT: bool = true;
+
+const LINE_BYTES: u32 = 128;
+
+/// Eight bytes of shared memory that count arrivals, lap after lap.
+#[derive(Clone, Copy)]
+pub(crate) struct Barrier(pub u32);
+
+/// The open barriers of a cluster, by block and address.
+#[derive(Default)]
+pub(super) struct Barriers(HashMap<(u32, u32), Lap>);
+
+struct Lap {
+    number: u32,
+    arrivals: u32,
+    /// The arrivals and the bytes that it still waits for.
+    awaited: (i64, i64),
+}
+
+impl Barriers {
+    pub fn has_ended(&self, block: u32, Barrier(address): Barrier, lap: u32) -> bool {
+        self.0.get(&(block, address)).is_some_and(|current| current.number % 2 != lap % 2)
+    }
+}
+
+impl Barrier {
+    pub unsafe fn open(self, arrivals: u32) {
+        shared(self.0, 8);
+        let lap = Lap { number: 0, arrivals, awaited: (arrivals.into(), 0) };
+        machine::with(|machine| machine.barriers.0.insert((machine.block, self.0), lap));
+    }
+
+    pub unsafe fn expect(self, bytes: u32) {
+        self.count(1, -i64::from(bytes));
+    }
+
+    pub unsafe fn arrive_if(self, arrives: bool) {
+        if arrives {
+            self.count(1, 0);
+        }
+    }
+
+    #[track_caller]
+    pub unsafe fn wait(self, lap: u32) {
+        wait(WaitKind::Lap(self, lap));
+    }
+
+    fn count(self, arrivals: i64, bytes: i64) {
+        machine::with(|machine| {
+            let Some(lap) = machine.barriers.0.get_mut(&(machine.block, self.0)) else {
+                fault("it arrives at a barrier that is not open".into())
+            };
+            lap.awaited = (lap.awaited.0 - arrivals, lap.awaited.1 - bytes);
+            if lap.awaited == (0, 0) {
+                (lap.number, lap.awaited.0) = (lap.number + 1, lap.arrivals.into());
+            }
+        });
+    }
+}
+
+pub(crate) fn shared_start() -> u32 {
+    0
+}
+
+pub(crate) unsafe fn give_up_registers() {}
+
+pub(crate) unsafe fn take_registers() {}
+
+pub(crate) unsafe fn prefetch(address: u64) {
+    machine::with(|machine| machine.find(Access::Read, &(address..address + 1)));
+}
+
+pub(crate) unsafe fn prefetch_map(map: u64) {
+    if machine::with(|machine| map as usize >= machine.tensor_maps.len()) {
+        fault(format!("out of bounds: the launch has no tensor map {map}"));
+    }
+}
+
+pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, barrier: Barrier) {
+    copy(map as usize, &[column, row], [0; 2], to, barrier);
+}
+
+pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, barrier: Barrier) {
+    copy(0, &first, reach, to, barrier);
+}
+
+pub(crate) unsafe fn start_filters(first: [u32; 3], to: u32, barrier: Barrier) {
+    copy(1, &first, [0; 2], to, barrier);
+}
+
+/// The host's address of `bytes` at `address`.
+fn shared(address: u32, bytes: u32) -> *mut u16 {
+    if u64::from(address) + u64::from(bytes) > dynamic_shared_bytes().into() {
+        fault(format!("out of bounds: {bytes} bytes at {address} in shared memory"));
+    }
+    (dynamic_shared() + u64::from(address)) as *mut u16
+}
+
+/// The host's address of the lines of a stage, which start where the swizzle does.
+fn lines(address: u32, count: u32) -> *mut u16 {
+    if !address.is_multiple_of(8 * LINE_BYTES) {
+        fault("misaligned: swizzled lines start on 1,024 bytes".into());
+    }
+    shared(address, count * LINE_BYTES)
+}
+
+/// The place of an element among swizzled lines.
+fn swizzled(line: u32, element: u32) -> usize {
+    (line * LINE_BYTES / 2 + (element ^ (line % 8 * 8))) as usize
+}
+
+#[inline(never)]
+fn copy(map: usize, first: &[u32], reach: [u32; 2], to: u32, barrier: Barrier) {
+    let map = machine::with(|machine| machine.tensor_maps[map].clone());
+    let to = lines(to, map.lines);
+    for line in 0..map.lines {
+        let source = map.line(&first[1..], reach, line);
+        for (element, channel) in (0..map.piece).zip(u64::from(first[0])..) {
+            let from = source.filter(|_| channel < map.lengths[0]);
+            let from = from.map(|line| map.address + line * map.pitch + 2 * channel);
+            from.inspect(|&from| check(Access::Read, from, 2));
+            // SAFETY: `lines` checked the target, and `check` the source.
+            unsafe { *to.add(swizzled(line, element)) = from.map_or(0, |it| *(it as *const u16)) };
+        }
+    }
+    barrier.count(0, (map.lines * LINE_BYTES).into());
+}
+
+/// A thread's sums of a warpgroup's 64 rows: half as many as there are columns.
+pub trait Sums {
+    unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32);
+
+    unsafe fn finish_steps(&mut self) {}
+}
+
+impl<const COUNT: usize> Sums for [[f32; 8]; COUNT] {
+    unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32) {
+        add_step(self.as_flattened_mut(), is_bf16, input, weight);
+    }
+}
+
+#[inline(never)]
+fn add_step(sums: &mut [f32], is_bf16: bool, input: u32, weight: u32) {
+    let (input, weight) = (lines(input, 64), lines(weight, 2 * sums.len() as u32));
+    let widen = if is_bf16 { bf16::widen_half } else { f16::widen_half };
+    let line = |lines: *mut u16, line: u32| -> [f32; 64] {
+        // SAFETY: `lines` checked both factors, and each sum's row and column is a line of them.
+        let element = |k: usize| unsafe { *lines.add(swizzled(line, k as u32)) };
+        std::array::from_fn(|k| widen(element(k).into(), false))
+    };
+    let (warp, lane) = (thread_index() / 32 % 4, thread_index() % 32);
+    let rows = [0, 8].map(|half| line(input, 16 * warp + half + lane / 4));
+    for (eight, four) in (0..).zip(sums.chunks_exact_mut(4)) {
+        let columns = [0, 1].map(|next| line(weight, 8 * eight + lane % 4 * 2 + next));
+        for (index, sum) in four.iter_mut().enumerate() {
+            let terms = rows[index / 2].iter().zip(&columns[index % 2]);
+            *sum = terms.fold(*sum, |sum, (row, column)| sum + row * column);
+        }
+    }
+    // The instruction is the whole warp's, so no lane gives the stage back before all have read it.
+    wait(WaitKind::Shuffle { value: 0, lane });
+}
