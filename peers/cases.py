@@ -3,6 +3,15 @@
 from dataclasses import dataclass
 
 
+# What each length of a shape means, as in the catalogue's `sizes`.
+_SIZES = {
+    "group_norm_silu": "n h w groups each",
+    "preprocess": "h w height width",
+    "embedding_backward": "rows width count",
+    "top_k": "rows k others",
+}
+
+
 @dataclass(frozen=True)
 class Case:
     """The names are those of `results.csv`."""
@@ -15,6 +24,11 @@ class Case:
     @property
     def lengths(self) -> tuple[int, ...]:
         return tuple(int(length) for length in self.shape.split("x"))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The lengths by name, for an operation of several shapes."""
+        return dict(zip(_SIZES.get(self.op, "").split(), self.lengths))
 
     def __str__(self) -> str:
         return f"{self.op} {self.style} in {self.precision} at {self.shape}"
@@ -48,6 +62,16 @@ _MATRICES = [
     ("linear_relu", "tuned", "f32", "4096x4096x4096"),
     ("linear_gelu_residual", "tuned", "f16", "16x256x256 256x1024x1024 16384x1024x1024"),
     ("expected_loss", "tuned", "f16", "64x64x64 1024x512x1024 65536x512x1024"),
+    ("mlp", "tuned", "bf16", "1x576x1536 16x2048x8192 2048x2048x8192"),
+    ("batched_matmul", "tuned", "bf16", "8x64x64x64 64x512x64x512 8x2048x2048x2048"),
+    ("group_norm_silu", "tuned", "f16", "1x8x8x32x4 2x32x32x32x10 8x256x256x32x8"),
+    ("channel_softmax", "tuned", "f16", "1x21x8x8 1x21x256x256 8x21x512x512"),
+    ("transpose_add", "tuned", "f32", "32x32 1024x1024 8192x8192"),
+    ("preprocess", "tuned", "f16", "48x64x32x32 480x640x224x224 2160x3840x1280x1280"),
+    ("cumsum", "tuned", "f32", f"{_MATRIX} 102400000"),
+    ("column_cumsum max_drawdown ewma histogram", "tuned", "f32", _MATRIX),
+    ("embedding_backward", "tuned", "bf16", "16x64x100 1024x1024x50257 16384x1024x50257"),
+    ("top_k", "tuned", "f32", "4x8x248 1x50x128206 256x50x128206"),
     ("add fma scaled_add_relu", "baseline", "f32 f16", _FLAT),
     ("dot", "block", "f32 f16 mixed", _FLAT),
     # At the largest size one launch of these takes most of a second.

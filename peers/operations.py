@@ -15,6 +15,7 @@ DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 ALPHA, ADD, EPS, RATE, VOLATILITY = 1.5, 0.25, 1e-5, 0.05, 0.3
 STEP_SIZE, BETA1, BETA2, STEP = 1e-3, 0.9, 0.999, 10
 SMOOTH, SLOPE = (1, 2, 1), (-1, 0, 1)
+SMOOTHING = 0.5
 
 
 def wide(x: Tensor) -> Tensor:
@@ -95,6 +96,35 @@ def edges(image: Tensor) -> Tensor:
     return size / size.max()
 
 
+def mlp(x: Tensor, gain: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    normed = rms_norm(x, gain)
+    return torch.addmm(x, functional.silu(normed @ gate.T) * (normed @ up.T), down.T)
+
+
+def group_norm_silu(x: Tensor, gain: Tensor, bias: Tensor, *, groups: int) -> Tensor:
+    normed = functional.group_norm(x.permute(0, 3, 1, 2), groups, gain, bias, EPS)
+    return functional.silu(normed, inplace=True).permute(0, 2, 3, 1)
+
+
+def preprocess(image: Tensor, mean: Tensor, std: Tensor, *, height: int, width: int) -> Tensor:
+    planes = image.permute(2, 0, 1)[None].to(mean.dtype)
+    resized = functional.interpolate(planes, (height, width), mode="bilinear")[0]
+    return (resized / 255 - mean[:, None, None]) / std[:, None, None]
+
+
+def ewma(x: Tensor) -> Tensor:
+    """By doubling, which stops once the older terms' weight is below any rounding."""
+    average, step = torch.cat([x[:, :1], SMOOTHING * x[:, 1:]], -1), 1
+    while step < x.shape[-1] and (weight := (1 - SMOOTHING) ** step) > 1e-9:
+        average = average + weight * functional.pad(average[:, :-step], (step, 0))
+        step *= 2
+    return average
+
+
+def embedding_backward(grad: Tensor, index: Tensor, *, count: int) -> Any:
+    return torch.ops.aten.embedding_dense_backward(grad, index, count, -1, False)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: a + b,
     "fma": lambda a, b, c: torch.addcmul(c, a, b),
@@ -127,34 +157,78 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         functional.gelu(functional.linear(x, w, bias)) + residual
     ),
     "expected_loss": lambda x, w: (x @ w.T).neg_().relu_().mean(0),
+    "mlp": mlp,
+    "batched_matmul": lambda a, b: a @ b,
+    "group_norm_silu": group_norm_silu,
+    "channel_softmax": lambda x: x.softmax(1),
+    "transpose_add": lambda a, b: b + a.T,
+    "preprocess": preprocess,
+    "cumsum": lambda x: x.cumsum(-1),
+    "column_cumsum": lambda x: x.cumsum(0),
+    "max_drawdown": lambda prices: (1 - prices / prices.cummax(-1).values).amax(-1),
+    "ewma": ewma,
+    # `bincount` waits for the host, which no graph can capture.
+    "histogram": lambda image: torch.histc(image.float(), 256, 0, 256),
+    "embedding_backward": embedding_backward,
+    # Peers order equal elements as they like, so only the values are compared.
+    "top_k": lambda x, *, k: x.topk(k).values,
 }
 
 _DOMAINS = {"spot": (10, 200), "strike": (10, 200), "years": (0.1, 5), "v": (0.01, 1)}
+_DOMAINS |= {"prices": (1, 200), "mean": (0, 1), "std": (0.2, 1)}
 
 
-def operands(case: Case) -> list[Tensor]:
+def sized(function: Callable[..., Any], case: Case) -> Callable[..., Any]:
+    """`function`, with each keyword parameter set to the case's size of that name."""
+    sizes = {name: case.sizes[name] for name in inspect.getfullargspec(function).kwonlyargs}
+    return functools.partial(function, **sizes) if sizes else function
+
+
+def shapes_of(case: Case) -> dict[str, tuple[int, ...]]:
+    """The operands that do not simply have the case's shape."""
+    full = case.lengths
+    match case.op, full:
+        case "mlp", (rows, width, hidden):
+            weights = {"gate": (hidden, width), "up": (hidden, width), "down": (width, hidden)}
+            return {"x": (rows, width), "gain": (width,), **weights}
+        case "batched_matmul", (batch, rows, terms, columns):
+            return {"a": (batch, rows, terms), "b": (batch, terms, columns)}
+        case "group_norm_silu", (n, h, w, groups, each):
+            channels = groups * each
+            return {"x": (n, h, w, channels), "gain": (channels,), "bias": (channels,)}
+        case "transpose_add", (rows, columns):
+            return {"a": (columns, rows)}
+        case "preprocess", (h, w, _, _):
+            return {"image": (h, w, 3), "mean": (3,), "std": (3,)}
+        case "embedding_backward", (rows, width, _):
+            return {"grad": (rows, width), "index": (rows,)}
+        case "top_k", (rows, k, others):
+            return {"x": (rows, k + others)}
+        case "linear_relu" | "linear_gelu_residual" | "expected_loss", (rows, terms, columns):
+            outputs = {"bias": (columns,), "residual": (rows, columns)}
+            return {"x": (rows, terms), "w": (columns, terms), **outputs}
+    angles = (full[0], 1, full[-1])
+    return {"gain": full[-1:], "bias": full[-1:], "cos": angles, "sin": angles, "target": full[:-1]}
+
+
+def operands(case: Case, device: str = "cuda") -> list[Tensor]:
     """The same seeded values each time. The parameters' names say what each one is."""
-    names = list(inspect.signature(FUNCTIONS[case.op]).parameters)
-    generator, full = torch.Generator("cuda").manual_seed(1), case.lengths
-    shapes = {"gain": full[-1:], "bias": full[-1:], "cos": (full[0], 1, full[-1])}
-    shapes["sin"] = shapes["cos"]
-    if "w" in names:
-        rows, terms, columns = full
-        shapes |= {"x": (rows, terms), "w": (columns, terms), "residual": (rows, columns)}
+    generator, shapes = torch.Generator(device).manual_seed(1), shapes_of(case)
 
     def make(name: str) -> Tensor:
-        if name in ("image", "target"):
-            shape, end = (full, 256) if name == "image" else (full[:-1], full[-1])
-            integers = torch.randint(end, shape, generator=generator, device="cuda")
+        shape = shapes.get(name, case.lengths)
+        if name in ("image", "target", "index"):
+            end = 256 if name == "image" else case.lengths[-1]
+            integers = torch.randint(end, shape, generator=generator, device=device)
             return integers.to(torch.uint8) if name == "image" else integers
-        values = torch.empty(shapes.get(name, full), device="cuda")
         # As in the study, the terms of its `dot` are positive.
         low, high = (0, 1) if case.style in ("atomic", "block") else _DOMAINS.get(name, (-2, 2))
-        dtype = DTYPES.get(case.precision, torch.float16)
-        return values.uniform_(low, high, generator=generator).to(dtype)
+        values = torch.empty(shape, device=device).uniform_(low, high, generator=generator)
+        return values.to(DTYPES.get(case.precision, torch.float16))
 
-    return [make(name) for name in names]
+    return [make(name) for name in inspect.getfullargspec(FUNCTIONS[case.op]).args]
 
 
-def reference(case: Case) -> Any:
-    return FUNCTIONS[case.op](*(x.double() if x.is_floating_point() else x for x in operands(case)))
+def reference(case: Case, device: str = "cuda") -> Any:
+    exact = (x.double() if x.is_floating_point() else x for x in operands(case, device))
+    return sized(FUNCTIONS[case.op], case)(*exact)

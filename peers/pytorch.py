@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .cases import Case
 from .contender import Call, Contender, Rules, calling
-from .operations import BETA1, BETA2, EDGES_STAGES, EPS, FUNCTIONS, STEP, STEP_SIZE, in_turn
+from .operations import BETA1, BETA2, EDGES_STAGES, EPS, FUNCTIONS, STEP, STEP_SIZE, in_turn, sized
 
 
 def version() -> str:
@@ -60,7 +60,7 @@ def fused_adam(operands: list[Tensor]) -> Call:
 
 
 def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
-    function = FUNCTIONS[case.op]
+    function = sized(FUNCTIONS[case.op], case)
     yield Contender("eager", fused_adam if case.op == "adam_step" else calling(function), "eager")
     for peer, options in compiler_settings(rules).items():
         compiled = functools.partial(torch.compile, dynamic=False, options=options)

@@ -20,10 +20,12 @@ from .operations import (
     RATE,
     SLOPE,
     SMOOTH,
+    SMOOTHING,
     STEP,
     STEP_SIZE,
     VOLATILITY,
     correlate,
+    sized,
 )
 
 
@@ -31,7 +33,7 @@ def version() -> str:
     return str(jax.__version__)
 
 
-def standardize(x: Array, axis: int | None = None) -> Array:
+def standardize(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
     return (x - x.mean(axis, keepdims=True)) * lax.rsqrt(x.var(axis, keepdims=True) + EPS)
 
 
@@ -68,6 +70,33 @@ def edges(image: Array, keep: Callable[[Array], Array] = lambda plane: plane) ->
     return size / size.max()
 
 
+def mlp(x: Array, gain: Array, gate: Array, up: Array, down: Array) -> Array:
+    normed = rms_norm(x.astype("float32"), gain).astype(x.dtype)
+    return x + (jax.nn.silu(normed @ gate.T) * (normed @ up.T)) @ down.T
+
+
+def group_norm_silu(x: Array, gain: Array, bias: Array, *, groups: int) -> Array:
+    grouped = x.reshape(x.shape[0], -1, groups, x.shape[-1] // groups)
+    return jax.nn.silu(standardize(grouped, (1, 3)).reshape(x.shape) * gain + bias)
+
+
+def preprocess(image: Array, mean: Array, std: Array, *, height: int, width: int) -> Array:
+    resized = jax.image.resize(image / 255, (height, width, 3), "bilinear", antialias=False)
+    return ((resized - mean) / std).transpose(2, 0, 1).astype("float16")
+
+
+def ewma(x: Array) -> Any:
+    def combine(first: Any, later: Any) -> Any:
+        return first[0] * later[0], first[1] * later[0] + later[1]
+
+    terms = jnp.full_like(x, 1 - SMOOTHING), (SMOOTHING * x).at[:, 0].set(x[:, 0])
+    return lax.associative_scan(combine, terms, axis=1)[1]
+
+
+def embedding_backward(grad: Array, index: Array, *, count: int) -> Array:
+    return jax.ops.segment_sum(grad, index, count)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: a + b,
     "fma": lambda a, b, c: a * b + c,
@@ -95,9 +124,22 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
     "argmax": lambda x: x.argmax(-1),
     "edges": edges,
+    "group_norm_silu": group_norm_silu,
+    "channel_softmax": lambda x: jax.nn.softmax(x, 1),
+    "transpose_add": lambda a, b: a.T + b,
+    "preprocess": preprocess,
+    "cumsum": lambda x: x.cumsum(-1),
+    "column_cumsum": lambda x: x.cumsum(0),
+    "max_drawdown": lambda prices: (1 - prices / lax.cummax(prices, 1)).max(-1),
+    "ewma": ewma,
+    "histogram": lambda image: jnp.bincount(image.ravel().astype("int32"), length=256),
+    "top_k": lambda x, *, k: lax.top_k(x, k)[0],
 }
-# These keep their type, which is what tensor cores multiply.
-PRODUCTS: dict[str, Callable[..., Any]] = {
+# These keep their type, which is what tensor cores multiply, or what a scatter adds.
+UNWIDENED: dict[str, Callable[..., Any]] = {
+    "mlp": mlp,
+    "batched_matmul": lambda a, b: a @ b,
+    "embedding_backward": embedding_backward,
     "linear_relu": lambda x, w, bias: jax.nn.relu(x @ w.T + bias),
     "linear_gelu_residual": lambda x, w, bias, residual: (
         jax.nn.gelu(x @ w.T + bias, approximate=False) + residual
@@ -121,7 +163,7 @@ def in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def contender(case: Case, rules: Rules, function: Callable[..., Any], plan: str) -> Contender:
-    is_product, is_in_place = case.op in PRODUCTS, case.op == "adam_step"
+    is_product, is_in_place = case.op in UNWIDENED, case.op == "adam_step"
     jitted = jax.jit(function, donate_argnums=(0, 1, 2) if is_in_place else ())
     compiled: list[Any] = []
 
@@ -146,7 +188,8 @@ def contender(case: Case, rules: Rules, function: Callable[..., Any], plan: str)
 
 
 def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
-    yield contender(case, rules, PRODUCTS.get(case.op) or in_f32(FUNCTIONS[case.op]), "fused")
+    function = sized((FUNCTIONS | UNWIDENED)[case.op], case)
+    yield contender(case, rules, function if case.op in UNWIDENED else in_f32(function), "fused")
     if case.op == "edges":
         staged = in_f32(lambda image: edges(image, lax.optimization_barrier))
         yield contender(case, rules, staged, "staged")

@@ -27,3 +27,7 @@ struct Embedding;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/shapes.md")]
 struct Shapes;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/operations.md")]
+struct Operations;

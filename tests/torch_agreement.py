@@ -13,12 +13,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-EPS = 1e-5
+EPS, SEED = 1e-5, 7
 ROW_SHAPES = [(512, 128), (64, 4096), (8, 50257), (4, 131072)]
 PRODUCT_SHAPES = [(2047, 1000, 2304), (255, 1023, 1025), (16, 4096, 4096)]
 SETTINGS = {"stride": 2, "padding": 1}
@@ -72,6 +73,49 @@ def preprocess(image, mean, std, dtype):
     planes = image.permute(2, 0, 1)[None].to(mean.dtype)
     resized = functional.interpolate(planes, (56, 96), mode="bilinear")[0]
     return ((resized / 255 - mean[:, None, None]) / std[:, None, None]).to(dtype)
+
+
+def ewma(x):
+    averages = [x[:, 0].to(torch.promote_types(x.dtype, torch.float32))]
+    for column in x.unbind(-1)[1:]:
+        averages.append(0.25 * column + 0.75 * averages[-1])
+    return torch.stack(averages, -1).to(x.dtype)
+
+
+def top_k(x, k=50):
+    values, indices = x.sort(dim=-1, descending=True, stable=True)
+    return {"values": values[:, :k], "indices": indices[:, :k]}
+
+
+def uniform(count):
+    """The first numbers of Philox4x32-10 with the key `SEED`."""
+    low, half = numpy.uint64(0xFFFFFFFF), numpy.uint64(32)
+    a = numpy.arange((count + 3) // 4, dtype=numpy.uint64)
+    b = c = d = numpy.zeros_like(a)
+    for turn in range(10):
+        key = numpy.uint64([SEED + turn * 0x9E3779B9, turn * 0xBB67AE85]) & low
+        first, second = a * numpy.uint64(0xD2511F53), c * numpy.uint64(0xCD9E8D57)
+        a, b, c, d = (
+            second >> half ^ b ^ key[0],
+            second & low,
+            first >> half ^ d ^ key[1],
+            first & low,
+        )
+    words = numpy.stack([a, b, c, d], -1).ravel()[:count].astype(numpy.int64)
+    return torch.from_numpy(words >> 8).to(DEVICE) / 2**24
+
+
+def dropout_add_norm(x, residual, gain, bias):
+    is_kept = uniform(x.numel()).view(x.shape) >= 0.25
+    return functional.layer_norm(x * is_kept / 0.75 + residual, x.shape[-1:], gain, bias, EPS)
+
+
+def sample(logits):
+    best = top_k(logits)
+    running = (best["values"].double() / 0.75).softmax(-1).cumsum(-1)
+    kept = running.gather(1, (running < 0.875).sum(-1, keepdim=True))
+    place = (running <= uniform(len(logits))[:, None] * kept).sum(-1, keepdim=True)
+    return best["indices"].gather(1, place)[:, 0]
 
 
 # Each operation's tensor operands, its numbers, its shapes, and the same thing in PyTorch.
@@ -153,6 +197,36 @@ OPERATIONS = {
         [(9, 12, 3), (224, 192, 3)],
         None,
     ),
+    "batched_matmul": ("a b", {}, [(3, 65, 127, 33), (2, 256, 64, 256)], lambda a, b: a @ b),
+    "cumsum": ("x", {}, ROW_SHAPES, lambda x: x.cumsum(-1)),
+    "column_cumsum": ("x", {}, [(300, 517), (20000, 3)], lambda x: x.cumsum(0)),
+    "max_drawdown": (
+        "prices",
+        {},
+        ROW_SHAPES[:3],
+        lambda prices: (1 - prices / prices.cummax(-1).values).amax(-1),
+    ),
+    "ewma": ("x", {"alpha": 0.25}, ROW_SHAPES[:2], ewma),
+    "histogram": ("image", {}, [(300, 517)], lambda image: image.view(-1).bincount(None, 256)),
+    "embedding_backward": (
+        "grad index",
+        {"count": 100},
+        [(1000, 130)],
+        lambda grad, index: grad.new_zeros(100, 130).index_add(0, index, grad),
+    ),
+    "top_k": ("x", {"k": 50}, ROW_SHAPES, top_k),
+    "dropout_add_norm": (
+        "x residual gain bias",
+        {"rate": 0.25, "eps": EPS, "seed": SEED},
+        ROW_SHAPES[:3],
+        dropout_add_norm,
+    ),
+    "sample": (
+        "logits",
+        {"temperature": 0.75, "top_k": 50, "top_p": 0.875, "seed": SEED},
+        ROW_SHAPES[:3],
+        sample,
+    ),
 }
 PRECISIONS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -164,6 +238,8 @@ def operand_shape(operation, name, shape):
         rows, width, hidden = shape
         own = {"x": (rows, width), "gain": (width,), "down": (width, hidden)}
         return own.get(name, (hidden, width))
+    if operation == "batched_matmul":
+        return shape[:3] if name == "a" else (shape[0], *shape[2:])
     if name == "a":
         return shape[::-1]
     if name in ("gain", "bias", "scale", "shift", "mean", "std"):
@@ -184,6 +260,10 @@ def operand(name, shape, dtype, generator):
     if name == "target":
         target = torch.randint(shape[-1], shape[:-1], generator=generator)
         return target.index_fill(0, torch.tensor(0), -100)
+    if name == "index":
+        return torch.randint(100, shape[:-1], generator=generator)
+    if name == "prices":
+        return (100 * (0.01 * torch.randn(shape, generator=generator)).cumsum(-1).exp()).to(dtype)
     if name in ("mean", "std"):
         return 0.2 + 0.3 * torch.rand(shape, generator=generator)
     if name in ("gate", "up", "down"):
@@ -240,6 +320,7 @@ def main(program, *names):
             for name, (_, _, shapes, _) in OPERATIONS.items()
             for precision in PRECISIONS
             if precision != "bf16" or "_bn_" not in name
+            if precision == "f32" or name != "histogram"
             if not names or name in names
         }
         for (name, precision), results in jobs.items():

@@ -51,6 +51,9 @@ catalogue! {
     convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;
     channel_wise_layers_agree: depthwise_bn_relu6 depthwise_bn_silu max_pool mean_pixel gated;
     pipelines_of_several_shapes_agree: mlp group_norm_silu channel_softmax transpose_add preprocess;
+    scans_agree: cumsum column_cumsum max_drawdown ewma;
+    random_pipelines_agree: dropout_add_norm asian_option sample;
+    sorts_and_scatters_agree: top_k histogram embedding_backward;
     stencils_agree: edges edges_f32;
     the_held_out_pipelines_agree: huber_loss cosine_similarity min_max_scale;
     the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;

@@ -48,12 +48,38 @@ fn zeros_keep_their_signs() {
         math::erf,
         math::round,
         math::sqrt,
+        math::tan,
+        math::asin,
+        math::atan,
+        math::sinh,
+        math::asinh,
+        math::atanh,
+        math::exp_m1,
+        math::ln_1p,
+        math::erfinv,
+        math::ceil,
+        math::trunc,
         |x| math::pow(x, 3.0),
         |x| math::rem(x, 2.0),
     ];
     assert!(odd.iter().all(|function| function(-0.0).to_bits() == (-0.0f32).to_bits()));
     assert_eq!([math::max(-0.0, 0.0), math::max(0.0, -0.0)].map(f32::to_bits), [0; 2]);
     assert!(math::min(0.0, -0.0).is_sign_negative() && math::clamp(f32::NAN, 0.0, 1.0).is_nan());
+}
+
+#[test]
+fn two_arguments_meet_at_their_special_values_as_in_std() {
+    let special = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    for (y, x) in special.into_iter().flat_map(|y| special.map(|x| (y, x))) {
+        for (found, expected) in [(math::atan2(y, x), y.atan2(x)), (math::hypot(y, x), y.hypot(x))]
+        {
+            assert!(
+                found.to_bits().abs_diff(expected.to_bits()) <= 1
+                    || found.is_nan() && expected.is_nan(),
+                "{y}, {x}: {found}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ use kfuse_kernels::{layers::*, *};
 use kfuse_test_kernels::products::*;
 
 use crate::support::{
-    Devices, assert_bits, assert_fails, assert_gives, filled, floats, noise, row, values,
+    Devices, assert_bits, assert_fails, assert_gives, filled, floats, launches, noise, row, values,
 };
 
 fn integers(shape: &[usize], seed: u32) -> Vec<f32> {
@@ -224,7 +224,7 @@ on_backends! { [emulator, cpu, cuda]
     }
 
     fn two_products_of_one_input_are_exact_in_one_launch(on) {
-        assert_eq!(exact_pair::pipeline().program().plans[1].steps.len(), 1);
+        assert_eq!(launches(exact_pair::pipeline()), 1);
         for device in cards(on) {
             assert_every_variant_is_reached(&device, multiplies_twice::<f32>, &[multiplies_twice::<f16>])?;
             Check::new(exact_pair::pipeline()).cases(8).run(&device)?;

@@ -1,11 +1,12 @@
 //! Pipelines of several shapes: views, reductions along axes, computed factors and calls.
 
-use kfuse::{Device, ErrorKind, Plan, Result, Tensor, lab::Check};
+use kfuse::{Device, ErrorKind, Result, Tensor, lab::Check};
 use kfuse_kernels::{channel_softmax, group_norm_silu, mlp, preprocess, rms_norm, transpose_add};
 use kfuse_test_kernels::shapes::*;
 
 use crate::support::{
-    PLANS, assert_bits, assert_fails, assert_gives, each_plan, filled, floats, noise, row, values,
+    PLANS, assert_bits, assert_fails, assert_gives, contents, each_plan, filled, floats, launches,
+    noise, row, values,
 };
 
 fn counting(device: &Device, shape: &[usize]) -> Result<Tensor<i32>> {
@@ -14,10 +15,6 @@ fn counting(device: &Device, shape: &[usize]) -> Result<Tensor<i32>> {
         shape,
         &(0..shape.iter().product::<usize>() as i32).collect::<Vec<_>>(),
     )
-}
-
-fn contents<T: kfuse::Element>(tensor: &Tensor<T>) -> (Vec<usize>, Vec<T>) {
-    (tensor.shape().to_vec(), tensor.to_vec().unwrap())
 }
 
 /// A pipeline of this crate's own, which calls one of another.
@@ -171,9 +168,6 @@ fn a_pipeline_of_another_crate_is_called_with_its_own_bits() -> Result<()> {
 
 #[test]
 fn views_of_operands_and_calls_take_no_launch_of_their_own() {
-    let launches = |pipeline: &kfuse::Pipeline| {
-        pipeline.program().plan(Plan::Fused.name()).unwrap().steps.len()
-    };
     let single = [
         transpose_add::pipeline(),
         preprocess::pipeline(),

@@ -66,6 +66,15 @@ pub fn values<T: Float>(tensor: &Tensor<T>) -> Result<Vec<f32>> {
     Ok(tensor.to_vec()?.into_iter().map(Element::widen).collect())
 }
 
+pub fn contents<T: Element>(tensor: &Tensor<T>) -> (Vec<usize>, Vec<T>) {
+    (tensor.shape().to_vec(), tensor.to_vec().unwrap())
+}
+
+/// The kernels of the fused plan.
+pub fn launches(pipeline: &kfuse::Pipeline) -> usize {
+    pipeline.program().plan(Plan::Fused.name()).unwrap().steps.len()
+}
+
 /// Asserts equal bits, so that zeros' signs count and NaN equals NaN.
 #[track_caller]
 pub fn assert_bits(found: &[f32], expected: &[f32]) {

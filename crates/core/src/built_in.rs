@@ -15,6 +15,11 @@ fn kfuse_own_copy_u8(x: Tensor<u8>) -> Tensor<u8> {
 }
 
 #[pipeline(precisions(f32))]
+fn kfuse_own_copy_u16(x: Tensor<u16>) -> Tensor<u16> {
+    x
+}
+
+#[pipeline(precisions(f32))]
 fn kfuse_own_copy_u32(x: Tensor<u32>) -> Tensor<u32> {
     x
 }

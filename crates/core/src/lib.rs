@@ -17,9 +17,11 @@ extern crate self as kfuse;
 mod built_in;
 
 pub use kfuse_device::{
-    Atomic, Element, Float, Global, Integer, Shared, Window, bf16, f16, math, shared_array, thread,
-    warp,
+    Atomic, Element, Fields, Float, Fold, Global, Integer, Shared, Window, bf16, f16, math, random,
+    shared_array, thread, warp,
 };
+/// Derives [`Fields`](trait@Fields), which a [`Fold`] needs.
+pub use kfuse_macros::Fields;
 /// Lets `check`, `bench` and `explain` take the hand-written kernel below it.
 ///
 /// ```
@@ -105,8 +107,9 @@ pub use kfuse_macros::kernel;
 /// | `Scalar` | one f32 on the device |
 /// | `f32`, `i32`, … | a number from the host |
 /// | `Tensor<u8>`, `PerRow<f32>`, … | the same with a type of its own, whatever the precision |
+/// | `Tensor<bool>`, `bool` | `bool`s in a stage; a tensor holds them as `u8`s |
 /// | `&mut Tensor`, … | an operand that one stage overwrites: `*name = …;` |
-/// | `#[domain(0.0..=1.0)]`, `#[domain(0..columns)]` | the values that checks and benchmarks give that operand |
+/// | `#[domain(0.0..=1.0)]`, `#[domain(0..columns)]` | the values that checks and benchmarks give that operand; `0..` also takes `rows`, or one of the `sizes` |
 /// | `#[shape(1000, _)]`, `#[shape(.., 1, _)]` | the shape that they give it; `_` is the usual length |
 /// | `#[shape(rows, 2 * width)]` | the same in terms of the option `sizes` |
 /// | `#[additive_mask]` | a mask that is added, for which `run` refuses a file of booleans |
@@ -131,6 +134,12 @@ pub use kfuse_macros::kernel;
 /// | `op::concat([a, b], axis)`, `op::pad(x, axis, before, after, value)` | values laid end to end, and one with a border |
 /// | `let (y, x) = op::indices([height, width]);` | each element's coordinates in a shape of its own |
 /// | `op::len(x, axis)` | the length of an axis |
+/// | `op::cumsum(x, axis)`, `op::cumprod`, `op::cummax`, `op::cummin` | scans; add `exclusive = true` or `reverse = true` |
+/// | `op::scan(term, axis)`, `op::fold(term, axis)`, `op::row_fold(term)` | a scan and reductions by a [`Fold`] of your own |
+/// | `let (values, columns) = op::top_k(x, k);`, `op::sort(x)`, `op::argsort(x)` | each row's largest, and all of it in order |
+/// | `op::histogram(index, bins)` | how many elements name each bin |
+/// | `op::scatter_add(values, index, count)`, `op::scatter(values, index, count, otherwise)` | indexed sums and stores; `op::row_scatter_add` and `op::row_scatter` move whole rows |
+/// | `op::uniform(seed)`, `op::normal(seed)`, `op::bernoulli(seed, chance)`, `op::random_bits(seed)` | [`random`] numbers |
 /// | `other::inline(x, …)` | the stages of another pipeline |
 /// | `matmul(x, w)` | `[…, K]` times the transpose of `[N, K]` |
 /// | `op::matmul(a, b)` | `[…, M, K]` times `[…, K, N]`, broadcast as in NumPy |
@@ -157,11 +166,16 @@ pub use {
     },
 };
 
-/// What a kernel crate needs: the attributes, the maths, and the types of hand-written kernels.
+/// What a kernel crate needs: the attributes, the common maths, and the types of hand-written kernels.
 pub mod prelude {
     pub use crate::{
-        Element, Float, Global, Shared, Window, bf16, f16, kernel, math::*, pipeline, shared_array,
-        thread, warp,
+        Element, Float, Global, Shared, Window, bf16, f16, kernel, pipeline, shared_array, thread,
+        warp,
+    };
+    // This list does not grow, since a new name might clash with one from another glob.
+    pub use crate::math::{
+        abs, clamp, cos, erf, exp, exp2, floor, gelu, ln, log2, max, min, mul_add, pow, relu, rem,
+        round, rsqrt, sigmoid, silu, sin, sqrt, tanh,
     };
 }
 
@@ -185,7 +199,7 @@ pub mod __private {
         kfuse_plan as plan,
         kfuse_runtime::{
             Argument, Arguments, Code, Definition, Example, Fresh, Length, LinkedKernel, Origin,
-            Registration, harness, inventory, launch, timing, window_from_raw,
+            Registration, answer_fold, harness, inventory, launch, timing, window_from_raw,
         },
         std::vec::Vec,
     };

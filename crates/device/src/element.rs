@@ -16,7 +16,7 @@ pub(crate) mod sealed {
     }
 }
 
-/// A type that a tensor can hold: `f32`, `f16`, `bf16`, `u8`, `i8`, `i32`, `u32` or `i64`.
+/// A type that a tensor can hold: `f32`, `f16`, `bf16`, or an integer of 8 to 64 bits.
 pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
     /// What a stage computes with: `f32` for every float, and an integer's own type.
     type Value: Element<Value = Self::Value>;
@@ -116,6 +116,9 @@ exact! {
     u32: U32, u32::to_le, u32::from_le;
     i32: I32, i32::cast_unsigned, u32::cast_signed;
     i64: I64, i64::cast_unsigned, u64::cast_signed;
+    u16: U16, u16::to_le, u16::from_le;
+    i16: I16, i16::cast_unsigned, u16::cast_signed;
+    u64: U64, u64::to_le, u64::from_le;
 }
 
 macro_rules! sixteen_bit {

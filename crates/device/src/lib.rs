@@ -25,12 +25,14 @@ pub mod atomic;
 mod element;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod emulator;
+mod fold;
 mod lanes;
 pub mod math;
 mod memory;
 #[cfg(not(target_arch = "nvptx64"))]
 #[doc(hidden)]
 pub mod parallel;
+pub mod random;
 pub mod skeleton;
 pub mod thread;
 mod unroll;
@@ -42,6 +44,9 @@ pub use arch::approx::with_jitter;
 #[doc(hidden)]
 pub use arch::exact::double;
 pub use element::{Atomic, Element, Float, Integer};
+#[doc(hidden)]
+pub use fold::MAX_FIELDS;
+pub use fold::{Fields, Fold};
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use memory::dynamic_shared_pointer;

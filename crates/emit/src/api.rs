@@ -18,14 +18,18 @@ pub(super) fn functions(module: &Module) -> TokenStream {
         false => (quote!(), element_type(module.precisions[0].io())),
     };
     let inputs = module.parameters.iter().zip(graph.inputs()).enumerate();
-    let parameters = inputs.map(|(id, (name, (_, passing)))| {
+    let parameters = inputs.map(|(id, (name, (input, passing)))| {
         let element = element(module, id);
         let declared = match passing {
+            Passing::ByValue if input.is_bool => quote!(#name: bool),
             Passing::ByValue => quote!(#name: #element),
             Passing::Read => quote!(#name: impl Into<::kfuse::View<'a, #element>>),
             Passing::InPlace => quote!(#name: impl Into<::kfuse::ViewMut<'a, #element>>),
         };
         let passed = match passing {
+            Passing::ByValue if input.is_bool => {
+                quote!(::kfuse::__private::Argument::number(u8::from(#name)))
+            }
             Passing::ByValue => quote!(::kfuse::__private::Argument::number(#name)),
             _ => quote!(#name.into().into()),
         };

@@ -24,9 +24,12 @@ pub(super) fn body(
     let operands = emitter.operands();
     let scalars = emitter.hoist(&[Extent::Scalar]);
     let call = match kernel.traversal {
-        Traversal::Elements(_) | Traversal::Columns | Traversal::Axes(_) => {
-            emitter.streamed(variant)
-        }
+        Traversal::Elements(_)
+        | Traversal::Columns
+        | Traversal::Axes(_)
+        | Traversal::Sort(_)
+        | Traversal::Histogram(_) => emitter.streamed(variant),
+        Traversal::Scan { is_reverse, .. } => emitter.scan(is_reverse),
         Traversal::Rows if is_for_cpu => emitter.rows_on_cpu(),
         Traversal::Rows => emitter.rows(variant, false),
         Traversal::Tiles => emitter.tiles(),
@@ -171,6 +174,7 @@ impl Emitter<'_> {
                     ((fold == Fold::ArgMin).then(|| quote!(-)), stage.reads.last().map(argument));
                 quote!((#sign #call, #place))
             }
+            Some(Fold::Custom) => quote!(skeleton::Custom(#call)),
             _ => call,
         }
     }
@@ -224,6 +228,7 @@ impl Emitter<'_> {
         let folds = reductions.iter().filter_map(|&stage| self.graph.stages[stage].reduction);
         list(folds.map(|reduction| match reduction.fold {
             Fold::ArgMin => quote!(skeleton::ArgMax),
+            Fold::Custom => quote!(skeleton::Custom::default()),
             Fold::Any => quote!(skeleton::Logical::<0>),
             Fold::All => quote!(skeleton::Logical::<1>),
             fold => {
@@ -243,21 +248,24 @@ impl Emitter<'_> {
         }))
     }
 
-    /// The closure that goes on from whole or column results, and stores what comes of them.
-    pub(crate) fn finish(&mut self, column_parameter: &TokenStream) -> TokenStream {
-        let results = self.results(&self.reductions());
+    /// The closure that goes on from reduced results, which are among its `parameters`, and stores what
+    /// comes of them in `column`. If it `has_rows`, that is in the row that the parameter `first` names.
+    pub(crate) fn finish(
+        &self,
+        parameters: &TokenStream,
+        column: &TokenStream,
+        has_rows: bool,
+    ) -> TokenStream {
         let stores = self.stores(false);
         let pass = self.pass(&stores, &[], &[]);
-        let column = if column_parameter.is_empty() { quote!(0) } else { quote!(column) };
         let both = |id: &ValueId| (named("value", *id), named("array", *id));
         let (loaded, from): (Vec<_>, Vec<_>) = pass.sources.iter().map(both).unzip();
         let (stored, to): (Vec<_>, Vec<_>) = stores.iter().map(both).unzip();
         let statements = self.compute(&pass.stages);
-        let batch = matches!(self.kernel.traversal, Traversal::Axes(_))
-            .then(|| quote!(.starting_at(first)));
+        let batch = has_rows.then(|| quote!(.starting_at(first)));
         quote! {
-            #[inline(always)] move |#column_parameter #results| {
-                #(let #loaded = backend::read_at(#from, #column);)*
+            #[inline(always)] move |#parameters| {
+                #(let #loaded = backend::read_at(#from #batch, #column);)*
                 #statements
                 #(backend::write_at(#to #batch, #column, #stored);)*
             }

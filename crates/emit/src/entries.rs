@@ -172,6 +172,9 @@ fn arguments_type(module: &Module, kernel: &Kernel, variant: KernelVariant) -> T
         Traversal::Columns => quote!(ColumnsSchedule),
         Traversal::Axes(_) => quote!(AxesSchedule),
         Traversal::Tiles => quote!(TilesSchedule),
+        Traversal::Scan { .. } => quote!(ScanSchedule),
+        Traversal::Sort(_) => quote!(SortSchedule),
+        Traversal::Histogram(_) => quote!(HistogramSchedule),
         Traversal::Product(_) => quote!(ProductSchedule),
     };
     let (operands, tables) = (kernel.operands().count(), kernel.tables.len());
@@ -191,7 +194,7 @@ impl Instance {
             if is_used { storage.dtype(precision) } else { DType::F32 }
         };
         let (lanes, unroll) = match (kernel.traversal, kernel.product(graph, precision)) {
-            (Traversal::Tiles, _) => (0, 0),
+            (Traversal::Tiles | Traversal::Sort(_), _) => (0, 0),
             (Traversal::Rows, _) => (kernel.lanes(graph, precision), 0),
             (_, Some((_, size))) => (kernel.lanes(graph, precision), 16 / size),
             _ => (kernel.lanes(graph, precision), kernel.unroll(graph, precision)),

@@ -90,6 +90,11 @@ impl GraphBuilder {
         self.push(name, extent, storage, Source::Input(passing), true)
     }
 
+    /// Says that the `u8`s of an input stand for `bool`s.
+    pub fn mark_bool(&mut self, input: ValueId) {
+        self.graph.values[input].is_bool = true;
+    }
+
     /// The value that stands for `position`.
     pub fn position(&mut self, position: Position) -> ValueId {
         let (source, name) = (Source::Position(position), format!("{}()", position.name()));
@@ -139,9 +144,9 @@ impl GraphBuilder {
 
         let mut extent = spec.reduction.map_or(domain, |reduction| reduction.axis.result());
         let default = match spec.reduction {
-            Some(reduction) => reduced_storage(reduction),
-            None if extent == Extent::Full => Storage::Intermediate,
-            None => F32,
+            Some(reduction) if !reduction.is_rounded() => reduced_storage(reduction),
+            _ if extent == Extent::Full => Storage::Intermediate,
+            _ => F32,
         };
         let mut storage = spec.dtype.map_or(default, Storage::Fixed);
         if let Some(target) = spec.overwrites {
@@ -190,7 +195,10 @@ impl GraphBuilder {
             extent.name()
         );
         let stage = self.graph.producer(value).map(|id| &self.graph.stages[id]);
-        let reduced = stage.and_then(|stage| stage.reduction).map(reduced_storage);
+        let reduced = stage
+            .and_then(|stage| stage.reduction)
+            .filter(|it| !it.is_rounded())
+            .map(reduced_storage);
         let storage = match dtype.map(Storage::Fixed) {
             Some(declared) => declared,
             None if found.is_typed || reduced.is_some() => found.storage,
@@ -206,8 +214,10 @@ impl GraphBuilder {
             "a reduced value is an f32, an argmax or a sum of integers an i64, and `any` or `all` a u8: convert `{name}` in a stage of its own"
         );
         require!(
-            stage.is_none_or(|stage| stage.product.is_none()) || is_float(storage),
-            "a product is a float: convert `{name}` in a stage of its own"
+            stage.is_none_or(|stage| stage.product.is_none()
+                && !stage.reduction.is_some_and(Reduction::is_rounded))
+                || is_float(storage),
+            "a product or a scan is a float: convert `{name}` in a stage of its own"
         );
         self.retype(value, storage);
         self.graph.values[value].is_typed |= dtype.is_some();
@@ -262,6 +272,7 @@ impl GraphBuilder {
             source,
             has_own_shape: false,
             is_typed,
+            is_bool: false,
             frame: None,
             derived: None,
         });
@@ -282,7 +293,9 @@ impl GraphBuilder {
         let graph = &self.graph;
         let is_free = |&value: &ValueId| {
             !graph.values[value].is_typed
-                && graph.producer(value).is_some_and(|it| graph.stages[it].reduction.is_none())
+                && graph
+                    .producer(value)
+                    .is_some_and(|it| graph.stages[it].reduction.is_none_or(Reduction::is_rounded))
         };
         let (free, fixed): (Vec<_>, Vec<_>) =
             product.factors().map(|it| graph.root(it)).partition(is_free);

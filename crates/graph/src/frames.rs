@@ -16,7 +16,7 @@ pub struct Frame {
     pub members: Vec<ValueId>,
     /// The table whose rows are as long as the frame's, if no member says how long those are.
     pub table: Option<ValueId>,
-    /// For each called pipeline whose results would change in a wider shape: one of its stages, and
+    /// For each scan, sort or called pipeline whose results would change in a wider shape: one of its stages, and
     /// the members that must give the frame its shape by themselves.
     pub calls: Vec<(StageId, Vec<ValueId>)>,
 }
@@ -85,9 +85,7 @@ pub(crate) fn assign(
             Source::Input(_) => {
                 graph.frames.iter().position(|frame| frame.members.contains(&value))
             }
-            Source::Stage(stage) if graph.stages[stage].axes().is_none() => {
-                graph.stages[stage].frame
-            }
+            Source::Stage(stage) if !graph.stages[stage].reshapes() => graph.stages[stage].frame,
             _ => None,
         };
     }
@@ -132,7 +130,7 @@ fn origins(graph: &Graph, values: &[ValueId]) -> Vec<ValueId> {
         match graph.producer(value).map(|stage| &graph.stages[stage]) {
             _ if std::mem::replace(&mut seen[value], true)
                 || graph.values[value].extent == Extent::Scalar => {}
-            Some(stage) if stage.product.is_none() && stage.axes().is_none() => {
+            Some(stage) if stage.product.is_none() && !stage.reshapes() => {
                 pending.extend(stage.read_values().chain(stage.overwrites));
             }
             _ => members.extend(graph.broadcasts(value).then_some(value)),
@@ -144,7 +142,7 @@ fn origins(graph: &Graph, values: &[ValueId]) -> Vec<ValueId> {
 /// Whether only products of operands change a shape. All else in such a pipeline has one shape.
 fn is_plain(graph: &Graph) -> bool {
     let is_simple = |stage: &Stage| {
-        stage.axes().is_none() && stage.whole_reads().all(|value| graph.producer(value).is_none())
+        !stage.reshapes() && stage.whole_reads().all(|value| graph.producer(value).is_none())
     };
     let mut derived = graph.values.iter().filter_map(|value| value.derived.as_ref());
     graph.stages.iter().all(is_simple) && derived.all(|it| matches!(it, Derived::Number(..)))
@@ -158,7 +156,7 @@ impl Grouper<'_> {
         if stage.domain != Extent::Scalar {
             self.has_frame[id] = true;
             let is_scalar = graph.values[stage.results[0]].extent == Extent::Scalar;
-            self.binds[id] = !is_scalar && stage.axes().is_none() && !graph.follows_axes(id);
+            self.binds[id] = !is_scalar && !stage.reshapes() && !graph.follows_axes(id);
             return;
         }
         // A scalar has a frame only if it uses `rows()` or `columns()`. They count the shape that

@@ -35,6 +35,8 @@ pub struct Value {
     pub has_own_shape: bool,
     /// Whether the source, or a product that takes it, fixes its type.
     pub is_typed: bool,
+    /// Whether it is an input whose `u8`s stand for `bool`s.
+    pub is_bool: bool,
     /// For a stage's result, the frame whose shape it has. For an input, the first that reads it.
     pub frame: Option<FrameId>,
     /// What it is, if its source is [`Source::Derived`].
@@ -312,6 +314,17 @@ impl Stage {
     /// The axes that it reduces, if it names some.
     pub fn axes(&self) -> Option<Axes> {
         if let Axis::Along(axes) = self.reduction?.axis { Some(axes) } else { None }
+    }
+
+    /// Whether its result has another shape than its frame gives.
+    pub fn reshapes(&self) -> bool {
+        self.reduction
+            .is_some_and(|it| matches!(it.axis, Axis::Along(_) | Axis::Ranks(_) | Axis::Bins(_)))
+    }
+
+    /// Whether it has a result for each element of its domain, as all but a reduction have.
+    pub fn keeps_domain(&self) -> bool {
+        self.reduction.is_none_or(|it| it.scan().is_some())
     }
 
     /// Whether the expression reads a neighbourhood.

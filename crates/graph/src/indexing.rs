@@ -24,7 +24,7 @@ pub trait Known {
 }
 
 /// The place of `axis` in `shape`.
-pub(crate) fn axis_in(shape: &[usize], axis: i32) -> Result<usize, String> {
+pub fn axis_in(shape: &[usize], axis: i32) -> Result<usize, String> {
     let place = usize::try_from(if axis < 0 { axis + shape.len() as i32 } else { axis });
     let place = place.ok().filter(|&place| place < shape.len());
     place.ok_or_else(|| format!("the shape {shape:?} has no axis {axis}"))

@@ -21,8 +21,8 @@ pub use frames::{Frame, FrameId};
 pub use graph::{
     Edge, Graph, Output, Passing, Position, Read, Source, Stage, StageId, Value, ValueId, Window,
 };
-pub use indexing::{Indexing, Known};
+pub use indexing::{Indexing, Known, axis_in};
 pub use product::{Dimensions, Operator, Product, SETTINGS, Setting, Sweep};
-pub use reduction::{Axes, Axis, Fold, Reduction};
+pub use reduction::{Axes, Axis, Fold, Reduction, Scan};
 pub use sizes::Sizes;
 pub use types::{DType, Extent, Precision, Storage};

@@ -1,6 +1,6 @@
 //! Reductions: which elements are combined, and how.
 
-use crate::{DType, Extent, indexing::axis_in};
+use crate::{DType, Extent, ValueId, indexing::axis_in};
 
 /// A reduction: what is combined, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,45 @@ pub enum Axis {
     Column,
     /// Those that differ along these axes alone. The results keep each of them, with length 1.
     Along(Axes),
+    /// Those up to each element along an axis, which makes it a scan.
+    Prefix(Scan),
+    /// Those of one row, which are sorted. The results are its first so many places, or else all.
+    Ranks(Option<ValueId>),
+    /// Those that name the same of so many bins.
+    Bins(ValueId),
+}
+
+/// The way of a scan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scan {
+    /// Its axis, which counts from the last if it is negative.
+    pub axis: i32,
+    /// Whether it starts at the last element.
+    pub is_reverse: bool,
+    /// Whether each result leaves its own element out.
+    pub is_exclusive: bool,
+}
+
+impl Reduction {
+    /// Its scan, if it is one.
+    pub fn scan(self) -> Option<Scan> {
+        if let Axis::Prefix(scan) = self.axis { Some(scan) } else { None }
+    }
+
+    /// Its axis and whether it goes backwards, if it must take its terms in order.
+    pub fn in_order(self) -> Option<(i32, bool)> {
+        match (self.axis, self.fold) {
+            (Axis::Prefix(scan), _) => Some((scan.axis, scan.is_reverse)),
+            (Axis::Along(axes), Fold::Custom) => Some((axes.list().next()?, false)),
+            (_, Fold::Custom) => Some((-1, false)),
+            _ => None,
+        }
+    }
+
+    /// Whether its results are rounded as any other stage's are, as those of a scan of floats.
+    pub fn is_rounded(self) -> bool {
+        self.scan().is_some() && self.fold.dtype().is_float()
+    }
 }
 
 /// A set of axes, as bits: those counted from the first, and those counted from the last.
@@ -84,7 +123,7 @@ impl Axis {
             Self::Whole => Extent::Scalar,
             Self::Row => Extent::PerRow,
             Self::Column => Extent::PerColumn,
-            Self::Along(_) => Extent::Full,
+            _ => Extent::Full,
         }
     }
 }
@@ -116,6 +155,12 @@ pub enum Fold {
     All,
     /// The logarithm of the sum of their exponentials, in one pass that cannot overflow.
     LogSumExp,
+    /// The author's own, which need not commute. It goes along one axis.
+    Custom,
+    /// The columns of `u32` keys, in rising order of the keys, and of the columns among equals.
+    Order,
+    /// The number of `u32` keys that name each bin.
+    Count,
 }
 
 impl Fold {
@@ -123,7 +168,12 @@ impl Fold {
     pub const fn depends_on_order(self) -> bool {
         matches!(
             self,
-            Self::Sum | Self::Mean | Self::MeanVariance | Self::Product | Self::LogSumExp
+            Self::Sum
+                | Self::Mean
+                | Self::MeanVariance
+                | Self::Product
+                | Self::LogSumExp
+                | Self::Custom
         )
     }
 
@@ -135,15 +185,18 @@ impl Fold {
     /// The type of its results.
     pub const fn dtype(self) -> DType {
         match self {
-            Self::IntegerSum | Self::ArgMax | Self::ArgMin => DType::I64,
+            Self::IntegerSum | Self::ArgMax | Self::ArgMin | Self::Order | Self::Count => {
+                DType::I64
+            }
             Self::Any | Self::All => DType::U8,
             _ => DType::F32,
         }
     }
 
-    /// The 32-bit words in a partial result.
+    /// The 32-bit words in a partial result, at most.
     pub const fn state_words(self) -> usize {
         match self {
+            Self::Custom => 4,
             Self::MeanVariance => 3,
             Self::IntegerSum | Self::ArgMax | Self::ArgMin | Self::LogSumExp => 2,
             _ => 1,

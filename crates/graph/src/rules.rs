@@ -86,7 +86,7 @@ pub(crate) fn check_windows(graph: &Graph, spec: &StageSpec) -> Result<(), Graph
             "a window's radius is 1 to {MAX_RADIUS}: chain stages to reach further"
         );
         require!(
-            *storage != Storage::Fixed(DType::I64),
+            storage.dtype(Precision::F32).size() <= 4,
             "a window holds at most 32 bits an element: convert `{name}` in a stage first"
         );
         require!(
@@ -127,6 +127,12 @@ pub(crate) fn check_reduction(spec: &StageSpec, domain: Extent) -> Result<(), Gr
         "a mean with variance, and nothing else, gives two values: `let (mean, variance) = …;`"
     );
     let Some(reduction) = spec.reduction else { return Ok(()) };
+    require!(
+        domain == Extent::Full
+            || matches!(reduction.axis, Axis::Whole | Axis::Row | Axis::Column | Axis::Along(_)),
+        "a scan, a sort or a histogram needs a `Tensor`, and this is a `{}`: pass it through `op::reshape(x, [_])`",
+        domain.name()
+    );
     require!(domain != Extent::Scalar, "this reduces a scalar: give it a tensor's elements");
     require!(
         domain == Extent::Full || reduction.axis == Axis::Whole,
@@ -134,7 +140,9 @@ pub(crate) fn check_reduction(spec: &StageSpec, domain: Extent) -> Result<(), Gr
         domain.name()
     );
     require!(
-        spec.dtype.is_none_or(|dtype| dtype == reduction.fold.dtype()),
+        spec.dtype
+            .is_none_or(|dtype| dtype == reduction.fold.dtype()
+                || reduction.is_rounded() && dtype.is_float()),
         "a reduced value is an f32, an argmax or a sum of integers an i64, and `any` or `all` a u8: convert it in a stage of its own"
     );
     Ok(())

@@ -22,26 +22,48 @@ pub enum DType {
     I64,
     /// A signed byte.
     I8,
+    /// An unsigned 16-bit integer.
+    U16,
+    /// A signed 16-bit integer.
+    I16,
+    /// An unsigned 64-bit integer.
+    U64,
 }
 
 impl DType {
     /// Every element type.
-    pub const ALL: &[Self] =
-        &[Self::F32, Self::F16, Self::Bf16, Self::U8, Self::I8, Self::I32, Self::U32, Self::I64];
+    pub const ALL: &[Self] = &[
+        Self::F32,
+        Self::F16,
+        Self::Bf16,
+        Self::U8,
+        Self::I8,
+        Self::I32,
+        Self::U32,
+        Self::I64,
+        Self::U16,
+        Self::I16,
+        Self::U64,
+    ];
 
     /// The size of one element in bytes.
     pub const fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,
-            Self::F16 | Self::Bf16 => 2,
+            Self::F16 | Self::Bf16 | Self::U16 | Self::I16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::I64 => 8,
+            Self::I64 | Self::U64 => 8,
         }
     }
 
     /// Whether a stage sees this type as an f32.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+    }
+
+    /// Whether it has no negative values.
+    pub const fn is_unsigned(self) -> bool {
+        matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// The type's name in Rust.
@@ -55,6 +77,9 @@ impl DType {
             Self::I32 => "i32",
             Self::U32 => "u32",
             Self::I64 => "i64",
+            Self::U16 => "u16",
+            Self::I16 => "i16",
+            Self::U64 => "u64",
         }
     }
 }

@@ -1,6 +1,8 @@
 //! What a pipeline's plans are, what each takes, and what each should gain.
 
-use kfuse_plan::{Grouping, Kernel, Precision, Profile, Program, Sizes, cost, occupancy::Limits};
+use kfuse_plan::{
+    Fold, Grouping, Kernel, Precision, Profile, Program, Reduction, Sizes, cost, occupancy::Limits,
+};
 use kfuse_runtime::{Described, DeviceInfo, Pipeline, Request, Resources, Result, Shape, tuning};
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +102,11 @@ pub(crate) fn stages(program: &Program) -> Vec<Stage> {
         Stage {
             name: graph.stage_name(id),
             kind: match stage.reduction {
+                Some(reduction) if let Some(scan) = reduction.scan() => {
+                    format!("{extent}, a scan by {:?} along {}", reduction.fold, scan.axis)
+                }
+                Some(Reduction { fold: Fold::Order, .. }) => format!("{extent}, a sort"),
+                Some(Reduction { fold: Fold::Count, .. }) => format!("{extent}, a histogram"),
                 Some(reduction) if let Some(axes) = stage.axes() => {
                     format!(
                         "{extent}, by {:?} along {:?}",

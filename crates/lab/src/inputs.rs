@@ -124,6 +124,10 @@ impl Case {
             return Ok((length as f64, length as f64));
         }
         let (low, high) = slot.example.domain.unwrap_or(default_domain(slot.dtype));
+        if let Some(&length) = slot.example.below_size.and_then(|size| self.shape.get(size)) {
+            require!(low < length as f64, "`{}` has no values below {length}", slot.name);
+            return Ok((low, length as f64 - 1.0));
+        }
         let Some(count) = slot.example.below else {
             return Ok((low, if slot.is_setting && !self.varies_settings { low } else { high }));
         };
@@ -195,9 +199,9 @@ impl Strides {
 
 fn default_domain(dtype: DType) -> (f64, f64) {
     match dtype {
-        DType::U8 | DType::U32 => (0.0, 255.0),
-        DType::I8 | DType::I32 | DType::I64 => (-100.0, 100.0),
-        _ => (-2.0, 2.0),
+        _ if dtype.is_float() => (-2.0, 2.0),
+        _ if dtype.is_unsigned() => (0.0, 255.0),
+        _ => (-100.0, 100.0),
     }
 }
 

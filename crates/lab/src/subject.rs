@@ -124,6 +124,8 @@ impl Subject {
                         passing == Passing::ByValue && derived.any(|it| it.values().contains(&id));
                     let lowest = lowest.or(is_length.then_some(1.0));
                     example.domain = example.domain.or(lowest.map(|lowest| (lowest, 2.0)));
+                    example.domain =
+                        example.domain.or(graph.values[id].is_bool.then_some((0.0, 1.0)));
                     let size = pipeline.definition().sizes.iter().position(|&size| size == name);
                     let (extent, dtype) =
                         (graph.values[id].extent, graph.values[id].storage.dtype(precision));

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod checked;
+mod fields;
 mod kernel;
 mod pipeline;
 mod rust_cuda;
@@ -19,6 +20,12 @@ pub fn pipeline(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
     kernel::expand(options.into(), item.into()).unwrap_or_else(|e| e.to_compile_error()).into()
+}
+
+/// Lets threads exchange a small struct, so that it can be a fold.
+#[proc_macro_derive(Fields)]
+pub fn fields(item: TokenStream) -> TokenStream {
+    fields::derive(item.into()).unwrap_or_else(|e| e.to_compile_error()).into()
 }
 
 /// Describes the kernel below it, so that it can be checked, timed and explained.

@@ -31,6 +31,10 @@ pub enum Boundary {
     TooManyLiveValues,
     /// Only element-wise stages, and a second product of the same input, share a product's kernel.
     BesideProduct,
+    /// A scan takes only scans of the same way, and reductions of rows whose order is free.
+    BesideScan,
+    /// A sort or a histogram takes only the element-wise stages before it.
+    BesideSort,
 }
 
 impl fmt::Display for Boundary {
@@ -51,6 +55,12 @@ impl fmt::Display for Boundary {
             Self::TileFull => "the chain of stencils outgrows a tile",
             Self::BesideProduct => {
                 "a product's tiles take only element-wise stages, and one more `matmul` of the same input"
+            }
+            Self::BesideScan => {
+                "a scan takes with it only like scans beside it, and reductions of rows that need no order of sums"
+            }
+            Self::BesideSort => {
+                "a sort or a histogram takes only the element-wise stages before it"
             }
             Self::Overwrite(name) => &format!("it overwrites `{name}`, which other threads read"),
             Self::TooManyOperands => &format!("a kernel has at most {MAX_OPERANDS} operands"),
@@ -105,8 +115,19 @@ pub(crate) fn shared_domain(graph: &Graph, stages: &[StageId]) -> Result<Extent,
     Ok(domain)
 }
 
+/// The one stage among `stages` that reduces, if no other reads its result.
+pub(crate) fn sole_reduction(graph: &Graph, stages: &[StageId]) -> Result<StageId, Boundary> {
+    let mut reducing = stages.iter().copied().filter(|&id| graph.stages[id].reduction.is_some());
+    let sole = reducing.next().filter(|_| reducing.next().is_none()).ok_or(Boundary::BesideSort)?;
+    shared_domain(graph, stages).and(Ok(sole))
+}
+
 /// Only the last block sees a whole or column result, and it can only go on at that extent.
-fn check_finishing_stages(graph: &Graph, stages: &[StageId], axis: Axis) -> Result<(), Boundary> {
+pub(crate) fn check_finishing_stages(
+    graph: &Graph,
+    stages: &[StageId],
+    axis: Axis,
+) -> Result<(), Boundary> {
     let mut awaited: Vec<Option<StageId>> = vec![None; graph.values.len()];
     for &id in stages {
         let stage = &graph.stages[id];
@@ -119,7 +140,7 @@ fn check_finishing_stages(graph: &Graph, stages: &[StageId], axis: Axis) -> Resu
             return Err(Boundary::AwaitsReduction(graph.stage_name(source)));
         }
         for &result in &stage.results {
-            awaited[result] = stage.reduction.map(|_| id).or(source);
+            awaited[result] = (!stage.keeps_domain()).then_some(id).or(source);
         }
     }
     Ok(())
@@ -128,13 +149,13 @@ fn check_finishing_stages(graph: &Graph, stages: &[StageId], axis: Axis) -> Resu
 /// Checks what depends on the values that `kernel` loads and stores.
 pub(crate) fn check_memory(graph: &Graph, kernel: &Kernel) -> Result<(), Boundary> {
     let domain = kernel.traversal.domain();
-    let reduced = kernel.reductions(graph).next().map(|(_, reduction)| reduction.axis.result());
+    let is_reduced = |extent| kernel.reductions(graph).any(|(_, it)| it.axis.result() == extent);
     let planes = kernel.planes(graph);
     let in_planes = kernel.cone(graph, planes.iter().map(|plane| plane.value), &[]).1;
     for &value in &kernel.stores {
         let extent = graph.values[value].extent;
         let frame = graph.producer(value).and_then(|stage| graph.stages[stage].frame);
-        if extent != domain && Some(extent) != reduced
+        if extent != domain && !is_reduced(extent)
             || frame.is_some_and(|it| Some(it) != kernel.frame)
         {
             return Err(Boundary::DifferentExtents);

@@ -90,7 +90,7 @@ impl Kernel {
     pub fn is_per_row(&self, graph: &Graph, value: ValueId) -> bool {
         graph.values[value].extent == Extent::PerRow
             && self.traversal.domain() == Extent::Full
-            && !matches!(self.traversal, Traversal::Axes(_))
+            && !self.traversal.rearranges()
     }
 
     /// The bytes that it must move. A table counts one element for each result, at most.
@@ -106,7 +106,7 @@ impl Kernel {
     /// Whether the store of `value` has an element for each that the kernel covers.
     pub fn streams(&self, graph: &Graph, value: ValueId) -> bool {
         graph.values[value].extent == self.traversal.domain()
-            && graph.producer(value).is_none_or(|stage| graph.stages[stage].reduction.is_none())
+            && graph.producer(value).is_none_or(|stage| graph.stages[stage].keeps_domain())
     }
 
     /// The stages that reduce.
@@ -159,9 +159,15 @@ impl Kernel {
             live -= ends[now];
         }
         let chunks = self.operands().filter(|&value| graph.values[value].extent == domain).count();
+        let is_scan = matches!(self.traversal, Traversal::Scan { .. });
+        let held = self
+            .loads
+            .iter()
+            .filter(|&&value| is_scan && graph.values[value].extent == domain)
+            .count();
         let states =
             self.state_words(graph) * if self.traversal == Traversal::Columns { lanes } else { 1 };
-        most + 4 * chunks + states
+        most + 4 * chunks + states + (order::SCAN_ITEMS - 4) * held
     }
 
     /// The consecutive elements that a thread takes at once.
@@ -173,12 +179,15 @@ impl Kernel {
         (16 / widest.unwrap_or(4)).clamp(4, MOST_LANES)
     }
 
-    /// The chunks that a thread loads before it computes. This changes no order.
+    /// The chunks that a thread loads before it computes. Only in a scan does this fix an order.
     pub fn unroll(&self, graph: &Graph, precision: Precision) -> usize {
         if self.traversal.domain() != Extent::Full {
             return 1;
         }
         let lanes = self.lanes(graph, precision);
+        if let Traversal::Scan { .. } = self.traversal {
+            return order::SCAN_ITEMS / lanes;
+        }
         let bytes: usize = self.streamed_sizes(graph, precision, self.loads.iter().copied()).sum();
         let held = |extent: Extent| -> usize {
             let loads = self.loads.iter().filter(|&&value| graph.is_in_memory(value));

@@ -12,6 +12,8 @@ pub use crate::kinds::{
     columns::{Columns, columns},
     elements::{Whole, is_tiny, whole},
     rows::{HELD_CHUNKS, Row, row},
+    scan::{SCAN_ITEMS, ScanLayout, scan},
+    sort::{SortLayout, sort},
     tiles::{LOWEST_TILE, TILE_HEIGHT, tile_height},
 };
 

@@ -1,4 +1,4 @@
-//! How a kernel tells the host that a look-up's index was out of range.
+//! How a kernel tells the host that an index of a look-up, a scatter or a histogram was out of range.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -40,7 +40,7 @@ impl Alarm {
         });
         Err(error!(
             Fault,
-            "`{pipeline}` looked up a negative or too large index in `{table}`, so its results are wrong: keep each index from 0 to below that operand's length"
+            "`{pipeline}` met a negative or too large index for `{table}`, so its results are wrong: keep each index from 0 to below the length of its axis"
         ))
     }
 }

@@ -65,7 +65,7 @@ impl DeviceInfo {
     #[doc(hidden)]
     pub fn machine(&self) -> Machine {
         let has_clusters = self.target >= Some(90);
-        let has_wgmma = has_clusters && self.capability == Some(90);
+        let has_wgmma = has_clusters && self.capability.is_none_or(|it| it == 90);
         Machine { multiprocessors: self.multiprocessors, has_clusters, has_wgmma }
     }
 }

@@ -43,7 +43,8 @@ pub(crate) fn describe(backend: Backend, capability: u32) -> DeviceInfo {
         cache_bytes: caches.filter_map(kibibytes).max().unwrap_or(32 << 20),
         target: is_emulator
             .then(|| [90, 80].into_iter().find(|&it| it <= capability).unwrap_or(75)),
-        capability: is_emulator.then_some(capability),
+        // `Device::emulator` was released with none, which stands for an H100.
+        capability: (is_emulator && capability != 90).then_some(capability),
         ..DeviceInfo::default()
     }
 }

@@ -40,8 +40,8 @@ pub use graph::Graph;
 pub use inventory;
 pub use kernel::{Grid, launch};
 pub use pipeline::{
-    Arguments, Call, Definition, Described, Example, Fresh, HostTable, Length, Outputs, Pipeline,
-    Plan, Registration, Request, Scratch, window_from_raw,
+    Arguments, Call, Definition, Described, Example, FoldQuestion, Fresh, HostTable, Length,
+    Outputs, Pipeline, Plan, Registration, Request, Scratch, answer_fold, window_from_raw,
 };
 pub use ptx::Ptx;
 pub use resources::Resources;

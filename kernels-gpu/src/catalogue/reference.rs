@@ -50,3 +50,23 @@ pub fn unit_scale(x: &Exact, eps: &Exact, mean: fn(&Exact) -> Exact) -> Exact {
 pub fn standardize(x: &Exact, eps: &Exact, mean: fn(&Exact) -> Exact) -> Exact {
     unit_scale(&(x - mean(x)), eps, mean)
 }
+
+/// A scan along the last axis.
+pub fn along_rows(x: &Exact, step: impl Fn(f64, f64) -> f64) -> Exact {
+    x.scan(x.shape().len() - 1, step)
+}
+
+/// The numbers that `op::uniform` draws for a shape.
+pub fn uniform(shape: &[usize], seed: &Exact) -> Exact {
+    let seed = seed.at(0, 0) as u64;
+    Exact::from_fn(shape, move |index| kfuse::random::uniform(seed, index as u64).into())
+}
+
+/// `count` rows of `width`, each the sum of the rows of `values` that have its number in `index`.
+pub fn add_by_index(values: &Exact, index: &Exact, [count, width]: [usize; 2]) -> Exact {
+    let (mut sums, index) = (Exact::from_fn(&[count, width], |_| 0.0).to_vec(), index.to_vec());
+    for (at, value) in values.to_vec().into_iter().enumerate() {
+        sums[index[at / width] as usize * width + at % width] += value;
+    }
+    Exact::from_fn(&[count, width], move |at| sums[at])
+}

@@ -6,6 +6,8 @@ pub mod grids;
 pub mod hazards;
 pub mod language;
 pub mod maths;
+pub mod numbers;
+pub mod ordered;
 pub mod planted;
 pub mod primitives;
 pub mod products;

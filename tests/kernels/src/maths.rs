@@ -1,9 +1,9 @@
 //! Measures the maths functions against f64, on the device itself so that every f32 can be swept.
 
-use kfuse::prelude::*;
+use kfuse::{math::*, pipeline};
 
 /// Each function with the error that its documentation states, in ulp.
-pub const STATED: [(&str, f32); 18] = [
+pub const STATED: [(&str, f32); 37] = [
     ("exp", 3.5),
     ("exp2", 2.5),
     ("ln", 1.5),
@@ -22,6 +22,25 @@ pub const STATED: [(&str, f32); 18] = [
     ("round", 0.0),
     ("rem", 0.0),
     ("abs", 0.0),
+    ("tan", 4.0),
+    ("asin", 2.5),
+    ("acos", 2.0),
+    ("atan", 2.0),
+    ("atan2", 2.5),
+    ("sinh", 3.0),
+    ("cosh", 2.0),
+    ("asinh", 3.0),
+    ("acosh", 3.0),
+    ("atanh", 3.0),
+    ("exp_m1", 2.0),
+    ("ln_1p", 2.0),
+    ("log10", 2.5),
+    ("erfc", 6.0),
+    ("erfinv", 3.5),
+    ("lgamma", 1.5),
+    ("hypot", 1.5),
+    ("ceil", 0.0),
+    ("trunc", 0.0),
 ];
 
 /// The largest error of function number `which` over the f32s whose bits are `high + low`.
@@ -58,6 +77,25 @@ pub fn error_in_ulps(which: u32, bits: u32) -> f32 {
         15 => (round(x), libm::round(wide)),
         16 => (rem(x, y), libm::fmodf(x, y).into()),
         17 => (abs(x), wide.abs()),
+        18 => (tan(x), libm::tan(wide)),
+        19 => (asin(x), libm::asin(wide)),
+        20 => (acos(x), libm::acos(wide)),
+        21 => (atan(x), libm::atan(wide)),
+        22 => (atan2(x, y), libm::atan2(wide, y.into())),
+        23 => (sinh(x), libm::sinh(wide)),
+        24 => (cosh(x), libm::cosh(wide)),
+        25 => (asinh(x), libm::asinh(wide)),
+        26 => (acosh(x), if x < 1.0 { f64::NAN } else { libm::acosh(wide) }),
+        27 => (atanh(x), libm::atanh(wide)),
+        28 => (exp_m1(x), libm::expm1(wide)),
+        29 => (ln_1p(x), libm::log1p(wide)),
+        30 => (log10(x), libm::log10(wide)),
+        31 => (erfc(x), libm::erfc(wide)),
+        32 => (erfinv(x), refined_erfinv(x)),
+        33 => (lgamma(x), libm::lgamma(wide)),
+        34 => (hypot(x, y), libm::hypot(wide, y.into())),
+        35 => (ceil(x), libm::ceil(wide)),
+        36 => (trunc(x), libm::trunc(wide)),
         // A planted fault.
         _ => (exp(x) * 1.000001, libm::exp(wide)),
     };
@@ -67,6 +105,7 @@ pub fn error_in_ulps(which: u32, bits: u32) -> f32 {
     }
     if found.to_bits() == (expected as f32).to_bits() && !found.is_finite()
         || which == 12 && gap <= 1e-42
+        || which == 33 && x < 0.0 && gap <= 1e-12
     {
         return 0.0;
     }
@@ -77,6 +116,19 @@ pub fn error_in_ulps(which: u32, bits: u32) -> f32 {
         if which == 13 { wide } else { bounded(expected) }.abs().max(f32::MIN_POSITIVE.into());
     let ulp = f64::from_bits(scale.to_bits() & 0x7ff << 52) * f64::from(f32::EPSILON);
     ((bounded(found.into()) - bounded(expected)).abs() / ulp) as f32
+}
+
+/// The inverse error function in f64, by Newton's method from the f32 one.
+fn refined_erfinv(x: f32) -> f64 {
+    let size = f64::from(abs(x));
+    if size >= 1.0 {
+        return if size == 1.0 { f64::INFINITY.copysign(x.into()) } else { f64::NAN };
+    }
+    let step = |y: f64, _| {
+        let excess = if size < 0.5 { libm::erf(y) - size } else { (1.0 - size) - libm::erfc(y) };
+        y - excess * libm::exp(y * y) / core::f64::consts::FRAC_2_SQRT_PI
+    };
+    (0..3).fold(erfinv(abs(x)).into(), step).copysign(x.into())
 }
 
 /// A second argument that follows from the first: a small integer, a moderate number, or any f32.

@@ -98,6 +98,6 @@ impl fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 /// Stops the launch. Unlike a panic this prints nothing, since shrinking provokes many.
-fn fault(what: String) -> ! {
+pub(crate) fn fault(what: String) -> ! {
     std::panic::resume_unwind(Box::new(Fault(what)))
 }

@@ -1,8 +1,8 @@
 //! Exponentials and logarithms. The polynomials in this folder are minimax fits.
 
-use core::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use core::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_2, LOG10_E};
 
-use super::{ROUNDER, abs, floor, mul_add, polynomial};
+use super::{ROUNDER, abs, clamp, floor, mul_add, polynomial};
 use crate::arch::{approx, exact};
 
 /// What `LOG2_E` lacks.
@@ -26,6 +26,42 @@ pub(super) fn exp_signed(sign: f32, x: f32) -> f32 {
     approx::exp2_flushed(fraction) * f32::from_bits(biased.to_bits() << 23)
 }
 
+/// eˣ − 1, within 2 ulp however small `x` is.
+#[inline(always)]
+pub fn exp_m1(x: f32) -> f32 {
+    let (rest, power) = exp_parts(clamp(x, -18.0, 89.0));
+    // Halved, since the last power of two is no f32.
+    let half = power_of_two(power - 1);
+    if abs(x) < 1e-8 { x } else { 2.0 * mul_add(rest, half, half - 0.5) }
+}
+
+/// eˣ / 2 for an `x` from 0 on, by exact instructions alone.
+#[inline(always)]
+pub(super) fn half_exp(x: f32) -> f32 {
+    let (rest, power) = exp_parts(super::min(x, 89.5));
+    let quarter = power_of_two(power - 2);
+    2.0 * mul_add(rest, quarter, quarter)
+}
+
+/// eˣ as (1 + a rest) times two to a power, for a moderate `x`.
+#[inline(always)]
+fn exp_parts(x: f32) -> (f32, i32) {
+    const COEFFICIENTS: [f32; 6] =
+        [0.5, 0.16666667, 0.041666485, 0.008333203, 0.0013933067, 0.00019948355];
+    // What `LN_2` has too much.
+    const LN_2_EXCESS: f32 = 1.9046542e-9;
+    let shifted = mul_add(x, LOG2_E, ROUNDER);
+    let whole = shifted - ROUNDER;
+    let near = mul_add(whole, LN_2_EXCESS, mul_add(whole, -LN_2, x));
+    let rest = mul_add(polynomial(near, COEFFICIENTS) * near, near, near);
+    (rest, i32::from(shifted.to_bits() as i16))
+}
+
+#[inline(always)]
+fn power_of_two(power: i32) -> f32 {
+    f32::from_bits(((power + 127) as u32) << 23)
+}
+
 /// 2ˣ, within 2.5 ulp.
 #[inline(always)]
 pub fn exp2(x: f32) -> f32 {
@@ -44,6 +80,37 @@ pub fn ln(x: f32) -> f32 {
 pub fn log2(x: f32) -> f32 {
     let (mantissa, exponent) = split(x);
     logarithm_of(x, mul_add(ln_near_one(mantissa), LOG2_E, exponent))
+}
+
+/// The logarithm to base 10, within 2.5 ulp.
+#[inline(always)]
+pub fn log10(x: f32) -> f32 {
+    // What `LOG10_2` has too much.
+    const LOG10_2_EXCESS: f32 = 1.4320989e-8;
+    let (mantissa, exponent) = split(x);
+    let rest = mul_add(ln_near_one(mantissa), LOG10_E, exponent * -LOG10_2_EXCESS);
+    logarithm_of(x, mul_add(exponent, LOG10_2, rest))
+}
+
+/// ln(1 + x), within 2 ulp however small `x` is.
+#[inline(always)]
+pub fn ln_1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    let lost = if (sum > 0.0) & (sum < 1e7) { (x - (sum - 1.0)) / sum } else { 0.0 };
+    (ln(sum) + lost).copysign(x)
+}
+
+/// The natural logarithm of a positive, normal f64, to about 13 digits.
+#[inline(always)]
+pub(super) fn wide_ln(x: f64) -> f64 {
+    let exponent =
+        x.to_bits().wrapping_sub(core::f64::consts::FRAC_1_SQRT_2.to_bits()) as i64 >> 52;
+    let mantissa = f64::from_bits(x.to_bits().wrapping_sub((exponent << 52) as u64));
+    let (ratio, mut series) = ((mantissa - 1.0) / (mantissa + 1.0), 0.0);
+    for term in [17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+        series = series * (ratio * ratio) + 1.0 / term;
+    }
+    2.0 * ratio * series + f64::from(exponent as i32) * core::f64::consts::LN_2
 }
 
 /// `x` to the power `y`, within 3.5 ulp, with the special cases of `f32::powf`.

@@ -3,14 +3,22 @@
 //! These are free functions because a method such as `x.exp()` exists only on the host. Each states
 //! its error in *ulp*, the spacing of f32 values at the true result. The bounds hold on every back
 //! end. Every function propagates NaN and keeps subnormals.
+//!
+//! The prelude has the common ones. Import the others, or call them as `kfuse::math::tan(x)`.
 
 mod activation;
 mod exponential;
+mod hyperbolic;
+mod inverse;
+mod special;
 mod trigonometric;
 
 pub use activation::{erf, gelu, relu, sigmoid, silu, tanh};
-pub use exponential::{exp, exp2, ln, log2, pow};
-pub use trigonometric::{cos, sin};
+pub use exponential::{exp, exp_m1, exp2, ln, ln_1p, log2, log10, pow};
+pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh};
+pub use inverse::{acos, asin, atan, atan2};
+pub use special::{erfc, erfinv, lgamma};
+pub use trigonometric::{cos, sin, tan};
 
 use crate::arch::{approx, exact};
 
@@ -53,6 +61,18 @@ pub fn floor(x: f32) -> f32 {
     exact::floor(x)
 }
 
+/// The smallest integer that is at least `x`.
+#[inline(always)]
+pub fn ceil(x: f32) -> f32 {
+    -floor(-x)
+}
+
+/// `x` without its fraction.
+#[inline(always)]
+pub fn trunc(x: f32) -> f32 {
+    floor(abs(x)).copysign(x)
+}
+
 /// The nearest integer, with halves going away from zero, as `f32::round` has them.
 #[inline(always)]
 pub fn round(x: f32) -> f32 {
@@ -70,6 +90,17 @@ pub fn sqrt(x: f32) -> f32 {
 #[inline(always)]
 pub fn rsqrt(x: f32) -> f32 {
     approx::rsqrt(x)
+}
+
+/// √(x² + y²) with no overflow on the way, within 1.5 ulp. An infinite side outweighs a NaN.
+#[inline(always)]
+pub fn hypot(x: f32, y: f32) -> f32 {
+    let (long, short) = (max(abs(x), abs(y)), min(abs(x), abs(y)));
+    let power = (long.to_bits() >> 23 & 0xff).clamp(4, 250);
+    let (up, down) = (f32::from_bits(power << 23), f32::from_bits((254 - power) << 23));
+    let (long, short) = (long * down, short * down);
+    let length = sqrt(mul_add(long, long, short * short)) * up;
+    if x.is_infinite() | y.is_infinite() { f32::INFINITY } else { length }
 }
 
 /// The exact remainder of `x / y`, with the sign of `x`. It is the same as `x % y`.

@@ -1,4 +1,4 @@
-//! Sine and cosine. The hardware's own lose all accuracy away from zero, so these are polynomials.
+//! Sine, cosine and tangent. The hardware's own lose all accuracy away from zero, so these are polynomials.
 
 use core::f32::consts::{FRAC_2_PI, FRAC_PI_2};
 
@@ -17,6 +17,14 @@ pub fn sin(x: f32) -> f32 {
 pub fn cos(x: f32) -> f32 {
     let (angle, quarters) = reduce(abs(x));
     sine_after(angle, quarters.wrapping_add(1))
+}
+
+/// The tangent of `x` radians, within 4 ulp for every finite `x`.
+#[inline(always)]
+pub fn tan(x: f32) -> f32 {
+    let (angle, quarters) = reduce(abs(x));
+    let tangent = sine_after(angle, quarters) / sine_after(angle, quarters.wrapping_add(1));
+    if x.is_sign_negative() { -tangent } else { tangent }
 }
 
 /// The sine of `angle` plus some quarter turns.

@@ -16,8 +16,11 @@ mod arguments;
 mod chunk;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod cpu;
+mod custom;
 pub mod gpu;
+mod keys;
 mod operands;
+mod ordering;
 mod position;
 mod product;
 mod reduction;
@@ -29,7 +32,10 @@ pub use arguments::{
     Partials, RowIndex, RowsSchedule, Space, TURN_AXIS, TableOperand, TilesSchedule,
 };
 pub use chunk::Chunk;
+pub use custom::Custom;
+pub use keys::{NO_BIN, Sortable, bin};
 pub use operands::{Array, Arrays, Line, Lines};
+pub use ordering::{HistogramSchedule, PRIVATE_BINS_OFFSET, ScanSchedule, SortSchedule};
 pub use position::Position;
 pub use product::{BatchedSchedule, Factor, ProductSchedule, Sweep, pooling};
 pub use reduction::{

@@ -2,5 +2,6 @@
 
 mod product;
 mod rows;
+mod scan;
 mod streamed;
 mod tiles;

@@ -1,4 +1,5 @@
-//! The body of a kernel that goes through its elements once: element-wise, down the columns, or along axes.
+//! The body of a kernel that goes through its elements once: element-wise, down the columns, along
+//! axes, or into a sort or a histogram.
 
 use kfuse_plan::{Extent, KernelVariant, Traversal};
 use proc_macro2::TokenStream;
@@ -11,7 +12,7 @@ impl Emitter<'_> {
         let (stores, reductions) = (self.stores(true), self.reductions());
         let pass = self.pass(&stores, &reductions, &[]);
         let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
-        let (values, folds) = (names("value", &pass.sources), self.folds(&reductions));
+        let values = names("value", &pass.sources);
         let evaluate = self.evaluate(&pass, &stores, &reductions);
         if variant == KernelVariant::Transposing {
             return quote! {
@@ -27,13 +28,26 @@ impl Emitter<'_> {
             .zip(&pass.sources)
             .map(|(bit, &value)| u64::from(self.extent(value) == Extent::PerColumn) << bit)
             .sum();
-        let (skeleton, finish) = match self.kernel.traversal {
-            Traversal::Axes(_) => {
-                (quote!(axes::<L, U, _, _, _>), self.finish(&quote!(first, column,)))
-            }
-            Traversal::Columns => (quote!(columns::<L, U, _, _, _>), self.finish(&quote!(column,))),
-            _ => (quote!(elements::<L, U, #by_column, _, _, _>), self.finish(&quote!())),
+        let folds = if matches!(self.kernel.traversal, Traversal::Sort(_) | Traversal::Histogram(_))
+        {
+            quote!()
+        } else {
+            self.folds(&reductions)
         };
+        let results = self.results(&reductions);
+        let (skeleton, place, has_rows) = match self.kernel.traversal {
+            Traversal::Axes(_) => {
+                (quote!(axes::<L, U, _, _, _>), Some(quote!(first, column,)), true)
+            }
+            Traversal::Sort(_) => (quote!(sort::<_, _>), Some(quote!(first, column,)), true),
+            Traversal::Columns => (quote!(columns::<L, U, _, _, _>), Some(quote!(column,)), false),
+            Traversal::Histogram(_) => {
+                (quote!(histogram::<L, U, _, _>), Some(quote!(column,)), false)
+            }
+            _ => (quote!(elements::<L, U, #by_column, _, _, _>), None, false),
+        };
+        let column = if place.is_some() { quote!(column) } else { quote!(0) };
+        let finish = self.finish(&quote!(#place #results), &column, has_rows);
         quote! {
             backend::#skeleton(
                 &arguments.space,

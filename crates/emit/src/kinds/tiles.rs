@@ -51,7 +51,8 @@ impl Emitter<'_> {
         let (sources, parameters, unwrapped) = self.layer(&pass, &ready);
         let (outputs, evaluate) =
             (names("array", &stores), self.evaluate(&pass, &stores, &reductions));
-        let (folds, finish) = (self.folds(&reductions), self.finish(&quote!()));
+        let (folds, results) = (self.folds(&reductions), self.results(&reductions));
+        let finish = self.finish(&results, &quote!(0), false);
         quote! {
             backend::tiles::<#margin, _>(
                 &arguments.space,

@@ -4,8 +4,8 @@ use kfuse_device::{math, with_jitter};
 use kfuse_plan::Fold;
 
 /// The longest chain of additions in any back end's order, at the sizes that are checked.
-const LONGEST_CHAIN: usize = 2048;
-const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
+pub(super) const LONGEST_CHAIN: usize = 2048;
+pub(super) const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 
 /// Which of the results `found` is wrong, if one is, and what it should be.
 pub(super) fn check(
@@ -16,12 +16,17 @@ pub(super) fn check(
 ) -> Option<(usize, f64)> {
     let terms: Vec<f32> = (0..count).map(&term).collect();
     let wrong = first_wrong(fold, &terms, &vec![0.0; count], found)?;
-    let spread = |index: usize| {
+    first_wrong(fold, &terms, &slack(&terms, term), found).map(|_| wrong)
+}
+
+/// How far approximate instructions could move each of the `terms`, which `term` computes.
+pub(super) fn slack(terms: &[f32], term: impl Fn(usize) -> f32) -> Vec<f64> {
+    let spread = |(index, &plain): (usize, &f32)| {
         let moves =
-            (0..16).map(|trial| f64::from(with_jitter(trial, || term(index)) - terms[index]).abs());
+            (0..16).map(|trial| f64::from(with_jitter(trial, || term(index)) - plain).abs());
         2.0 * moves.fold(0.0, f64::max)
     };
-    first_wrong(fold, &terms, &(0..count).map(spread).collect::<Vec<_>>(), found).map(|_| wrong)
+    terms.iter().enumerate().map(spread).collect()
 }
 
 /// The right column, if `found` is not it. Of terms that approximate instructions could reorder,
@@ -84,8 +89,15 @@ fn first_wrong(
             widest_slack,
             false,
         ),
-        Fold::ArgMax | Fold::ArgMin | Fold::IntegerSum | Fold::Any | Fold::All => {
-            unreachable!("their results are integers")
+        Fold::ArgMax
+        | Fold::ArgMin
+        | Fold::IntegerSum
+        | Fold::Any
+        | Fold::All
+        | Fold::Order
+        | Fold::Count
+        | Fold::Custom => {
+            unreachable!("these have checks of their own")
         }
         Fold::Product => {
             // In some order the terms would leave the range of an f32, and then any result may be right.

@@ -105,7 +105,7 @@ fn expectation(operator: Operator, terms: &[f64]) -> (f64, f64) {
     }
 }
 
-fn is_within(dtype: DType, found: f64, expected: f64, bound: f64) -> bool {
+pub(super) fn is_within(dtype: DType, found: f64, expected: f64, bound: f64) -> bool {
     let stored = |value: f64| to_f64(dtype, from_f64(dtype, value));
     found == stored(expected)
         || found.is_nan() && expected.is_nan()

@@ -6,11 +6,14 @@
 
 use kfuse_device::{Element, parallel, with_jitter};
 use kfuse_plan::{Axis, DType, Edge, Extent, Fold, Position, Source, Stage, StageId};
-use kfuse_runtime::{Device, HostTable, Layout, Pipeline, Plan, Result, Shape, error};
+use kfuse_runtime::{
+    Device, FoldQuestion, HostTable, Layout, Pipeline, Plan, Result, Shape, error,
+};
 
-use super::{folds, products, trace::Trace};
+use super::{folds, ordered::Ordered, products, trace::Trace};
 use crate::{
     array::{Array, coordinates, from_f64, is_same, narrow, show, to_f64, widen},
+    inputs::Values,
     loaded::Loaded,
 };
 
@@ -24,7 +27,12 @@ pub(super) fn check(
     loaded: &mut Loaded,
 ) -> Result<Trace> {
     let trace = Trace::record(device, pipeline, loaded, Plan::Unfused)?;
-    trace.graph().live_stages().into_iter().try_for_each(|stage| trace.check_stage(stage))?;
+    let is_extreme = matches!(loaded.values, Values::Awkward(_));
+    trace
+        .graph()
+        .live_stages()
+        .into_iter()
+        .try_for_each(|stage| trace.check_stage(stage, is_extreme))?;
     Ok(trace)
 }
 
@@ -84,6 +92,9 @@ impl<'a> Scope<'a> {
                         .collect()
                 })
             }
+            Axis::Prefix(_) | Axis::Ranks(_) | Axis::Bins(_) => {
+                unreachable!("these have a check of their own")
+            }
         }
     }
 
@@ -137,7 +148,7 @@ impl<'a> Scope<'a> {
 }
 
 impl Trace {
-    fn check_stage(&self, id: StageId) -> Result<()> {
+    fn check_stage(&self, id: StageId, is_extreme: bool) -> Result<()> {
         let (stage, expression) = (&self.graph().stages[id], self.pipeline.definition().stages[id]);
         let arrays =
             stage.tables.iter().map(|&table| self.table(table)).collect::<Result<Vec<_>>>()?;
@@ -190,6 +201,27 @@ impl Trace {
                     product.factors().map(|factor| self.array(factor)).collect();
                 products::check(self.sizes.product(id), &factors, result)
                     .map(|(at, expected)| (at, 0, format!("{expected:?}")))
+            }
+            None if let Some(reduction) = stage.reduction
+                && (reduction.in_order().is_some()
+                    || matches!(reduction.fold, Fold::Order | Fold::Count)) =>
+            {
+                let fold =
+                    self.pipeline.definition().folds.iter().find(|it| it.0 == id && !is_extreme);
+                let custom = fold.map(|&(_, fold)| {
+                    let (arguments, tables) = (&arguments, &tables);
+                    move |at, question| match question {
+                        FoldQuestion::Term => fold(&arguments(at), tables, question),
+                        _ => fold(&[], tables, question),
+                    }
+                });
+                let (term, custom) =
+                    (&|at| expression(&arguments(at)), custom.as_ref().map(|it| it as _));
+                let wrong = Ordered { reduction, full: scope.full, result, term, custom }.check();
+                let wrong = wrong.map_err(|why| {
+                    error!(Mismatch, "the fold in `{}` {why}", self.graph().stage_name(id))
+                })?;
+                wrong.map(|(at, expected)| (at, 0, expected))
             }
             None => parallel::position(result.len(), 64, |at| of_element(at).is_some())
                 .and_then(of_element),

@@ -68,8 +68,11 @@ impl Options {
 fn pipeline_entry(pipeline: &Pipeline, style: &str) -> Entry {
     let (definition, program) = (pipeline.definition(), pipeline.program());
     let inputs = program.graph.inputs().zip(definition.examples);
-    let domains: Vec<String> =
-        inputs.map(|((input, _), example)| format!("{} {}", input.name, domain(example))).collect();
+    let domains: Vec<String> = inputs
+        .map(|((input, _), example)| {
+            format!("{} {}", input.name, domain(example, pipeline.definition().sizes))
+        })
+        .collect();
     let plans: Vec<String> =
         program.plans.iter().map(|plan| format!("{} {}", plan.name, plan.steps.len())).collect();
     let precisions: Vec<&str> = pipeline.precisions().map(Precision::name).collect();
@@ -89,10 +92,14 @@ fn pipeline_entry(pipeline: &Pipeline, style: &str) -> Entry {
 }
 
 /// The values on which an operand is checked.
-pub(super) fn domain(example: &Example) -> String {
+pub(super) fn domain(example: &Example, sizes: &[&str]) -> String {
     let number = |value: f64| format!("{value:?}").trim_end_matches(".0").to_owned();
-    match (example.domain, example.below) {
-        (Some((low, _)), Some(count)) => format!("{} to {} − 1", number(low), count.name()),
+    let count = example
+        .below
+        .map(|count| count.name())
+        .or(example.below_size.and_then(|size| sizes.get(size).copied()));
+    match (example.domain, count) {
+        (Some((low, _)), Some(count)) => format!("{} to {count} − 1", number(low)),
         (Some((low, high)), None) => format!("{} to {}", number(low), number(high)),
         (None, _) => "any".into(),
     }
@@ -101,6 +108,7 @@ pub(super) fn domain(example: &Example) -> String {
 pub(super) fn signature(pipeline: &Pipeline) -> String {
     let graph = &pipeline.program().graph;
     let marker = |value: &Value| match value.storage {
+        _ if value.is_bool => format!("{}<bool>", value.extent.name()),
         Storage::Fixed(dtype) => format!("{}<{dtype}>", value.extent.name()),
         _ => value.extent.name().to_owned(),
     };

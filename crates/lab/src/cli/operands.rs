@@ -43,6 +43,11 @@ pub(super) fn read<'a>(pipeline: &Pipeline, inputs: &'a [String]) -> Result<Vec<
     let sources: Vec<&str> = sources.collect::<Result<_>>()?;
     let given = graph.inputs().zip(sources).map(|((input, passing), source)| {
         let (name, is_number) = (&input.name, |text: &str| text.trim().parse::<f64>().is_ok());
+        let source = match source.trim() {
+            flag if input.is_bool && flag.eq_ignore_ascii_case("true") => "1",
+            flag if input.is_bool && flag.eq_ignore_ascii_case("false") => "0",
+            _ => source,
+        };
         if is_number(source) && matches!(input.extent, Extent::Scalar | Extent::Full) {
             return Ok(Given::Number(source.trim()));
         }
@@ -101,7 +106,8 @@ pub(super) fn convert(slot: &Slot, declared: &Example, given: Given) -> Result<A
         );
     }
     // A look-up reports its own stray indices, and some that it never follows have a meaning.
-    if let (Some((low, high)), None) = (declared.domain, declared.below) {
+    if let (Some((low, high)), None, None) = (declared.domain, declared.below, declared.below_size)
+    {
         let stored =
             |end: f64| if dtype.is_float() { to_f64(dtype, from_f64(dtype, end)) } else { end };
         let inside = stored(low)..=stored(high);
@@ -111,7 +117,7 @@ pub(super) fn convert(slot: &Slot, declared: &Example, given: Given) -> Result<A
             note!(
                 "warning: `{name}` holds {}, outside its domain of {}, where `check` has not tried it",
                 show(dtype, array.raw(at)),
-                domain(declared)
+                domain(declared, &[])
             );
         }
     }

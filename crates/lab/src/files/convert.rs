@@ -165,6 +165,9 @@ pub(crate) fn exact_integer(dtype: DType, value: i128) -> Option<u64> {
     match dtype {
         DType::U8 => value.try_into().ok().map(u8::to_raw),
         DType::I8 => value.try_into().ok().map(i8::to_raw),
+        DType::U16 => value.try_into().ok().map(u16::to_raw),
+        DType::I16 => value.try_into().ok().map(i16::to_raw),
+        DType::U64 => value.try_into().ok().map(u64::to_raw),
         DType::I32 => value.try_into().ok().map(i32::to_raw),
         DType::U32 => value.try_into().ok().map(u32::to_raw),
         _ => value.try_into().ok().map(i64::to_raw),

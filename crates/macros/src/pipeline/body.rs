@@ -63,6 +63,8 @@ pub(super) struct Destination {
     pub is_bool: bool,
     pub overwrites: Option<ValueId>,
     pub cuts: Vec<String>,
+    /// A reduction that the expression does not show.
+    pub reduction: Option<Reduction>,
 }
 
 /// The first name that the pipeline does not know, and that may be misspelt.
@@ -91,8 +93,12 @@ pub(super) fn parse(
     let mut body = Body { callees, ..Body::default() };
     for parameter in &signature.parameters {
         let name = parameter.name.unraw().to_string();
-        let (Marker { extent, dtype, .. }, passing) = (parameter.marker, parameter.passing);
+        let (Marker { extent, dtype, is_bool, .. }, passing) =
+            (parameter.marker, parameter.passing);
         let value = body.recipe.input(&name, extent, dtype, passing);
+        if is_bool {
+            body.recipe.mark_bool(value);
+        }
         body.bindings.insert(name, Binding { value, is_reference: passing == Passing::InPlace });
     }
     let (tail, statements) = match function.block.stmts.split_last() {
@@ -125,7 +131,8 @@ pub(super) fn parse(
 
 /// Whether `value` is a `bool`, or a view of one.
 pub(super) fn is_bool(graph: &Graph, sources: &[StageSource], value: ValueId) -> bool {
-    graph.producer(graph.root(value)).is_some_and(|stage| sources[stage].is_bool)
+    let root = graph.root(value);
+    graph.values[root].is_bool || graph.producer(root).is_some_and(|stage| sources[stage].is_bool)
 }
 
 impl Body<'_> {
@@ -168,7 +175,7 @@ impl Body<'_> {
         )?[0])
     }
 
-    /// The values for `names`, if `expression` is a view or a call of a pipeline, and so no stage itself.
+    /// The values for `names`, if `expression` is a view, or stands for several stages.
     pub fn without_stage(
         &mut self,
         expression: &Expr,
@@ -176,6 +183,9 @@ impl Body<'_> {
         context: Context,
     ) -> Result<Option<Vec<ValueId>>> {
         match (Op::of(expression), callees::call(expression)) {
+            (Some(call), _) if let Some(values) = self.sorted(&call, names, context)? => {
+                Ok(Some(values))
+            }
             (Some(call), _) => self.derived(&call, names, context),
             (_, Some(call)) => self.inline(call, names, context).map(Some),
             _ => Ok(None),
@@ -209,7 +219,8 @@ impl Body<'_> {
         hidden: &[String],
     ) -> Result<Vec<ValueId>> {
         let reduced = reduction::parse(expression)?.filter(|_| destination.overwrites.is_none());
-        let (mut reduction, expression) = reduced.map_or((None, expression), |(r, e)| (Some(r), e));
+        let (mut reduction, expression) =
+            reduced.map_or((destination.reduction, expression), |(r, e)| (Some(r), e));
         let owner = destination.names.first().map_or("_", String::as_str);
         let context = Context { owner, hidden };
         let call = product::operator(expression)
@@ -242,7 +253,10 @@ impl Body<'_> {
                 *fold = Fold::IntegerSum;
             }
             Some(Reduction { fold: Fold::Any | Fold::All, .. }) => source.is_bool = true,
-            None if dtype.is_none() && overwrites.is_none() => {
+            None if let Some(target) = overwrites => {
+                source.is_bool = self.recipe.graph().values[target].is_bool
+            }
+            None if dtype.is_none() => {
                 source.is_bool = destination.is_bool || kind == Kind::Bool;
                 dtype = match kind {
                     _ if source.is_bool => Some(DType::U8),
@@ -267,6 +281,10 @@ impl Body<'_> {
             has_unknown_loop: estimate.has_unknown_loop,
         };
         let values = self.recipe.stage(spec).map_err(|error| self.refusal(span, error))?;
+        if reduction.is_some_and(|it| it.in_order().is_some() || destination.reduction.is_some()) {
+            let read: Vec<ValueId> = reads.iter().map(|read| read.value).collect();
+            self.recipe.keep_shape(self.sources.len(), &read);
+        }
         self.sources.push(source);
         Ok(values)
     }

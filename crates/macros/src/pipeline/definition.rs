@@ -44,7 +44,7 @@ pub(super) fn beside(pipeline: &Pipeline, examples: &[TokenStream]) -> TokenStre
 pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
     let (host, building, stem) = (on_host(), &pipeline.building, &pipeline.module.stem);
     let name = pipeline.function.sig.ident.unraw().to_string();
-    let (summary, stages) = (summary(&pipeline.function.attrs), stages::table(pipeline));
+    let (summary, (stages, folds)) = (summary(&pipeline.function.attrs), stages::tables(pipeline));
     let (examples, reference) =
         (pipeline.module.hidden("examples"), pipeline.module.hidden("reference"));
     let reference =
@@ -63,6 +63,7 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
                 build: |builder| { #building Ok(()) },
                 code: CODE,
                 stages: #stages,
+                folds: #folds,
                 examples: super::#examples,
                 reference: #reference,
                 tolerance: super::#tolerance,

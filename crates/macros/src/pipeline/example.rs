@@ -11,6 +11,7 @@ use super::{expression::plain_name, optional, signature::Parameter, variant};
 pub(super) fn parse(parameter: &Parameter, sizes: &[Ident]) -> Result<TokenStream> {
     let attributes = &parameter.attributes;
     let (mut domain, mut below, mut shape, mut named) = (None, None, None, None);
+    let mut below_size = None;
     let is_mask = |attribute: &Attribute| attribute.path().is_ident("additive_mask");
     let is_additive_mask = attributes.iter().any(is_mask);
     for attribute in attributes.iter().filter(|attribute| !is_mask(attribute)) {
@@ -37,6 +38,11 @@ pub(super) fn parse(parameter: &Parameter, sizes: &[Ident]) -> Result<TokenStrea
             domain = Some(quote!(((#low) as f64, (#high) as f64)));
             continue;
         }
+        if let Some(size) = sizes.iter().position(|size| plain_name(&high) == Some(size)) {
+            (domain, below_size) =
+                (Some(quote!(((#low) as f64, (#low) as f64))), Some(quote!(#size)));
+            continue;
+        }
         let is_named =
             |count: &Position| plain_name(&high).is_some_and(|name| name == count.name());
         let count =
@@ -50,10 +56,12 @@ pub(super) fn parse(parameter: &Parameter, sizes: &[Ident]) -> Result<TokenStrea
         );
         return Err(Error::new(parameter.name.span(), remedy));
     }
-    let [domain, below, shape, named] = [domain, below, shape, named].map(optional);
+    let [domain, below, below_size, shape, named] =
+        [domain, below, below_size, shape, named].map(optional);
     Ok(quote!(::kfuse::__private::Example {
         domain: #domain,
         below: #below,
+        below_size: #below_size,
         shape: #shape,
         lengths: #named,
         is_additive_mask: #is_additive_mask,

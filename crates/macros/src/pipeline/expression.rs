@@ -124,6 +124,7 @@ impl Reader<'_, '_> {
         let context = Context { owner: self.owner, hidden: &self.bound() };
         let value = match call {
             _ if is_stage => Some(self.body.value(expression, context)?),
+            Some(call) if let Some(drawn) = self.random(&call)? => return Ok(Some(drawn)),
             Some(call) if let Some(joined) = self.joined(&call, context)? => {
                 return Ok(Some(joined));
             }

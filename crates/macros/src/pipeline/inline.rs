@@ -1,8 +1,8 @@
 //! Puts the stages of a called pipeline into its caller's graph.
 
 use kfuse_plan::{
-    DType, Derived, Graph, Passing, Precision, Product, Read, Setting, Source, StageId, StageSpec,
-    Storage, Value, ValueId, View,
+    Axis, DType, Derived, Graph, Passing, Precision, Product, Read, Reduction, Setting, Source,
+    StageId, StageSpec, Storage, Value, ValueId,
 };
 use proc_macro2::Span;
 use quote::format_ident;
@@ -43,8 +43,7 @@ impl Body<'_> {
         for (id, (input, _)) in graph.inputs().enumerate() {
             // The caller may broadcast the same operand, and the callee's look-ups must not see that.
             if input.has_own_shape && graph.stages.iter().any(|stage| stage.tables.contains(&id)) {
-                let name = self.recipe.graph().values[values[id]].name.clone();
-                values[id] = self.derive(&name, Derived::View(values[id], View::Same), span)?;
+                values[id] = self.unbroadcast(values[id], span)?;
             }
         }
         self.expect_names(span, graph.outputs.len(), names)?;
@@ -151,7 +150,13 @@ impl Body<'_> {
             reads: &reads,
             tables: &tables,
             product,
-            reduction: stage.reduction,
+            reduction: stage.reduction.map(|reduction| match reduction.axis {
+                Axis::Ranks(kept) => {
+                    Reduction { axis: Axis::Ranks(kept.map(|it| values[it])), ..reduction }
+                }
+                Axis::Bins(bins) => Reduction { axis: Axis::Bins(values[bins]), ..reduction },
+                _ => reduction,
+            }),
             dtype: if let (Storage::Fixed(dtype), true) = (result.storage, result.is_typed) {
                 Some(dtype)
             } else {

@@ -1,6 +1,6 @@
 //! Look-ups, and `op::pad` and `op::concat`, which become look-ups in the stage that holds them.
 
-use kfuse_plan::{Counted, DType, Derived, Outline, Size, ValueId, View};
+use kfuse_plan::{Counted, DType, Derived, Outline, Size, ValueId};
 use proc_macro2::Span;
 use quote::format_ident;
 use syn::{
@@ -56,10 +56,8 @@ impl Reader<'_, '_> {
         let (axis, span) = (op::axis(axis)?, call.span);
         let mut tables = Vec::new();
         for part in parts {
-            // A look-up would see an operand as it is broadcast, and this must see it as it is.
             let source = self.body.value(part, context)?;
-            let name = self.body.recipe.graph().values[source].name.clone();
-            tables.push(self.body.derive(&name, Derived::View(source, View::Same), part.span())?);
+            tables.push(self.body.unbroadcast(source, part.span())?);
         }
         let (before, after, mut rest) = match padding {
             None => (Size::Fixed(0), Size::Fixed(0), None),

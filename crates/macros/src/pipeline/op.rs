@@ -5,7 +5,7 @@
 use proc_macro2::Span;
 use syn::{Error, Expr, ExprCall, Lit, Result, UnOp, spanned::Spanned};
 
-use super::expression::ungrouped;
+use super::expression::{plain_name, ungrouped};
 
 pub(super) struct Op<'a> {
     pub name: String,
@@ -35,6 +35,30 @@ impl<'a> Op<'a> {
         let forms: Vec<String> =
             forms.iter().map(|form| format!("`op::{}({form})`", self.name)).collect();
         Error::new_spanned(self.call, format!("write {}", forms.join(" or ")))
+    }
+
+    /// The arguments before any `name = true` or `name = false`, and the value of each of the `names`.
+    pub fn with_flags<const N: usize>(
+        &self,
+        names: [&str; N],
+        forms: &[&str],
+    ) -> Result<(&[&'a Expr], [bool; N])> {
+        let plain = self.arguments.iter().take_while(|it| !matches!(it, Expr::Assign(_))).count();
+        let mut flags = [None; N];
+        for argument in &self.arguments[plain..] {
+            let Expr::Assign(assign) = argument else { return Err(self.misuse(forms)) };
+            let which =
+                names.iter().position(|name| plain_name(&assign.left).is_some_and(|it| it == name));
+            match (which, ungrouped(&assign.right)) {
+                (Some(which), Expr::Lit(syn::ExprLit { lit: Lit::Bool(flag), .. }))
+                    if flags[which].is_none() =>
+                {
+                    flags[which] = Some(flag.value)
+                }
+                _ => return Err(self.misuse(forms)),
+            }
+        }
+        Ok((&self.arguments[..plain], flags.map(Option::unwrap_or_default)))
     }
 }
 

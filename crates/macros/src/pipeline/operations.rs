@@ -43,11 +43,17 @@ impl Visit<'_> for Counter {
                 (9, 1)
             }
             Expr::Binary(_) | Expr::If(_) | Expr::Cast(_) => (1, 1),
-            Expr::Call(call) if plain_name(&call.func).is_none() && call.args.len() == 2 => {
-                (LOOK_UP, 1)
+            Expr::Call(call) if let Some(name) = plain_name(&call.func) => {
+                (of_function(&name.to_string()).unwrap_or(UNKNOWN_CALL), 1)
             }
             Expr::Call(call) => {
-                (plain_name(&call.func).map_or(1, |name| of_function(&name.to_string())), 1)
+                let name = if let Expr::Path(path) = &*call.func {
+                    path.path.segments.last()
+                } else {
+                    None
+                };
+                let known = name.and_then(|name| of_function(&name.ident.to_string()));
+                (known.unwrap_or(if call.args.len() == 2 { LOOK_UP } else { 1 }), 1)
             }
             Expr::ForLoop(repeat) => (0, self.turns_over(Some(&repeat.expr))),
             Expr::While(_) | Expr::Loop(_) => (0, self.turns_over(None)),
@@ -64,18 +70,23 @@ impl Visit<'_> for Counter {
     }
 }
 
-fn of_function(name: &str) -> u32 {
-    match name {
+fn of_function(name: &str) -> Option<u32> {
+    Some(match name {
         "abs" => 0,
-        "max" | "min" | "relu" | "mul_add" | "floor" => 1,
-        "clamp" => 2,
+        "max" | "min" | "relu" | "mul_add" | "floor" | "ceil" => 1,
+        "clamp" | "trunc" | "bin" => 2,
         "exp2" | "rsqrt" | "round" => 4,
         "exp" | "sqrt" => 8,
         "sigmoid" | "silu" | "gelu" | "tanh" => 14,
-        "erf" | "ln" | "log2" | "sin" | "cos" => 22,
+        "erf" | "ln" | "log2" | "sin" | "cos" | "log10" | "exp_m1" | "hypot" => 22,
+        "tan" | "asin" | "acos" | "atan" | "atan2" | "cosh" | "ln_1p" => 36,
+        "sinh" | "asinh" | "acosh" | "atanh" | "erfc" | "erfinv" => 60,
+        "philox" | "bits" | "uniform" | "bernoulli" => 50,
+        "normal" => 105,
+        "lgamma" => 300,
         "pow" | "rem" => 80,
-        _ => UNKNOWN_CALL,
-    }
+        _ => return None,
+    })
 }
 
 /// The range over which a call such as `(0..n).rev().map(|i| …)` runs its closure.
@@ -96,12 +107,7 @@ fn takes_closure(call: &syn::ExprMethodCall) -> bool {
 }
 
 fn literal_turns(range: &Expr) -> Option<u32> {
-    let literal = |end: &Option<Box<Expr>>| match super::expression::ungrouped(end.as_deref()?) {
-        Expr::Lit(syn::ExprLit { lit: syn::Lit::Int(number), .. }) => {
-            number.base10_parse::<u32>().ok()
-        }
-        _ => None,
-    };
+    let literal = |end: &Option<Box<Expr>>| super::op::literal::<u32>(end.as_deref()?);
     let Expr::Range(range) = range else { return None };
     let is_closed = matches!(range.limits, syn::RangeLimits::Closed(_));
     Some(

@@ -2,7 +2,7 @@
 
 use kfuse_plan::{
     Axes, Axis, Counted, DType, Derived, Extent, Graph, GraphBuilder, GraphError, Outline, Passing,
-    Position, Product, Read, Reduction, Setting, Size, StageId, StageSpec, ValueId, View,
+    Position, Product, Read, Reduction, Scan, Setting, Size, StageId, StageSpec, ValueId, View,
 };
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -31,6 +31,11 @@ impl Recipe {
         let arguments = [variant(extent), optional(dtype.map(variant)), variant(passing)];
         self.calls.extend(quote!(builder.input(#name, #(#arguments),*);));
         self.builder.input(name, extent, dtype, passing)
+    }
+
+    pub fn mark_bool(&mut self, input: ValueId) {
+        self.calls.extend(quote!(builder.mark_bool(#input);));
+        self.builder.mark_bool(input);
     }
 
     pub fn position(&mut self, position: Position) -> ValueId {
@@ -99,6 +104,14 @@ fn stage_tokens(spec: StageSpec) -> TokenStream {
             Axis::Along(Axes(leading, trailing)) => {
                 quote!(plan::Axis::Along(plan::Axes(#leading, #trailing)))
             }
+            Axis::Prefix(Scan { axis, is_reverse, is_exclusive }) => {
+                quote!(plan::Axis::Prefix(plan::Scan { axis: #axis, is_reverse: #is_reverse, is_exclusive: #is_exclusive }))
+            }
+            Axis::Ranks(kept) => {
+                let kept = optional(kept.map(|value| quote!(#value)));
+                quote!(plan::Axis::Ranks(#kept))
+            }
+            Axis::Bins(bins) => quote!(plan::Axis::Bins(#bins)),
             plain => variant(plain),
         };
         let fold = variant(fold);

@@ -1,6 +1,6 @@
-//! Reads a call of a reduction.
+//! Reads a call of a reduction or a scan.
 
-use kfuse_plan::{Axes, Axis, Fold, Reduction};
+use kfuse_plan::{Axes, Axis, Fold, Reduction, Scan};
 use syn::{Error, Expr, Result};
 
 use super::{
@@ -29,6 +29,7 @@ fn fold(name: &str, axis: Axis, has_path: bool) -> Option<Fold> {
         _ if !has_path => return None,
         "argmin" => Fold::ArgMin,
         "product" => Fold::Product,
+        "fold" => Fold::Custom,
         "any" => Fold::Any,
         "all" => Fold::All,
         "log_sum_exp" => Fold::LogSumExp,
@@ -54,6 +55,9 @@ pub(super) fn parse(expression: &Expr) -> Result<Option<(Reduction, &Expr)>> {
 }
 
 fn by_path<'a>(call: &Op<'a>) -> Result<Option<(Reduction, &'a Expr)>> {
+    if let Some(scan) = scan(call)? {
+        return Ok(Some(scan));
+    }
     let (axis, rest) = split_axis(&call.name);
     let Some(fold) = fold(rest, axis, true) else { return Ok(None) };
     let (axis, terms) = match (axis, &call.arguments[..]) {
@@ -65,8 +69,25 @@ fn by_path<'a>(call: &Op<'a>) -> Result<Option<(Reduction, &'a Expr)>> {
         {
             return Ok(None);
         }
+        (_, arguments)
+            if fold == Fold::Custom
+                && !matches!(
+                    (axis, arguments),
+                    (Axis::Row, [_])
+                        | (Axis::Whole, [_, Expr::Lit(_) | Expr::Unary(_) | Expr::Group(_)])
+                ) =>
+        {
+            return Err(Error::new(
+                call.span,
+                "a fold keeps its terms in order, so write `op::row_fold(term)` or `op::fold(term, axis)`, with one axis",
+            ));
+        }
         (Axis::Whole, &[terms, axes]) => {
-            let set = Axes::new(&op::axes(axes)?);
+            let set = Axes::new(&if fold == Fold::Custom {
+                vec![op::axis(axes)?]
+            } else {
+                op::axes(axes)?
+            });
             (
                 Axis::Along(set.ok_or_else(|| {
                     Error::new_spanned(axes, "name at least one axis, and each once")
@@ -84,5 +105,24 @@ fn by_path<'a>(call: &Op<'a>) -> Result<Option<(Reduction, &'a Expr)>> {
         (Axis::Whole, _) => return Err(call.misuse(&["x", "x, 1", "x, [1, 2]"])),
         _ => return Err(call.misuse(&["x"])),
     };
+    Ok(Some((Reduction { axis, fold }, terms)))
+}
+
+fn scan<'a>(call: &Op<'a>) -> Result<Option<(Reduction, &'a Expr)>> {
+    let fold = match &*call.name {
+        "cumsum" => Fold::Sum,
+        "cumprod" => Fold::Product,
+        "cummax" => Fold::Max,
+        "cummin" => Fold::Min,
+        "scan" => Fold::Custom,
+        _ => return Ok(None),
+    };
+    let forms = ["x, axis", "x, axis, exclusive = true, reverse = true"];
+    let (&[terms, axis], [is_exclusive, is_reverse]) =
+        call.with_flags(["exclusive", "reverse"], &forms)?
+    else {
+        return Err(call.misuse(&forms));
+    };
+    let axis = Axis::Prefix(Scan { axis: op::axis(axis)?, is_reverse, is_exclusive });
     Ok(Some((Reduction { axis, fold }, terms)))
 }

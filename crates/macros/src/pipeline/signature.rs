@@ -22,6 +22,8 @@ pub(super) struct Parameter {
 pub(super) struct Marker {
     pub extent: Extent,
     pub dtype: Option<DType>,
+    /// Whether its `u8`s stand for `bool`s.
+    pub is_bool: bool,
     pub span: Span,
 }
 
@@ -55,8 +57,15 @@ impl Signature {
 pub(super) fn dtype(ty: &Type) -> Result<DType> {
     let name = outer_type(ty).filter(|(_, inner)| inner.is_none()).map(|(name, _)| name);
     let found = DType::ALL.iter().find(|dtype| name.is_some_and(|name| name == dtype.name()));
-    let remedy = "name an element type: f32, f16, bf16, u8, i8, i32, u32 or i64";
+    let remedy = "name an element type: f32, f16, bf16, bool, or an integer of 8 to 64 bits";
     found.copied().ok_or_else(|| Error::new_spanned(ty, remedy))
+}
+
+/// A value of `extent`, whose `element` type may be named.
+fn typed(extent: Extent, element: Option<&Type>, span: Span) -> Result<Marker> {
+    let is_bool = element.and_then(outer_type).is_some_and(|(name, _)| name == "bool");
+    let dtype = if is_bool { Some(DType::U8) } else { element.map(dtype).transpose()? };
+    Ok(Marker { extent, dtype, is_bool, span })
 }
 
 fn marker(ty: &Type) -> Result<Marker> {
@@ -64,23 +73,21 @@ fn marker(ty: &Type) -> Result<Marker> {
     if let Some((name, element)) = outer_type(ty)
         && let Some(extent) = extents.into_iter().find(|extent| name == extent.name())
     {
-        return Ok(Marker { extent, dtype: element.map(dtype).transpose()?, span: ty.span() });
+        return typed(extent, element, ty.span());
     }
     let remedy = "expected `Tensor`, `PerRow`, `PerColumn` or `Scalar`; a parameter may also be `&mut` one of these, or a number such as `f32`";
     Err(Error::new_spanned(ty, remedy))
 }
 
 fn parameter(argument: &syn::FnArg) -> Result<Parameter> {
-    let (name, typed) = parameter_name(argument)?;
-    let (marker, passing) = match (&*typed.ty, dtype(&typed.ty)) {
-        (Type::Reference(reference), _) if reference.mutability.is_some() => {
-            (marker(&reference.elem)?, Passing::InPlace)
-        }
-        (ty, Ok(dtype)) => (
-            Marker { extent: Extent::Scalar, dtype: Some(dtype), span: ty.span() },
-            Passing::ByValue,
-        ),
-        (ty, Err(_)) => (marker(ty)?, Passing::Read),
-    };
-    Ok(Parameter { name: name.clone(), marker, passing, attributes: typed.attrs.clone() })
+    let (name, given) = parameter_name(argument)?;
+    let (marker, passing) =
+        match (&*given.ty, typed(Extent::Scalar, Some(&given.ty), given.ty.span())) {
+            (Type::Reference(reference), _) if reference.mutability.is_some() => {
+                (marker(&reference.elem)?, Passing::InPlace)
+            }
+            (_, Ok(number)) => (number, Passing::ByValue),
+            (ty, Err(_)) => (marker(ty)?, Passing::Read),
+        };
+    Ok(Parameter { name: name.clone(), marker, passing, attributes: given.attrs.clone() })
 }

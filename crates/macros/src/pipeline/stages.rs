@@ -1,7 +1,7 @@
 //! Each stage as a plain scalar function, which every kernel and the checker call.
 
 use kfuse_emit::anchored;
-use kfuse_plan::{Fold, Read};
+use kfuse_plan::{Fold, Read, Stage};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 
@@ -46,16 +46,19 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
         let (name, expression) = (pipeline.module.hidden(id), &source.expression);
         let (result, expression) = match stage.reduction.map(|reduction| reduction.fold) {
             Some(Fold::IntegerSum) => (quote_spanned!(anchor=> i64), quote_spanned!(anchor=> i64::from(#expression))),
+            Some(Fold::Order | Fold::Count) => (quote_spanned!(anchor=> u32), quote_spanned!(anchor=> #expression)),
+            Some(Fold::Custom) => (quote_spanned!(anchor=> impl ::kfuse::Fold), quote_spanned!(anchor=> #expression)),
             _ if source.is_bool && !source.is_inlined => {
                 (quote_spanned!(anchor=> u8), quote_spanned!(anchor=> <u8 as From<bool>>::from(#expression)))
             }
             Some(_) if !source.is_bool => (quote_spanned!(anchor=> f32), quote_spanned!(anchor=> #expression)),
             _ => (seen_type(stage.results[0]), quote_spanned!(anchor=> #expression)),
         };
+        let annotation = (!is_custom(stage)).then(|| quote_spanned!(anchor=> : #result));
         let statements = quote_spanned! {anchor=>
-            #(#references)*
             #(#bools)*
-            let result: #result = #expression;
+            #(#references)*
+            let result #annotation = #expression;
             result
         };
         // The function ends where the author's does, so that their tokens lie within it.
@@ -67,6 +70,7 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             #[inline(always)]
             #[allow(unreachable_pub, clippy::must_use_candidate, clippy::missing_panics_doc, clippy::redundant_pub_crate)]
             #[allow(dead_code, non_snake_case, unused_braces, unused_parens, unused_variables)]
+#[allow(clippy::double_parens)]
             #[allow(clippy::let_and_return, clippy::too_many_arguments, clippy::useless_conversion)]
             #[allow(clippy::inline_always, clippy::missing_const_for_fn, clippy::single_call_fn)]
             #function
@@ -75,9 +79,14 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
     functions.collect()
 }
 
+fn is_custom(stage: &Stage) -> bool {
+    stage.reduction.is_some_and(|it| it.fold == Fold::Custom)
+}
+
 /// The functions with one signature: the bits of each argument in turn, windows row by row;
-/// and its tables.
-pub(super) fn table(pipeline: &Pipeline) -> TokenStream {
+/// and its tables. The author's folds, whose terms are no numbers, come in a second list.
+pub(super) fn tables(pipeline: &Pipeline) -> (TokenStream, TokenStream) {
+    let mut folds = Vec::new();
     let entries = pipeline.module.program.graph.stages.iter().enumerate().map(|(id, stage)| {
         let mut next = 0;
         let arguments = stage.reads.iter().map(|read| {
@@ -91,7 +100,12 @@ pub(super) fn table(pipeline: &Pipeline) -> TokenStream {
         let name = pipeline.module.hidden(id);
         let arguments =
             arguments.chain((0..stage.tables.len()).map(|table| quote!(tables[#table])));
-        quote!(|raw, tables| ::kfuse::Element::to_raw(super::#name(#(#arguments),*)))
+        let call = quote!(super::#name(#(#arguments),*));
+        if is_custom(stage) {
+            folds.push(quote!((#id, |raw, tables, question| ::kfuse::__private::answer_fold(question, || #call))));
+            return quote!(|_, _| 0);
+        }
+        quote!(|raw, tables| ::kfuse::Element::to_raw(#call))
     });
-    quote!(&[#(#entries),*])
+    (quote!(&[#(#entries),*]), quote!(&[#(#folds),*]))
 }

@@ -93,8 +93,8 @@ impl Body<'_> {
             dtype,
             declared,
             is_bool,
-            overwrites: None,
             cuts: cuts.to_vec(),
+            ..Default::default()
         };
         self.stage(expression, destination, pattern.span(), &[])
     }
@@ -136,7 +136,13 @@ impl Body<'_> {
                     // A sum's terms may come from a function, which shows no type.
                     let (is_reduced, declared) = (reduction::parse(tail)?.is_some(), marker.dtype);
                     let dtype = declared.filter(|&it| is_reduced && it == DType::I64);
-                    let destination = Destination { names, dtype, declared, ..Default::default() };
+                    let destination = Destination {
+                        names,
+                        dtype,
+                        declared,
+                        is_bool: marker.is_bool,
+                        ..Default::default()
+                    };
                     self.stage(tail, destination, tail.span(), &[])?[0]
                 }
             };

@@ -56,6 +56,12 @@ impl Body<'_> {
         self.recipe.derive(name, derived).map_err(|error| Error::new(span, error))
     }
 
+    /// A view of `value` as it is. A look-up would see an operand as its readers broadcast it.
+    pub fn unbroadcast(&mut self, value: ValueId, span: Span) -> Result<ValueId> {
+        let name = self.recipe.graph().values[value].name.clone();
+        self.derive(&name, Derived::View(value, View::Same), span)
+    }
+
     fn view(&mut self, call: &Op, context: Context) -> Result<Option<Derived>> {
         let forms: &[&str] = match &*call.name {
             "permute" => &["x, [2, 0, 1]"],

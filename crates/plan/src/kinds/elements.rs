@@ -1,8 +1,8 @@
 //! Element-wise stages, with any reductions of the whole tensor.
 
-use super::{Kind, Traversal, reduces};
+use super::{Kind, Traversal};
 use crate::{
-    Axis, Boundary, Extent, Graph, Kernel, KernelVariant, Precision, Stage, StageId, fusion,
+    Boundary, Extent, Graph, Kernel, KernelVariant, Precision, Stage, StageId, fusion,
     order::Machine,
     work::{Costing, Spread, Work},
 };
@@ -17,8 +17,8 @@ impl Kind for ElementWise {
         "elements"
     }
 
-    fn is_needed_by(&self, stage: &Stage) -> bool {
-        reduces(stage, Axis::Whole)
+    fn is_needed_by(&self, _: &Stage) -> bool {
+        true
     }
 
     fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {

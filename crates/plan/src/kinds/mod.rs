@@ -3,8 +3,11 @@
 mod axes;
 pub(crate) mod columns;
 pub(crate) mod elements;
+mod histogram;
 pub(crate) mod product;
 pub(crate) mod rows;
+pub(crate) mod scan;
+pub(crate) mod sort;
 pub(crate) mod tiles;
 
 use crate::{
@@ -12,13 +15,17 @@ use crate::{
     work::{Costing, Spread, Work},
 };
 
-/// The first of these that some stage calls for is a kernel's kind. With none, it is element-wise.
+/// The first of these that some stage calls for is a kernel's kind.
 const KINDS: &[&dyn Kind] = &[
     &product::Gemm,
     &tiles::Stencil,
+    &scan::PrefixScan,
+    &sort::Sort,
+    &histogram::Histogram,
     &rows::RowReduction,
     &columns::ColumnReduction,
     &axes::AxisReduction,
+    &elements::ElementWise,
 ];
 
 pub(crate) trait Kind {
@@ -65,6 +72,17 @@ pub enum Traversal {
     Tiles,
     /// As this stage's product gives its results.
     Product(StageId),
+    /// Along one axis, in order.
+    Scan {
+        /// It counts from the last if it is negative.
+        axis: i32,
+        /// Whether the last element comes first.
+        is_reverse: bool,
+    },
+    /// Row by row, for this stage's sort.
+    Sort(StageId),
+    /// Every element, into this stage's bins.
+    Histogram(StageId),
 }
 
 impl Traversal {
@@ -76,12 +94,20 @@ impl Traversal {
             Self::Axes(_) => &axes::AxisReduction,
             Self::Tiles => &tiles::Stencil,
             Self::Product(_) => &product::Gemm,
+            Self::Scan { .. } => &scan::PrefixScan,
+            Self::Sort(_) => &sort::Sort,
+            Self::Histogram(_) => &histogram::Histogram,
         }
     }
 
     /// The name of its skeleton.
     pub fn name(self) -> &'static str {
         self.kind().name()
+    }
+
+    /// Whether it walks the axes in another order than the shape has them.
+    pub const fn rearranges(self) -> bool {
+        matches!(self, Self::Axes(_)) || matches!(self, Self::Scan { axis, .. } if axis != -1)
     }
 
     /// The extent that the kernel's threads cover.

@@ -1,6 +1,7 @@
 //! Arrays of f64 in which an author says what a pipeline should compute.
 
 mod operators;
+mod ordering;
 mod products;
 mod reductions;
 mod views;

@@ -72,7 +72,7 @@ impl Array {
     /// An array with the domain that a pipeline's operand has by default.
     pub fn new<T: Element>(name: &'static str, shape: &[usize], start: Start) -> Self {
         let domain = match T::DTYPE {
-            DType::U8 | DType::U32 => Domain::Integers(0, 255),
+            dtype if dtype.is_unsigned() => Domain::Integers(0, 255),
             dtype if dtype.is_float() => Domain::Floats(-2.0, 2.0),
             _ => Domain::Integers(-100, 100),
         };
@@ -89,7 +89,9 @@ impl Array {
         let (first, last) = (end(range.start_bound()), end(range.end_bound()));
         let integer = |raw: u64| match T::DTYPE {
             DType::I8 => i128::from(raw as i8),
+            DType::I16 => i128::from(raw as i16),
             DType::I32 => i128::from(raw as i32),
+            DType::U64 => i128::from(raw),
             _ => i128::from(raw as i64),
         };
         self.domain = match self.domain {

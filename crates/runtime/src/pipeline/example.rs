@@ -1,7 +1,7 @@
 //! What a pipeline's author says about the operands that checks and benchmarks make up.
 
 use kfuse_device::{
-    Element, Window,
+    Element, Fold, MAX_FIELDS, Window,
     skeleton::{Index, Lookup},
 };
 use kfuse_plan::Position;
@@ -15,6 +15,8 @@ pub struct Example {
     pub domain: Option<(f64, f64)>,
     /// The count that its values stay below, in place of the highest.
     pub below: Option<Position>,
+    /// Or the number of the named size that they stay below.
+    pub below_size: Option<usize>,
     /// Its axes, matched with its usual ones from the last.
     pub shape: Option<&'static [Length]>,
     /// Its shape, from the lengths that the pipeline names.
@@ -56,4 +58,29 @@ impl<V: Element> Lookup<V> for HostTable<'_> {
 pub fn window_from_raw<T: Element, const SIDE: usize>(raw: &[u64]) -> Window<T, SIDE> {
     let cell = |row: usize, column: usize| T::from_raw(raw[row * SIDE + column]);
     Window::new(std::array::from_fn(|row| std::array::from_fn(|column| cell(row, column))))
+}
+
+/// What the checker can ask of an author's fold, whose type it does not know.
+#[derive(Clone, Copy, Debug)]
+pub enum FoldQuestion {
+    /// The stage's term.
+    Term,
+    /// The identity.
+    Identity,
+    /// Two runs, combined.
+    Combine([u32; MAX_FIELDS], [u32; MAX_FIELDS]),
+    /// The value of a run, whose bits come in the first word.
+    Finish([u32; MAX_FIELDS]),
+}
+
+/// Answers `question` about the fold that `term` gives.
+pub fn answer_fold<T: Fold>(question: FoldQuestion, term: impl FnOnce() -> T) -> [u32; MAX_FIELDS] {
+    match question {
+        FoldQuestion::Term => term().to_words(),
+        FoldQuestion::Identity => T::IDENTITY.to_words(),
+        FoldQuestion::Combine(first, second) => {
+            T::from_words(first).combine(T::from_words(second)).to_words()
+        }
+        FoldQuestion::Finish(run) => [T::from_words(run).finish().to_bits(); MAX_FIELDS],
+    }
 }

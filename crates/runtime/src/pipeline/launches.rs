@@ -169,7 +169,8 @@ impl Launches<'_> {
         let mut append =
             |bytes: &[u8]| launch.parameters.extend_from_slice(bytemuck::cast_slice(bytes));
         append(bytemuck::bytes_of(&operands.space));
-        schedule.work.write(partials, &mut append);
+        let report = [engine.alarm.address(), alarm::name(request.pipeline, target.result.value)];
+        schedule.work.write(partials, report, &mut append);
         append(bytemuck::cast_slice(&operands.list));
         for &(id, Lines { address, count, length, .. }) in tables {
             let (alarm, name) = (engine.alarm.address(), alarm::name(request.pipeline, id));

@@ -17,7 +17,7 @@ use std::{collections::BTreeSet, fmt, sync::OnceLock};
 
 pub use call::{Arguments, Call, Fresh, Outputs, Plan};
 pub use describe::{Described, Scratch};
-pub use example::{Example, HostTable, Length, window_from_raw};
+pub use example::{Example, FoldQuestion, HostTable, Length, answer_fold, window_from_raw};
 pub use execute::Request;
 use kfuse_plan::{Extent, Graph, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
 
@@ -28,6 +28,8 @@ const BUILT_IN: &str = "kfuse_own_";
 
 /// A stage's expression as scalar host code, from its arguments' bits and its tables to its result's bits.
 type Expression = fn(&[u64], &[HostTable]) -> u64;
+/// An author's fold as host code: the fields that answer a question, given a term's arguments and tables.
+type HostFold = fn(&[u64], &[HostTable], FoldQuestion) -> [u32; kfuse_device::MAX_FIELDS];
 /// A kernel's code: one entry, or one for each variant of a product.
 type Variants = &'static [&'static Code];
 
@@ -48,6 +50,8 @@ pub struct Definition {
     pub code: &'static [(Precision, &'static [Variants])],
     /// Each stage's expression.
     pub stages: &'static [Expression],
+    /// Each stage that has a fold of the author's, with that fold.
+    pub folds: &'static [(usize, HostFold)],
     /// What the author declared about each input.
     pub examples: &'static [Example],
     /// The author's f64 function.
@@ -156,7 +160,11 @@ impl Pipeline {
                 || program.kernels.iter().any(|kernel| {
                     matches!(
                         kernel.traversal,
-                        Traversal::Axes(_) | Traversal::Tiles | Traversal::Product(_)
+                        Traversal::Axes(_)
+                            | Traversal::Tiles
+                            | Traversal::Product(_)
+                            | Traversal::Scan { .. }
+                            | Traversal::Sort(_)
                     )
                 });
             Planned {

@@ -1,6 +1,8 @@
 //! Finds the shape of every value of a call, from those of its operands.
 
-use kfuse_plan::{Dimensions, Extent, FrameId, Graph, Indexing, Known, Sizes, StageId, ValueId};
+use kfuse_plan::{
+    Axis, Dimensions, Extent, FrameId, Graph, Indexing, Known, Sizes, StageId, ValueId, axis_in,
+};
 use smallvec::{SmallVec, smallvec};
 
 use crate::{Argument, MAX_RANK, Result, Shape, error};
@@ -127,7 +129,14 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
             self.own.extend(shape.map(|shape| (id, shape)));
         }
         self.reached = graph.values.len();
-        (0..graph.frames.len()).try_for_each(|frame| self.close(frame))
+        (0..graph.frames.len()).try_for_each(|frame| self.close(frame))?;
+        for (id, stage) in graph.stages.iter().enumerate() {
+            if let Some((axis, _)) = stage.reduction.and_then(|it| it.in_order()) {
+                axis_in(self.frame(stage.frame), axis)
+                    .map_err(|why| format!("in `{}`, {why}", graph.stage_name(id)))?;
+            }
+        }
+        Ok(())
     }
 
     /// Checks a frame against all its members, some of which may have come after its shape was fixed.
@@ -162,7 +171,7 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
                 .try_fold(Shape::SCALAR, |own, &id| own.broadcast(&checked(self.of(id)).ok()?));
             if let Some(own) = own.filter(|&own| own != shape) {
                 return Err(format!(
-                    "`{}` of a called pipeline has shape {own}, and `{}` would widen it to {shape}, which changes its values: pass the call's result through `op::broadcast`",
+                    "`{}` has shape {own}, and `{}` would widen it to {shape}, which changes its values: pass the result of the call through `op::broadcast`",
                     graph.stage_name(*stage),
                     name(widest(own))
                 ));
@@ -190,9 +199,25 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
             self.products.push((stage_id, dimensions));
             return checked(&lengths).map(Some);
         }
-        let Some(axes) = stage.axes() else { return Ok(None) };
+        let Some(reduction) = stage.reduction.filter(|_| stage.reshapes()) else { return Ok(None) };
         self.fix(stage.frame)?;
-        let full = self.frame(stage.frame);
+        let (full, length) =
+            (self.frame(stage.frame), |value: ValueId| self.number(value) as usize);
+        let axes = match reduction.axis {
+            Axis::Along(axes) => axes,
+            Axis::Bins(bins) => return checked(&[length(bins)]).map(Some),
+            Axis::Ranks(kept) => {
+                let last = axis_in(full, -1)?;
+                return match kept.map_or(full[last], length) {
+                    kept if kept > full[last] => Err(format!(
+                        "{kept} places are wanted of rows of {}: ask for no more than a row has",
+                        full[last]
+                    )),
+                    kept => checked(&[&full[..last], &[kept]].concat()).map(Some),
+                };
+            }
+            _ => unreachable!("no other reduction has a shape of its own"),
+        };
         axes.check(full)?;
         let lengths =
             (0..full.len()).map(|axis| if axes.has(axis, full.len()) { 1 } else { full[axis] });
@@ -245,13 +270,8 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
 
     /// The first member of `frame` that does not broadcast with `shape`.
     fn clashing(&self, frame: FrameId, shape: &[usize]) -> Option<ValueId> {
-        self.members(frame).filter(|&id| self.graph.broadcasts(id)).find(|&id| {
-            self.of(id)
-                .iter()
-                .rev()
-                .zip(shape.iter().rev())
-                .any(|(&a, &b)| a != b && a != 1 && b != 1)
-        })
+        let fits = |id: ValueId| checked(self.of(id)).ok()?.broadcast(&checked(shape).ok()?);
+        self.members(frame).find(|&id| self.graph.broadcasts(id) && fits(id).is_none())
     }
 
     /// The shape of a frame with no `Tensor` in it. With no other clue, its rows are as long as a table's.

@@ -1,6 +1,6 @@
 //! What one launch works on.
 
-use kfuse_plan::{Axes, Extent, Kernel, Position, Source, Traversal, ValueId};
+use kfuse_plan::{Axes, Extent, Kernel, Position, Source, Traversal, ValueId, axis_in};
 use smallvec::SmallVec;
 
 use super::{
@@ -19,8 +19,20 @@ pub(super) struct Target<'a> {
     pub loads: usize,
     pub tables: SmallVec<[(ValueId, Lines); 2]>,
     pub factors: Option<Factors>,
-    /// The shape as a reduction along axes walks it, which `places` then follow.
+    pub result: OwnResult,
+    /// The shape as a scan or a reduction along axes walks it, which `places` then follow.
     arranged: Option<SmallVec<[usize; MAX_RANK]>>,
+}
+
+/// The result of a sort or a histogram, whose last axis is not the kernel's.
+#[derive(Clone, Copy, Default)]
+pub(super) struct OwnResult {
+    pub value: ValueId,
+    /// Its place among the operands.
+    pub operand: usize,
+    /// The length and the stride of that axis.
+    pub length: usize,
+    pub stride: usize,
 }
 
 impl<I: Inputs + ?Sized> Locations<'_, I> {
@@ -29,7 +41,15 @@ impl<I: Inputs + ?Sized> Locations<'_, I> {
         let (graph, full) = (self.graph(), self.shapes.frame(kernel.frame));
         let tables = kernel.tables.iter().map(|&id| (id, self.lines((id, Need::Table)))).collect();
         let (places, loads) = (SmallVec::new(), kernel.loads.len());
-        let mut target = Target { full, places, loads, tables, factors: None, arranged: None };
+        let mut target = Target {
+            full,
+            places,
+            loads,
+            tables,
+            factors: None,
+            result: OwnResult::default(),
+            arranged: None,
+        };
         for id in kernel.operands() {
             target.places.push(self.place(id, full)?);
         }
@@ -48,6 +68,26 @@ impl<I: Inputs + ?Sized> Locations<'_, I> {
                     |&id: &ValueId| graph.values[id].source == Source::Position(Position::Term);
                 target.arrange(axes, kernel.loads.iter().position(is_term))?;
             }
+            Traversal::Scan { axis, .. } => {
+                let axis = axis_in(full, axis).expect("the shape was checked");
+                let order = (0..full.len()).filter(|&it| it != axis).chain([axis]);
+                target.reorder(&order.map(Some).collect::<SmallVec<[_; MAX_RANK]>>(), |axis| {
+                    full[axis]
+                });
+            }
+            Traversal::Sort(stage) | Traversal::Histogram(stage) => {
+                let value = graph.stages[stage].results[0];
+                let operand =
+                    kernel.operands().position(|it| it == value).expect("the stage is live");
+                let (length, stride) = (
+                    self.shapes.of(value).last().copied().unwrap_or(0),
+                    self.values[value].layout.strides[0],
+                );
+                target.result = OwnResult { value, operand, length, stride };
+                if let Traversal::Histogram(_) = kernel.traversal {
+                    target.places[operand].strides = [0; MAX_RANK];
+                }
+            }
             _ => {}
         }
         Ok(target)
@@ -62,7 +102,15 @@ impl<'a> Target<'a> {
             .iter()
             .map(|it| Place::new(it.address, &it.layout, size, Extent::Full, full))
             .collect();
-        Self { full, places, loads: 1, tables: SmallVec::new(), factors: None, arranged: None }
+        Self {
+            full,
+            places,
+            loads: 1,
+            tables: SmallVec::new(),
+            factors: None,
+            result: OwnResult::default(),
+            arranged: None,
+        }
     }
 
     /// Puts the reduced axes between the kept ones and the last of those. Load number `term` counts them.
@@ -87,18 +135,23 @@ impl<'a> Target<'a> {
                 "an argmax or an argmin has at most 2^30 terms, not {stride}"
             );
         }
+        // With no terms there are still results, so each batch keeps one row for them.
+        let is_empty = axes.lengths(full)[1] == 0;
+        let length =
+            |axis: usize| if is_empty && axes.has(axis, full.len()) { 1 } else { full[axis] };
+        self.reorder(&order, length);
+        Ok(())
+    }
+
+    /// Walks the axes in this `order`, where `None` is one of length 1.
+    fn reorder(&mut self, order: &[Option<usize>], length: impl Fn(usize) -> usize) {
         for place in &mut self.places {
             let strides = place.strides;
             place.strides = std::array::from_fn(|at| {
                 order.get(at).copied().flatten().map_or(0, |axis| strides[axis])
             });
         }
-        // With no terms there are still results, so each batch keeps one row for them.
-        let is_empty = axes.lengths(full)[1] == 0;
-        let length =
-            |axis: usize| if is_empty && axes.has(axis, full.len()) { 1 } else { full[axis] };
-        self.arranged = Some(order.iter().map(|axis| axis.map_or(1, length)).collect());
-        Ok(())
+        self.arranged = Some(order.iter().map(|axis| axis.map_or(1, &length)).collect());
     }
 
     #[inline(always)]
@@ -111,8 +164,7 @@ impl<'a> Target<'a> {
         let walked = self.arranged.as_deref().unwrap_or(self.full);
         let mut operands =
             Operands::new(walked, facts.traversal.domain(), facts.keeps_columns, &self.places)?;
-        let schedule =
-            facts.schedule(&mut operands, self.full, self.factors.as_ref(), info, tuning)?;
+        let schedule = facts.schedule(&mut operands, self, info, tuning)?;
         Ok((operands, schedule))
     }
 }

@@ -15,10 +15,13 @@ mod convert;
 mod dots;
 mod elements;
 mod fold;
+mod histogram;
 mod multiply;
 mod product;
 mod rows;
 mod run;
+mod scan;
+mod sort;
 mod table;
 mod tiles;
 
@@ -26,10 +29,13 @@ pub use axes::axes;
 pub use batched::batched;
 pub use columns::columns;
 pub use elements::elements;
+pub use histogram::histogram;
 pub use multiply::multiply_f64;
 pub use product::{taps, tiled};
 pub use rows::{Row, can_keep_rows, rows};
 pub use run::Runs;
+pub use scan::scan;
+pub use sort::sort;
 pub use table::Table;
 pub use tiles::{Tile, tiles};
 

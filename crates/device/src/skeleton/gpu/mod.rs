@@ -5,10 +5,14 @@ mod axes;
 mod columns;
 mod combine;
 mod elements;
+mod handover;
 mod held;
+mod histogram;
 mod map;
 mod product;
 mod rows;
+mod scan;
+mod sort;
 mod staging;
 mod table;
 mod team;
@@ -20,12 +24,15 @@ pub use axes::axes;
 pub use columns::columns;
 pub use elements::elements;
 pub use held::{Held, HeldRow, held_rows};
+pub use histogram::histogram;
 pub use product::{
     HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, TAPS_SHARED_BYTES, batched, hopper_square,
     hopper_square_shared_bytes, hopper_square_threads, hopper_wide, taps, tiled,
     tiled_shared_bytes, tiled_threads,
 };
 pub use rows::{Row, rows};
+pub use scan::scan;
+pub use sort::{SORT_HEADER_BYTES, sort};
 pub use staging::Stage;
 pub use table::Table;
 pub use tiles::{Tile, tiles};

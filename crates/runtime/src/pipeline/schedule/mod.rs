@@ -4,8 +4,11 @@
 mod axes;
 mod columns;
 mod elements;
+mod histogram;
 mod product;
 mod rows;
+mod scan;
+mod sort;
 mod tiles;
 mod transposing;
 mod turns;
@@ -13,14 +16,15 @@ mod turns;
 use kfuse_device::{
     emulator::{Geometry, TensorMap},
     skeleton::{
-        AxesSchedule, BatchedSchedule, ColumnsSchedule, ElementsSchedule, Partials,
-        ProductSchedule, RowsSchedule, TilesSchedule, gpu::combining_bytes,
+        AxesSchedule, BatchedSchedule, ColumnsSchedule, ElementsSchedule, HistogramSchedule,
+        Partials, ProductSchedule, RowsSchedule, ScanSchedule, SortSchedule, TilesSchedule,
+        gpu::combining_bytes,
     },
 };
 use kfuse_plan::{Extent, Graph, Kernel, KernelVariant, Precision, Traversal, order};
 
 pub(super) use self::product::Factors;
-use super::{Variants, space::Operands};
+use super::{Variants, space::Operands, target::Target};
 use crate::{Code, DeviceInfo, Result, kernel::MAX_BLOCKS, require, tuning::Tuning};
 
 /// The widest row that can be reduced, and the most terms among which one can be found.
@@ -55,6 +59,9 @@ pub(super) enum Work {
     Tiles(TilesSchedule),
     Product(ProductSchedule),
     Batched(BatchedSchedule),
+    Scan(ScanSchedule),
+    Sort(SortSchedule),
+    Histogram(HistogramSchedule),
 }
 
 pub(super) struct Schedule {
@@ -82,18 +89,24 @@ impl KernelFacts {
         let is_narrow = |extent| matches!(extent, Extent::PerRow | Extent::PerColumn);
         let is_per_row =
             |index| kernel.operands().nth(index).is_some_and(|id| kernel.is_per_row(graph, id));
+        let is_bins = |index| {
+            let producer = kernel.operands().nth(index).and_then(|id| graph.producer(id));
+            producer.is_some_and(|stage| traversal == Traversal::Histogram(stage))
+        };
         Self {
             code,
             variants: kernel.variants(graph, precision),
             traversal,
-            keeps_columns: !matches!(traversal, Traversal::Elements(_))
+            keeps_columns: !matches!(traversal, Traversal::Elements(_) | Traversal::Histogram(_))
                 || !operands(&|index, _| is_per_row(index)).is_empty(),
             lanes: kernel.lanes(graph, precision),
             unroll: kernel.unroll(graph, precision),
             is_light: operations <= 4 && operands(&|_, extent| is_narrow(extent)).is_empty(),
             has_per_column: !operands(&|_, extent| extent == Extent::PerColumn).is_empty(),
             state_words: kernel.state_words(graph),
-            vectors: operands(&|index, extent| extent != Extent::Scalar && !is_per_row(index)),
+            vectors: operands(&|index, extent| {
+                extent != Extent::Scalar && !is_per_row(index) && !is_bins(index)
+            }),
             stageable: operands(&|index, extent| {
                 index < kernel.loads.len() && extent == Extent::Full
             }),
@@ -106,8 +119,7 @@ impl KernelFacts {
     pub fn schedule(
         &self,
         operands: &mut Operands,
-        full: &[usize],
-        factors: Option<&Factors>,
+        Target { full, factors, result, .. }: &Target,
         info: &DeviceInfo,
         tuning: Tuning,
     ) -> Result<Schedule> {
@@ -120,9 +132,14 @@ impl KernelFacts {
             Traversal::Columns => self.columns(operands, machine),
             Traversal::Axes(axes) => self.axes(operands, axes.lengths(full), machine),
             Traversal::Tiles => self.tiles(operands, full, info),
+            Traversal::Scan { axis, .. } => self.scan(order::scan(full, axis, machine)),
+            Traversal::Sort(_) => sort::draft(operands, result.length, info)?,
+            Traversal::Histogram(_) => {
+                self.histogram(operands, (result.operand, result.stride), result.length, machine)?
+            }
             Traversal::Product(_) => {
                 let is_whole = (operands.space.columns as usize).is_multiple_of(self.lanes);
-                let factors = factors.expect("a product has factors");
+                let factors = factors.as_ref().expect("a product has factors");
                 // A product's rows must be evenly spaced; the products of a batch need not be.
                 let is_even = operands.row_length(0) >= factors.dimensions.batches().1;
                 factors.draft(
@@ -211,8 +228,8 @@ impl Draft {
 }
 
 impl Work {
-    /// Appends the schedule to a launch's parameters.
-    pub fn write(self, partials: Partials, mut append: impl FnMut(&[u8])) {
+    /// Appends the schedule to a launch's parameters. A stray index sets the first word of `report` to the second.
+    pub fn write(self, partials: Partials, report: [u64; 2], mut append: impl FnMut(&[u8])) {
         match self {
             Self::Elements(work) => {
                 append(bytemuck::bytes_of(&ElementsSchedule { partials, ..work }))
@@ -224,6 +241,12 @@ impl Work {
             Self::Batched(work) => {
                 let first = ProductSchedule { partials, ..work.first };
                 append(bytemuck::bytes_of(&BatchedSchedule { first, ..work }))
+            }
+            Self::Scan(work) => append(bytemuck::bytes_of(&ScanSchedule { partials, ..work })),
+            Self::Sort(work) => append(bytemuck::bytes_of(&SortSchedule { partials, ..work })),
+            Self::Histogram(work) => {
+                let elements = ElementsSchedule { partials, ..work.elements };
+                append(bytemuck::bytes_of(&HistogramSchedule { elements, report, ..work }))
             }
             Self::Columns(work) => {
                 append(bytemuck::bytes_of(&ColumnsSchedule { partials, ..work }))
