@@ -71,6 +71,7 @@ _MATRICES = [
     ("cumsum", "tuned", "f32", f"{_MATRIX} 102400000"),
     ("column_cumsum max_drawdown ewma histogram", "tuned", "f32", _MATRIX),
     ("embedding_backward", "tuned", "bf16", "16x64x100 1024x1024x50257 16384x1024x50257"),
+    ("jacobi_step", "tuned", "f64", "8x8x8 100x100x100 512x512x512"),
     ("top_k", "tuned", "f32", "4x8x248 1x50x128206 256x50x128206"),
     ("add fma scaled_add_relu", "baseline", "f32 f16", _FLAT),
     ("dot", "block", "f32 f16 mixed", _FLAT),

@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from .cases import Case
 
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {"f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 ALPHA, ADD, EPS, RATE, VOLATILITY = 1.5, 0.25, 1e-5, 0.05, 0.3
 STEP_SIZE, BETA1, BETA2, STEP = 1e-3, 0.9, 0.999, 10
 SMOOTH, SLOPE = (1, 2, 1), (-1, 0, 1)
-SMOOTHING = 0.5
+SMOOTHING, SPACING = 0.5, 0.25
 
 
 def wide(x: Tensor) -> Tensor:
@@ -121,6 +121,15 @@ def ewma(x: Tensor) -> Tensor:
     return average
 
 
+def jacobi(u: Any, padded: Any, f: Any) -> tuple[Any, Any]:
+    """`padded` is `u` with a border of zeros. It serves JAX too."""
+    across = padded[1:-1, 1:-1, :-2] + padded[1:-1, 1:-1, 2:]
+    down = padded[1:-1, :-2, 1:-1] + padded[1:-1, 2:, 1:-1]
+    deep = padded[:-2, 1:-1, 1:-1] + padded[2:, 1:-1, 1:-1]
+    following = (across + down + deep - SPACING**2 * f) * (1 / 6)
+    return following, ((following - u) ** 2).sum() ** 0.5
+
+
 def embedding_backward(grad: Tensor, index: Tensor, *, count: int) -> Any:
     return torch.ops.aten.embedding_dense_backward(grad, index, count, -1, False)
 
@@ -167,6 +176,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "column_cumsum": lambda x: x.cumsum(0),
     "max_drawdown": lambda prices: (1 - prices / prices.cummax(-1).values).amax(-1),
     "ewma": ewma,
+    "jacobi_step": lambda u, f: jacobi(u, functional.pad(u, (1,) * 6), f),
     # `bincount` waits for the host, which no graph can capture.
     "histogram": lambda image: torch.histc(image.float(), 256, 0, 256),
     "embedding_backward": embedding_backward,

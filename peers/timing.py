@@ -12,7 +12,7 @@ from .contender import Call
 SAMPLES, MOST_ITERATIONS, SAMPLE_US, BUDGET_US = 10, 100, 8_000, 250_000
 GATE_US, CYCLES_IN_A_US = 750, 2_000
 # As shares of the largest value. Peers round where they like, so these catch only a wrong result.
-BOUNDS = {"f32": 1e-3, "f16": 5e-2, "mixed": 5e-2, "bf16": 5e-2}
+BOUNDS = {"f64": 1e-9, "f32": 1e-3, "f16": 5e-2, "mixed": 5e-2, "bf16": 5e-2}
 
 
 def error(found: Any, expected: Any) -> float:

@@ -25,6 +25,7 @@ from .operations import (
     STEP_SIZE,
     VOLATILITY,
     correlate,
+    jacobi,
     sized,
 )
 
@@ -135,9 +136,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "histogram": lambda image: jnp.bincount(image.ravel().astype("int32"), length=256),
     "top_k": lambda x, *, k: lax.top_k(x, k)[0],
 }
-# These keep their type, which is what tensor cores multiply, or what a scatter adds.
+# These keep their type, which is f64, or what tensor cores multiply, or what a scatter adds.
 UNWIDENED: dict[str, Callable[..., Any]] = {
     "mlp": mlp,
+    "jacobi_step": lambda u, f: jacobi(u, jnp.pad(u, 1), f),
     "batched_matmul": lambda a, b: a @ b,
     "embedding_backward": embedding_backward,
     "linear_relu": lambda x, w, bias: jax.nn.relu(x @ w.T + bias),
@@ -168,6 +170,7 @@ def contender(case: Case, rules: Rules, function: Callable[..., Any], plan: str)
     compiled: list[Any] = []
 
     def bind(operands: list[Tensor]) -> Call:
+        jax.config.update("jax_enable_x64", case.precision == "f64")
         arrays = jax.block_until_ready([jnp.array(jnp.from_dlpack(x)) for x in operands])
         if not compiled:
             # XLA times candidates for a product while it compiles.

@@ -82,6 +82,19 @@ def ewma(x):
     return torch.stack(averages, -1).to(x.dtype)
 
 
+def jacobi_step(u, f):
+    cross = torch.zeros(3, 3, 3).to(u)
+    cross[::2, 1, 1] = cross[1, ::2, 1] = cross[1, 1, ::2] = 1
+    around = functional.conv3d(u[None, None], cross[None, None], padding=1)[0, 0]
+    following = (around - 0.25 * f) / 6
+    return {"next": following, "change": (following - u).norm()}
+
+
+def moving_average(x):
+    counts = torch.arange(1, x.shape[-1] + 1, device=DEVICE).clamp(max=20)
+    return functional.pad(x, (19, 0)).unfold(-1, 20, 1).sum(-1) / counts
+
+
 def top_k(x, k=50):
     values, indices = x.sort(dim=-1, descending=True, stable=True)
     return {"values": values[:, :k], "indices": indices[:, :k]}
@@ -214,6 +227,8 @@ OPERATIONS = {
         [(1000, 130)],
         lambda grad, index: grad.new_zeros(100, 130).index_add(0, index, grad),
     ),
+    "moving_average": ("x", {"length": 20}, ROW_SHAPES[:2], moving_average),
+    "jacobi_step": ("u f", {"spacing": 0.5}, [(33, 20, 65)], jacobi_step),
     "top_k": ("x", {"k": 50}, ROW_SHAPES, top_k),
     "dropout_add_norm": (
         "x residual gain bias",
@@ -228,7 +243,17 @@ OPERATIONS = {
         sample,
     ),
 }
-PRECISIONS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+PRECISIONS = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f64": torch.float64,
+}
+
+
+def precisions(name):
+    own = {"histogram": "f32", "moving_average": "f32 bf16", "jacobi_step": "f64"}
+    return own.get(name, "f32 f16" if "_bn_" in name else "f32 f16 bf16").split()
 
 
 def operand_shape(operation, name, shape):
@@ -307,7 +332,7 @@ def compare(program, name, precision, shape):
         gap = (ours[key] - theirs).abs().max().item()
         assert gap <= bound, f"{name} {precision} {shape}: `{key}` is {gap} off, over {bound}"
         errors = [(found.double() - exact[key]).norm().item() for found in (ours[key], theirs)]
-        ratios.append(errors[0] / errors[1] if errors[0] else 0.0)
+        ratios.append(errors[0] / errors[1] if errors[0] and dtype != torch.float64 else 0.0)
     return max(ratios)
 
 
@@ -318,9 +343,7 @@ def main(program, *names):
         jobs = {
             (name, precision): [pool.submit(compare, program, name, precision, s) for s in shapes]
             for name, (_, _, shapes, _) in OPERATIONS.items()
-            for precision in PRECISIONS
-            if precision != "bf16" or "_bn_" not in name
-            if precision == "f32" or name != "histogram"
+            for precision in precisions(name)
             if not names or name in names
         }
         for (name, precision), results in jobs.items():

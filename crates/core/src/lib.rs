@@ -17,8 +17,8 @@ extern crate self as kfuse;
 mod built_in;
 
 pub use kfuse_device::{
-    Atomic, Element, Fields, Float, Fold, Global, Integer, Shared, Window, bf16, f16, math, random,
-    shared_array, thread, warp,
+    Atomic, Element, Fields, Float, Fold, Global, Integer, Shared, Window, bf16, f16, math, math64,
+    random, shared_array, thread, warp,
 };
 /// Derives [`Fields`](trait@Fields), which a [`Fold`] needs.
 pub use kfuse_macros::Fields;
@@ -136,6 +136,8 @@ pub use kfuse_macros::kernel;
 /// | `op::len(x, axis)` | the length of an axis |
 /// | `op::cumsum(x, axis)`, `op::cumprod`, `op::cummax`, `op::cummin` | scans; add `exclusive = true` or `reverse = true` |
 /// | `op::scan(term, axis)`, `op::fold(term, axis)`, `op::row_fold(term)` | a scan and reductions by a [`Fold`] of your own |
+/// | `op::rolling_sum(x, axis, length)`, `op::rolling_mean`, `op::rolling_max`, `op::rolling_min` | the last `length` elements along an axis |
+/// | `op::offset(x, axis, by, Wrap)`, `op::position(x, axis)` | a neighbour along any axes, with `Wrap`, `Clamp` or `Zero` at the edge; an element's coordinate |
 /// | `let (values, columns) = op::top_k(x, k);`, `op::sort(x)`, `op::argsort(x)` | each row's largest, and all of it in order |
 /// | `op::histogram(index, bins)` | how many elements name each bin |
 /// | `op::scatter_add(values, index, count)`, `op::scatter(values, index, count, otherwise)` | indexed sums and stores; `op::row_scatter_add` and `op::row_scatter` move whole rows |
@@ -153,7 +155,8 @@ pub use kfuse_macros::kernel;
 /// | --- | --- |
 /// | `reference = \|x, gain\| …` | what it should compute, over [`Exact`] arrays of f64 |
 /// | `tolerance = 1e-6` | an absolute error that checks allow, however small the result is |
-/// | `precisions(f32, bf16)` | what to compile; by default all four |
+/// | `precisions(f32, bf16)` | what to compile; by default those two, `f16` and `mixed` |
+/// | `precisions(f64)` | operands, stages and [maths](math64) in f64, and no other precision |
 /// | `shapes("16384x4096")` | what `bench` times by default |
 /// | `sizes(rows, width)` | names for the lengths in those shapes, where operands have several shapes |
 pub use kfuse_macros::pipeline;

@@ -16,9 +16,9 @@ pub(crate) mod sealed {
     }
 }
 
-/// A type that a tensor can hold: `f32`, `f16`, `bf16`, or an integer of 8 to 64 bits.
+/// A type that a tensor can hold: `f32`, `f16`, `bf16`, `f64`, or an integer of 8 to 64 bits.
 pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
-    /// What a stage computes with: `f32` for every float, and an integer's own type.
+    /// What a stage computes with: `f32` for the 16-bit floats, and otherwise the type itself.
     type Value: Element<Value = Self::Value>;
 
     /// This type, as a value.
@@ -111,6 +111,7 @@ macro_rules! exact {
 
 exact! {
     f32: F32, f32::to_bits, f32::from_bits;
+    f64: F64, f64::to_bits, f64::from_bits;
     u8: U8, u8::to_le, u8::from_le;
     i8: I8, i8::cast_unsigned, u8::cast_signed;
     u32: U32, u32::to_le, u32::from_le;

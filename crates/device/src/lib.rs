@@ -28,6 +28,7 @@ pub mod emulator;
 mod fold;
 mod lanes;
 pub mod math;
+pub mod math64;
 mod memory;
 #[cfg(not(target_arch = "nvptx64"))]
 #[doc(hidden)]

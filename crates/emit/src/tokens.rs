@@ -22,7 +22,7 @@ pub fn element_type(dtype: DType) -> TokenStream {
 
 /// The type that a stage sees for an element type.
 pub fn value_type(dtype: DType) -> TokenStream {
-    element_type(if dtype.is_float() { DType::F32 } else { dtype })
+    element_type(dtype.seen())
 }
 
 /// The path of a field-less variant of one of the planner's enums.

@@ -211,13 +211,13 @@ impl GraphBuilder {
         );
         require!(
             reduced.is_none_or(|reduced| storage == reduced),
-            "a reduced value is an f32, an argmax or a sum of integers an i64, and `any` or `all` a u8: convert `{name}` in a stage of its own"
+            "a reduced value is an f32, or an f64 if its terms are; an argmax or a sum of integers is an i64, and `any` or `all` a u8: convert `{name}` in a stage of its own"
         );
         require!(
             stage.is_none_or(|stage| stage.product.is_none()
                 && !stage.reduction.is_some_and(Reduction::is_rounded))
                 || is_float(storage),
-            "a product or a scan is a float: convert `{name}` in a stage of its own"
+            "a product or a scan in f32 is a float of at most 32 bits: convert `{name}` in a stage of its own"
         );
         self.retype(value, storage);
         self.graph.values[value].is_typed |= dtype.is_some();

@@ -57,9 +57,9 @@ impl Reduction {
         }
     }
 
-    /// Whether its results are rounded as any other stage's are, as those of a scan of floats.
+    /// Whether its results are rounded as any other stage's are, as those of a scan in f32.
     pub fn is_rounded(self) -> bool {
-        self.scan().is_some() && self.fold.dtype().is_float()
+        self.scan().is_some() && self.fold.dtype() == DType::F32
     }
 }
 
@@ -161,6 +161,16 @@ pub enum Fold {
     Order,
     /// The number of `u32` keys that name each bin.
     Count,
+    /// [`Self::Sum`], of f64s.
+    DoubleSum,
+    /// [`Self::Mean`], of f64s.
+    DoubleMean,
+    /// [`Self::Max`], of f64s.
+    DoubleMax,
+    /// [`Self::Min`], of f64s.
+    DoubleMin,
+    /// [`Self::Product`], of f64s.
+    DoubleProduct,
 }
 
 impl Fold {
@@ -174,7 +184,22 @@ impl Fold {
                 | Self::Product
                 | Self::LogSumExp
                 | Self::Custom
+                | Self::DoubleSum
+                | Self::DoubleMean
+                | Self::DoubleProduct
         )
+    }
+
+    /// The same fold of f64s, if there is one.
+    pub const fn in_f64(self) -> Option<Self> {
+        Some(match self {
+            Self::Sum => Self::DoubleSum,
+            Self::Mean => Self::DoubleMean,
+            Self::Max => Self::DoubleMax,
+            Self::Min => Self::DoubleMin,
+            Self::Product => Self::DoubleProduct,
+            _ => return None,
+        })
     }
 
     /// Whether its result is a term's place.
@@ -189,6 +214,11 @@ impl Fold {
                 DType::I64
             }
             Self::Any | Self::All => DType::U8,
+            Self::DoubleSum
+            | Self::DoubleMean
+            | Self::DoubleMax
+            | Self::DoubleMin
+            | Self::DoubleProduct => DType::F64,
             _ => DType::F32,
         }
     }
@@ -199,6 +229,7 @@ impl Fold {
             Self::Custom => 4,
             Self::MeanVariance => 3,
             Self::IntegerSum | Self::ArgMax | Self::ArgMin | Self::LogSumExp => 2,
+            _ if matches!(self.dtype(), DType::F64) => 2,
             _ => 1,
         }
     }

@@ -5,8 +5,9 @@ use crate::{
     Source, StageSpec, Storage, Value, ValueId, builder::require,
 };
 
+/// Whether a stage sees it as an f32.
 pub(crate) fn is_float(storage: Storage) -> bool {
-    storage.dtype(Precision::F32).is_float()
+    storage.dtype(Precision::F32).seen() == DType::F32
 }
 
 /// Whether every element of `value` is in memory, and stays there for any thread to read.
@@ -58,7 +59,7 @@ pub(crate) fn check_whole_reads(graph: &Graph, spec: &StageSpec) -> Result<(), G
         );
         require!(
             is_float(*storage) && *storage == value(product.input).storage,
-            "`{what}` takes floats of one type: change the type of `{name}`"
+            "`{what}` takes floats of one type, of at most 32 bits: change the type of `{name}`"
         );
     }
     for &setting in product.settings.as_flattened() {
@@ -70,8 +71,8 @@ pub(crate) fn check_whole_reads(graph: &Graph, spec: &StageSpec) -> Result<(), G
         );
     }
     require!(
-        spec.dtype.is_none_or(DType::is_float),
-        "a product is a float: convert it in a stage of its own"
+        spec.dtype.is_none_or(|it| it.seen() == DType::F32),
+        "a product is a float of at most 32 bits: convert it in a stage of its own"
     );
     Ok(())
 }
@@ -140,10 +141,9 @@ pub(crate) fn check_reduction(spec: &StageSpec, domain: Extent) -> Result<(), Gr
         domain.name()
     );
     require!(
-        spec.dtype
-            .is_none_or(|dtype| dtype == reduction.fold.dtype()
-                || reduction.is_rounded() && dtype.is_float()),
-        "a reduced value is an f32, an argmax or a sum of integers an i64, and `any` or `all` a u8: convert it in a stage of its own"
+        spec.dtype.is_none_or(|dtype| dtype == reduction.fold.dtype()
+            || reduction.is_rounded() && dtype.seen() == DType::F32),
+        "a reduced value is an f32, or an f64 if its terms are; an argmax or a sum of integers is an i64, and `any` or `all` a u8: convert it in a stage of its own"
     );
     Ok(())
 }

@@ -28,6 +28,8 @@ pub enum DType {
     I16,
     /// An unsigned 64-bit integer.
     U64,
+    /// IEEE 754 double precision.
+    F64,
 }
 
 impl DType {
@@ -44,6 +46,7 @@ impl DType {
         Self::U16,
         Self::I16,
         Self::U64,
+        Self::F64,
     ];
 
     /// The size of one element in bytes.
@@ -52,13 +55,19 @@ impl DType {
             Self::U8 | Self::I8 => 1,
             Self::F16 | Self::Bf16 | Self::U16 | Self::I16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::I64 | Self::U64 => 8,
+            Self::I64 | Self::U64 | Self::F64 => 8,
         }
     }
 
-    /// Whether a stage sees this type as an f32.
+    /// Whether it is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16 | Self::F64)
+    }
+
+    /// The type that a stage sees for an element of this one.
+    #[doc(hidden)]
+    pub const fn seen(self) -> Self {
+        if matches!(self, Self::F16 | Self::Bf16) { Self::F32 } else { self }
     }
 
     /// Whether it has no negative values.
@@ -80,6 +89,7 @@ impl DType {
             Self::U16 => "u16",
             Self::I16 => "i16",
             Self::U64 => "u64",
+            Self::F64 => "f64",
         }
     }
 }
@@ -102,10 +112,12 @@ pub enum Precision {
     Bf16,
     /// f16 inputs and outputs, with f32 intermediates.
     Mixed,
+    /// f64 throughout. Its stages are written for f64, so a pipeline that has it has no other.
+    F64,
 }
 
 impl Precision {
-    /// Every precision.
+    /// Every precision that computes in f32, which are those that a pipeline has by default.
     pub const ALL: &[Self] = &[Self::F32, Self::F16, Self::Bf16, Self::Mixed];
 
     /// The type of inputs and outputs.
@@ -114,6 +126,7 @@ impl Precision {
             Self::F32 => DType::F32,
             Self::F16 | Self::Mixed => DType::F16,
             Self::Bf16 => DType::Bf16,
+            Self::F64 => DType::F64,
         }
     }
 
@@ -146,10 +159,12 @@ impl FromStr for Precision {
     fn from_str(text: &str) -> Result<Self, String> {
         let name = match &*text.trim().to_lowercase() {
             "half" => "f16".to_owned(),
+            "double" => "f64".to_owned(),
             other => other.replace("float", "f").replace("fp", "f"),
         };
-        let found = Self::ALL.iter().copied().find(|precision| precision.name() == name);
-        found.ok_or_else(|| format!("unknown precision `{text}`: use f32, f16, bf16 or mixed"))
+        let found =
+            Self::ALL.iter().copied().chain([Self::F64]).find(|precision| precision.name() == name);
+        found.ok_or_else(|| format!("unknown precision `{text}`: use f32, f16, bf16, mixed or f64"))
     }
 }
 

@@ -10,7 +10,7 @@ pub(crate) const BLOCK: usize = 4096;
 /// Evaluates `$body` with `$type` as the Rust type of `$dtype`.
 macro_rules! with_type {
     ($dtype:expr, $type:ident => $body:expr) => {
-        with_type!(@cases $dtype, $type => $body, F16 kfuse_device::f16, Bf16 kfuse_device::bf16, U8 u8, I8 i8, I32 i32, U32 u32, I64 i64, U16 u16, I16 i16, U64 u64)
+        with_type!(@cases $dtype, $type => $body, F16 kfuse_device::f16, Bf16 kfuse_device::bf16, U8 u8, I8 i8, I32 i32, U32 u32, I64 i64, U16 u16, I16 i16, U64 u64, F64 f64)
     };
     (@cases $dtype:expr, $type:ident => $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype {
@@ -41,6 +41,7 @@ pub(crate) fn narrow(dtype: DType, value: u64) -> u64 {
 #[inline]
 pub(crate) fn to_f64(dtype: DType, raw: u64) -> f64 {
     match dtype {
+        DType::F64 => f64::from_bits(raw),
         _ if dtype.is_float() => f32::from_raw(widen(dtype, raw)).into(),
         DType::I32 => i32::from_raw(raw).into(),
         DType::I8 => i8::from_raw(raw).into(),
@@ -54,6 +55,7 @@ pub(crate) fn to_f64(dtype: DType, raw: u64) -> f64 {
 pub(crate) fn from_f64(dtype: DType, value: f64) -> u64 {
     match dtype {
         DType::F32 => (value as f32).to_raw(),
+        DType::F64 => value.to_bits(),
         _ if dtype.is_float() => narrow(dtype, rounded_to_odd(value).into()),
         DType::U64 => value.round() as u64,
         _ => narrow(dtype, value.round() as i64 as u64),
@@ -94,6 +96,7 @@ pub(crate) fn show(dtype: DType, raw: u64) -> String {
     match dtype {
         DType::I64 => (raw as i64).to_string(),
         DType::U64 => raw.to_string(),
+        DType::F64 => format!("{:?}", f64::from_bits(raw)),
         _ if dtype.is_float() => format!("{:?}", to_f64(dtype, raw) as f32),
         _ => to_f64(dtype, raw).to_string(),
     }

@@ -30,5 +30,6 @@ pub struct Machine {
 
 /// The elements in a chunk: 16 bytes of the precision's inputs.
 pub const fn lanes(precision: Precision) -> usize {
-    16 / precision.io().size()
+    // No chunk has fewer than four.
+    if precision.io().size() == 2 { 8 } else { 4 }
 }

@@ -56,3 +56,20 @@ impl Fold for Decay {
 pub fn ewma(x: Tensor, #[domain(0.01..=1.0)] alpha: f32) -> Tensor {
     op::scan(Decay { kept: 1.0 - alpha, added: if column() == 0 { x } else { alpha * x } }, -1)
 }
+
+/// The mean of the last `length` elements of each row, or of as many as there are so far.
+#[pipeline(
+    precisions(f32, bf16),
+    sizes(rows, columns, length),
+    shapes("4096x2520x200"),
+    reference = |x, length| {
+        let (terms, length) = (x.clone(), length.at(0, 0) as usize);
+        kfuse::Exact::from_positions(x.shape(), move |row, column| {
+            let window = (column + 1).saturating_sub(length)..column + 1;
+            window.clone().map(|at| terms.at(row, at)).sum::<f64>() / window.len() as f64
+        })
+    },
+)]
+pub fn moving_average(#[shape(rows, columns)] x: Tensor, length: u32) -> Tensor {
+    op::rolling_mean(x, -1, length)
+}

@@ -1,4 +1,4 @@
-//! Image filters. The last two axes are an image's height and width.
+//! Stencils. An image's last two axes are its height and width.
 
 use kfuse::prelude::*;
 
@@ -61,4 +61,39 @@ fn edges_in_f64(image: &kfuse::Exact) -> kfuse::Exact {
     let magnitude =
         filter(&blurred, SMOOTH, SLOPE).zip(&filter(&blurred, SLOPE, SMOOTH), libm::hypot);
     magnitude.zip(&magnitude.max(), |value, peak| if peak > 0.0 { value / peak } else { 0.0 })
+}
+
+/// One Jacobi step for Poisson's equation ∇²u = f on a grid of this `spacing`, with zero beyond its faces;
+/// and the Euclidean norm of the change.
+#[pipeline(precisions(f64), sizes(depth, height, width), shapes("512x512x512"), reference = jacobi_in_f64)]
+pub fn jacobi_step(
+    #[shape(depth, height, width)] u: Tensor,
+    #[shape(depth, height, width)] f: Tensor,
+    #[domain(0.001..=1.0)] spacing: f64,
+) -> (Tensor, Scalar) {
+    let next = {
+        let across = op::offset(u, -1, -1, Zero) + op::offset(u, -1, 1, Zero);
+        let down = op::offset(u, -2, -1, Zero) + op::offset(u, -2, 1, Zero);
+        let deep = op::offset(u, -3, -1, Zero) + op::offset(u, -3, 1, Zero);
+        (across + down + deep - spacing * spacing * f) * (1.0 / 6.0)
+    };
+    let change = sqrt(sum((next - u) * (next - u)));
+    (next, change)
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+fn jacobi_in_f64(u: &kfuse::Exact, f: &kfuse::Exact, spacing: &kfuse::Exact) -> [kfuse::Exact; 2] {
+    let (shape, cells) = (u.shape().to_vec(), u.to_vec());
+    let around = kfuse::Exact::from_fn(u.shape(), move |at| {
+        let pairs = shape.iter().rev().scan(1, |stride, &length| {
+            let (step, place) = (*stride, at / *stride % length);
+            *stride *= length;
+            let before = if place > 0 { cells[at - step] } else { 0.0 };
+            Some(before + if place + 1 < length { cells[at + step] } else { 0.0 })
+        });
+        pairs.sum()
+    });
+    let next = (around - spacing * spacing * f) / 6.0;
+    let change = (&next - u).map(|it| it * it).sum().map(libm::sqrt);
+    [next, change]
 }

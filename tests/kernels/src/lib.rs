@@ -1,11 +1,13 @@
 //! Kernels that exist to test kfuse.
 #![no_std]
 
+pub mod doubles;
 pub mod faulty;
 pub mod grids;
 pub mod hazards;
 pub mod language;
 pub mod maths;
+pub mod neighbours;
 pub mod numbers;
 pub mod ordered;
 pub mod planted;

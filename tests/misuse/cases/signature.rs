@@ -4,7 +4,7 @@ use kfuse::pipeline;
 fn slice(x: &[f32]) -> Tensor { x }
 
 #[pipeline]
-fn double(x: Tensor<f64>) -> Tensor { x }
+fn wide(x: Tensor<i128>) -> Tensor { x }
 
 #[pipeline]
 fn generic<T>(x: Tensor) -> Tensor { x }

@@ -19,11 +19,13 @@ pub mod cpu;
 mod custom;
 pub mod gpu;
 mod keys;
+mod neighbours;
 mod operands;
 mod ordering;
 mod position;
 mod product;
 mod reduction;
+mod rolling;
 mod table;
 pub mod tile;
 
@@ -34,12 +36,14 @@ pub use arguments::{
 pub use chunk::Chunk;
 pub use custom::Custom;
 pub use keys::{NO_BIN, Sortable, bin};
+pub use neighbours::Along;
 pub use operands::{Array, Arrays, Line, Lines};
 pub use ordering::{HistogramSchedule, PRIVATE_BINS_OFFSET, ScanSchedule, SortSchedule};
 pub use position::Position;
 pub use product::{BatchedSchedule, Factor, ProductSchedule, Sweep, pooling};
 pub use reduction::{
-    ArgMax, IntegerSum, LogSumExp, Logical, Max, Mean, MeanVariance, Min, Product, Reduction, Sum,
-    Words,
+    ArgMax, DoubleMax, DoubleMean, DoubleMin, DoubleProduct, DoubleSum, IntegerSum, LogSumExp,
+    Logical, Max, Mean, MeanVariance, Min, Product, Reduction, Sum, Words,
 };
+pub use rolling::{Segment, rolling};
 pub use table::{Coordinate, Index, Lookup, nested_row};

@@ -5,6 +5,7 @@ use core::hint::select_unpredictable;
 use crate::{
     arch::approx,
     math::{abs, exp, ln, max, min, mul_add},
+    math64,
 };
 
 /// A partial result, as 32-bit words that can be shuffled and stored.
@@ -38,28 +39,28 @@ pub trait Reduction: Copy + Sync {
 }
 
 macro_rules! simple {
-    ($($(#[$doc:meta])* $name:ident: $empty:expr, $merge:expr, $finish:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $float:ty = $empty:expr, $merge:expr, $finish:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
 
         impl Reduction for $name {
-            type Term = f32;
-            type State = f32;
-            type Result = f32;
-            const EMPTY: f32 = $empty;
+            type Term = $float;
+            type State = $float;
+            type Result = $float;
+            const EMPTY: $float = $empty;
             const COMMUTES: bool = true;
 
             #[inline(always)]
-            fn push(state: f32, term: f32) -> f32 {
+            fn push(state: $float, term: $float) -> $float {
                 $merge(state, term)
             }
             #[inline(always)]
-            fn merge(first: f32, second: f32) -> f32 {
+            fn merge(first: $float, second: $float) -> $float {
                 $merge(first, second)
             }
             #[inline(always)]
-            fn finish(state: f32, count: u64) -> f32 {
+            fn finish(state: $float, count: u64) -> $float {
                 $finish(state, count)
             }
         }
@@ -68,15 +69,25 @@ macro_rules! simple {
 
 simple! {
     /// The sum; 0 of nothing.
-    Sum: 0.0, core::ops::Add::add, |state, _| state;
+    Sum: f32 = 0.0, core::ops::Add::add, |state, _| state;
     /// The mean; NaN of nothing.
-    Mean: 0.0, core::ops::Add::add, |state, count| state / count as f32;
+    Mean: f32 = 0.0, core::ops::Add::add, |state, count| state / count as f32;
     /// The largest term; −∞ of nothing.
-    Max: f32::NEG_INFINITY, max, |state, _| state;
+    Max: f32 = f32::NEG_INFINITY, max, |state, _| state;
     /// The smallest term; +∞ of nothing.
-    Min: f32::INFINITY, min, |state, _| state;
+    Min: f32 = f32::INFINITY, min, |state, _| state;
     /// The product; 1 of nothing.
-    Product: 1.0, core::ops::Mul::mul, |state, _| state;
+    Product: f32 = 1.0, core::ops::Mul::mul, |state, _| state;
+    /// [`Sum`], of f64s.
+    DoubleSum: f64 = 0.0, core::ops::Add::add, |state, _| state;
+    /// [`Mean`], of f64s.
+    DoubleMean: f64 = 0.0, core::ops::Add::add, |state, count| state / count as f64;
+    /// [`Max`], of f64s.
+    DoubleMax: f64 = f64::NEG_INFINITY, math64::max, |state, _| state;
+    /// [`Min`], of f64s.
+    DoubleMin: f64 = f64::INFINITY, math64::min, |state, _| state;
+    /// [`Product`], of f64s.
+    DoubleProduct: f64 = 1.0, core::ops::Mul::mul, |state, _| state;
 }
 
 /// Whether any `bool` is true, or all are: `EMPTY`, unless a term differs from that.
@@ -301,6 +312,15 @@ impl Words for i64 {
     fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
         let (low, high) = (self as u32, (self >> 32) as u32).map_words(first, change);
         i64::from(high) << 32 | i64::from(low)
+    }
+}
+
+impl Words for f64 {
+    const COUNT: u32 = 2;
+
+    #[inline(always)]
+    fn map_words(self, first: u32, change: &mut impl FnMut(u32, u32) -> u32) -> Self {
+        Self::from_bits(self.to_bits().cast_signed().map_words(first, change).cast_unsigned())
     }
 }
 

@@ -79,14 +79,17 @@ struct Judge<'a> {
 impl<'a> Judge<'a> {
     fn new(loaded: &'a Loaded, plan: Plan) -> Self {
         let (variant, subject) = (loaded.variant, &loaded.variant.subject);
-        let bits = variant.dtypes().map(|dtype| match (dtype, loaded.values) {
-            (DType::Bf16, _) => 8,
-            (DType::F16, _) => 11,
-            // The roundings in a sum of equal terms all go one way.
-            (_, Values::Unusual(regime)) if regime.is_constant() => 18,
-            // An f32 has 24, but maths functions and long sums each lose a few.
-            _ => 21,
-        });
+        let bits =
+            variant.dtypes().filter(|it| it.is_float()).map(|dtype| match (dtype, loaded.values) {
+                // The reference rounds as much as the pipeline does.
+                (DType::F64, _) => 44,
+                (DType::Bf16, _) => 8,
+                (DType::F16, _) => 11,
+                // The roundings in a sum of equal terms all go one way.
+                (_, Values::Unusual(regime)) if regime.is_constant() => 18,
+                // An f32 has 24, but maths functions and long sums each lose a few.
+                _ => 21,
+            });
         let rounding = 0.5f64.powi(bits.min().unwrap_or(21));
         let inputs = variant.inputs().iter().zip(&loaded.fillings);
         let scales =

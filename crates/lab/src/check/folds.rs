@@ -89,16 +89,6 @@ fn first_wrong(
             widest_slack,
             false,
         ),
-        Fold::ArgMax
-        | Fold::ArgMin
-        | Fold::IntegerSum
-        | Fold::Any
-        | Fold::All
-        | Fold::Order
-        | Fold::Count
-        | Fold::Custom => {
-            unreachable!("these have checks of their own")
-        }
         Fold::Product => {
             // In some order the terms would leave the range of an f32, and then any result may be right.
             let powers = || {
@@ -145,6 +135,7 @@ fn first_wrong(
                 squares_overflow,
             ))
         }
+        _ => unreachable!("the others have checks of their own"),
     }
 }
 

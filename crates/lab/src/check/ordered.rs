@@ -1,10 +1,13 @@
 //! Checks the stages whose results do not each have terms of their own: scans, sorts and histograms.
 
 use kfuse_device::Element;
-use kfuse_plan::{Axis, Fold, Reduction, axis_in};
+use kfuse_plan::{Axis, DType, Fold, Reduction, axis_in};
 use kfuse_runtime::FoldQuestion;
 
-use super::scans::{self, Custom, Run};
+use super::{
+    doubles,
+    scans::{self, Custom, Run},
+};
 use crate::array::Array;
 
 /// An element of the result that is wrong, and what it should be.
@@ -96,6 +99,9 @@ impl Ordered<'_> {
                 fold.check_laws(&terms)?;
                 scans::first_wrong(&fold.prefixes(&terms), dtype, found)
             }
+            (fold, _) if dtype == DType::F64 => {
+                doubles::check(fold, length, |step| f64::from_raw((self.term)(place(step))), found)
+            }
             (fold, _) => scans::check(
                 fold,
                 length,
@@ -115,7 +121,6 @@ fn first_difference(expected: &[u64], result: &Array) -> Wrong {
 
 #[cfg(test)]
 mod tests {
-    use kfuse_plan::DType;
     use kfuse_runtime::Shape;
 
     use super::*;

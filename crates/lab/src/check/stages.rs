@@ -10,7 +10,7 @@ use kfuse_runtime::{
     Device, FoldQuestion, HostTable, Layout, Pipeline, Plan, Result, Shape, error,
 };
 
-use super::{folds, ordered::Ordered, products, trace::Trace};
+use super::{doubles, folds, ordered::Ordered, products, trace::Trace};
 use crate::{
     array::{Array, coordinates, from_f64, is_same, narrow, show, to_f64, widen},
     inputs::Values,
@@ -185,6 +185,16 @@ impl Trace {
             if let Some(total) = exact {
                 return (total != result.raw(at)).then(|| (at, 0, (total as i64).to_string()));
             }
+            if result.dtype == DType::F64 {
+                let found = |terms| (terms == count).then(|| result.value(at));
+                return doubles::check(
+                    reduction.fold,
+                    count,
+                    |index| f64::from_raw(bits(index)),
+                    found,
+                )
+                .map(|(_, expected)| (at, 0, format!("{expected:?}")));
+            }
             let term = |index: usize| f32::from_raw(bits(index));
             if reduction.fold.finds_place() {
                 let sign = if reduction.fold == Fold::ArgMin { -1.0 } else { 1.0 };
@@ -244,7 +254,7 @@ fn is_explained(dtype: DType, found: u64, expression: impl Fn() -> u64) -> bool 
     if is_same(dtype, found, narrow(dtype, plain)) {
         return true;
     }
-    let seen = |value: u64| to_f64(if dtype.is_float() { DType::F32 } else { dtype }, value);
+    let seen = |value: u64| to_f64(dtype.seen(), value);
     let stored =
         |value: f64| if dtype.is_float() { to_f64(dtype, from_f64(dtype, value)) } else { value };
     (0..TRIALS).any(|trial| {

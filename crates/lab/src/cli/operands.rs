@@ -69,9 +69,10 @@ pub(super) fn read<'a>(pipeline: &Pipeline, inputs: &'a [String]) -> Result<Vec<
 pub(super) fn precision_of_files(pipeline: &Pipeline, given: &[Given]) -> Result<Precision> {
     let inputs = pipeline.program().graph.inputs().zip(given);
     let mut floats = inputs.filter_map(|((input, _), given)| match given {
-        Given::File(file) if input.storage == Storage::Io && file.stored.is_float() => {
-            Some((&input.name, file.stored.dtype().unwrap_or(DType::F32)))
-        }
+        Given::File(file) if input.storage == Storage::Io && file.stored.is_float() => Some((
+            &input.name,
+            file.stored.dtype().filter(|it| it.size() < 8).unwrap_or(DType::F32),
+        )),
         _ => None,
     });
     let first = floats.next();

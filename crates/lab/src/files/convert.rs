@@ -8,7 +8,7 @@ use kfuse_runtime::{Layout, Result, Shape, error, require};
 
 use crate::array::{Array, from_f64, to_f64};
 
-/// The type of the numbers in a file, which may be one that tensors do not have.
+/// The type of the numbers in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stored {
     Float(usize),
@@ -136,8 +136,8 @@ impl FileArray {
             Array::from_fn(dtype, shape, |index| {
                 let value = match own {
                     Some(own) if own.is_float() => to_f64(own, self.raw(position(index))),
-                    _ if stored.is_float() => f64::from_bits(self.raw(position(index))),
                     _ if self.is_picture => self.raw(index) as f64 / brightest,
+                    _ if dtype == DType::F64 => self.integer(position(index)) as f64,
                     _ => rounded_to_odd(self.integer(position(index))),
                 };
                 let raw = from_f64(dtype, value);

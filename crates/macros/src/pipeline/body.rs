@@ -10,6 +10,7 @@ use syn::{Error, Expr, Ident, ItemFn, Result, Stmt, UnOp, ext::IdentExt, spanned
 
 use super::{
     callees::{self, Callee},
+    doubles,
     expression::{self, Reader},
     inference::{self, Kind},
     op::Op,
@@ -82,6 +83,7 @@ pub(super) struct Body<'a> {
     pub recipe: Recipe,
     pub sources: Vec<StageSource>,
     pub callees: &'a [Callee],
+    pub is_double: bool,
 }
 
 /// The graph, each stage's source, and calls on a `builder` that make the same graph.
@@ -90,7 +92,7 @@ pub(super) fn parse(
     signature: &Signature,
     callees: &[Callee],
 ) -> Result<(Graph, Vec<StageSource>, TokenStream)> {
-    let mut body = Body { callees, ..Body::default() };
+    let mut body = Body { callees, is_double: signature.is_double, ..Body::default() };
     for parameter in &signature.parameters {
         let name = parameter.name.unraw().to_string();
         let (Marker { extent, dtype, is_bool, .. }, passing) =
@@ -126,6 +128,9 @@ pub(super) fn parse(
     let span = function.sig.ident.span();
     let (graph, building) =
         body.recipe.finish().map_err(|error| refusal(&body.unknown_name, span, error))?;
+    if signature.is_double {
+        doubles::check(&graph, span)?;
+    }
     Ok((graph, body.sources, building))
 }
 
@@ -186,6 +191,9 @@ impl Body<'_> {
             (Some(call), _) if let Some(values) = self.sorted(&call, names, context)? => {
                 Ok(Some(values))
             }
+            (Some(call), _) if let Some(value) = self.rolling(&call, names, context)? => {
+                Ok(Some(vec![value]))
+            }
             (Some(call), _) => self.derived(&call, names, context),
             (_, Some(call)) => self.inline(call, names, context).map(Some),
             _ => Ok(None),
@@ -245,6 +253,18 @@ impl Body<'_> {
         let reads: Vec<Read> = source.arguments.iter().map(|argument| argument.read).collect();
         let Destination { mut dtype, declared, overwrites, .. } = destination;
         let kind = inference::infer(&source, self.recipe.graph(), &self.sources)?;
+        let kind = match product.is_some() || reduction.is_some_and(|it| it.fold == Fold::Custom) {
+            true => Kind::Single,
+            false => doubles::kind(kind, dtype.or(declared), self.is_double),
+        };
+        reduction.iter_mut().try_for_each(|it| doubles::widen(it, kind, span))?;
+        if self.is_double
+            && kind == Kind::Single
+            && overwrites.is_none()
+            && reduction.is_none_or(Reduction::is_rounded)
+        {
+            dtype = dtype.or(declared).or(Some(DType::F32));
+        }
         let is_integer = matches!(kind, Kind::Bool | Kind::Integer(_) | Kind::Literal);
         match &mut reduction {
             Some(Reduction { fold: fold @ Fold::Sum, .. })
@@ -261,6 +281,7 @@ impl Body<'_> {
                 dtype = match kind {
                     _ if source.is_bool => Some(DType::U8),
                     Kind::Integer(found) => Some(found),
+                    Kind::Double => Some(DType::F64),
                     Kind::Literal => declared.filter(|it| !it.is_float()).or(Some(DType::I32)),
                     _ => None,
                 };

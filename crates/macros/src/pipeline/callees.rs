@@ -67,8 +67,8 @@ pub(super) fn parse(function: &ItemFn, sources: &[LitStr]) -> Result<Vec<Callee>
             Ok((sources, input.parse::<ItemFn>()?))
         };
         let (sources, function) = parts.parse_str(&source.value())?;
-        let parsed =
-            body::parse(&function, &Signature::parse(&function.sig)?, &parse(&function, &sources)?);
+        let signature = Signature::parse(&function.sig, !function.attrs.is_empty())?;
+        let parsed = body::parse(&function, &signature, &parse(&function, &sources)?);
         let (graph, stages, _) = parsed.map_err(|error| Error::new_spanned(&path, error))?;
         Ok(Callee { path, graph, bools: stages.iter().map(|stage| stage.is_bool).collect() })
     });
@@ -78,7 +78,9 @@ pub(super) fn parse(function: &ItemFn, sources: &[LitStr]) -> Result<Vec<Callee>
 /// The items of a pipeline's module through which others call it.
 pub(super) fn exports(pipeline: &Pipeline) -> TokenStream {
     let (module, sources) = (&pipeline.module, &pipeline.options.callees);
-    let function = ItemFn { attrs: Vec::new(), ..pipeline.function.clone() };
+    // No other option changes the stages.
+    let attrs = Vec::from_iter(pipeline.signature.is_double.then(|| syn::parse_quote!(#[f64])));
+    let function = ItemFn { attrs, ..pipeline.function.clone() };
     let source = quote!(#(#sources)* #function).to_string();
     let name = format_ident!("__kfuse_{}_{}", module.stem, earlier_twins(&module.stem));
     let visibility = visibility(pipeline);

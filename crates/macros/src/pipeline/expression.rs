@@ -15,7 +15,7 @@ use syn::{
 
 use super::{
     body::{Argument, Body, Context, StageSource, UnknownName, inner_name},
-    callees,
+    callees, doubles,
     op::Op,
     product,
     reduction::{self, split_axis},
@@ -125,6 +125,7 @@ impl Reader<'_, '_> {
         let value = match call {
             _ if is_stage => Some(self.body.value(expression, context)?),
             Some(call) if let Some(drawn) = self.random(&call)? => return Ok(Some(drawn)),
+            Some(call) if let Some(found) = self.along(&call, context)? => return Ok(Some(found)),
             Some(call) if let Some(joined) = self.joined(&call, context)? => {
                 return Ok(Some(joined));
             }
@@ -198,6 +199,10 @@ impl Reader<'_, '_> {
             }
             // A stage is never callable, so `exp(x)` is the function even after `let exp = …`.
             Expr::Call(call) if let Some(name) = plain_name(&call.func).cloned() => {
+                let is_maths = self.body.is_double && !self.locals.contains(&name.to_string());
+                if let Some(function) = doubles::function(&name).filter(|_| is_maths) {
+                    *call.func = function;
+                }
                 if split_axis(&name.to_string()).0 != Axis::Whole {
                     self.body.unknown_name.get_or_insert(UnknownName::Reduction(name));
                 }

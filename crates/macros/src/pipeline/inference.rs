@@ -1,7 +1,7 @@
 //! What a stage's syntax shows of its type, and of the windows that it reads.
 //!
 //! A macro sees no types. So this knows casts, comparisons and what follows from them, and takes
-//! all else for an f32. The compiler checks the outcome.
+//! all else for an f32, or with `precisions(f64)` for an f64. The compiler checks the outcome.
 
 use kfuse_plan::{DType, Graph, Precision, ValueId};
 use syn::{BinOp, Block, Error, Expr, Ident, Lit, Pat, Result, Stmt, UnOp, visit::Visit};
@@ -15,8 +15,10 @@ use crate::target::outer_type;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
-    /// A float, or something that the syntax does not show.
+    /// Something that the syntax does not show.
     Other,
+    Single,
+    Double,
     Bool,
     Integer(DType),
     /// An integer literal with no suffix, which takes the type of what it meets.
@@ -35,8 +37,12 @@ impl Kind {
         }
     }
 
-    fn of(dtype: DType) -> Self {
-        if dtype.is_float() { Self::Other } else { Self::Integer(dtype) }
+    pub fn of(dtype: DType) -> Self {
+        match dtype.seen() {
+            DType::F32 => Self::Single,
+            DType::F64 => Self::Double,
+            _ => Self::Integer(dtype),
+        }
     }
 
     fn called(name: &str) -> Self {
@@ -46,8 +52,8 @@ impl Kind {
     /// The type of two expressions that must have the same one.
     fn meet(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Literal | Self::Other, Self::Integer(_) | Self::Bool) => other,
-            (Self::Literal, Self::Other) => Self::Other,
+            (Self::Literal | Self::Other | Self::Single, Self::Integer(_) | Self::Bool) => other,
+            (Self::Literal | Self::Other, Self::Other | Self::Single | Self::Double) => other,
             _ => self,
         }
     }
@@ -95,6 +101,7 @@ impl Scope {
                 Lit::Bool(_) => Kind::Bool,
                 Lit::Int(number) if number.suffix().is_empty() => Kind::Literal,
                 Lit::Int(number) => Kind::called(number.suffix()),
+                Lit::Float(number) => Kind::called(number.suffix()),
                 _ => Kind::Other,
             },
             Expr::Group(syn::ExprGroup { expr, .. })
@@ -184,6 +191,7 @@ impl Scope {
         match (&names[..], arguments.first()) {
             (_, Some(&Kind::Table(dtype))) => Kind::of(dtype),
             ([owner, function], _) if function == "from" => Kind::called(owner),
+            ([.., module, _], _) if module == "math64" => Kind::Double,
             _ => Kind::Other,
         }
     }
@@ -208,7 +216,7 @@ impl Scope {
                 _,
                 "is_nan" | "is_finite" | "is_infinite" | "is_sign_negative" | "is_sign_positive",
             ) => Kind::Bool,
-            (Kind::Integer(_), _)
+            (Kind::Integer(_) | Kind::Single | Kind::Double, _)
                 if keeps_type.contains(&&*name)
                     || name.starts_with("wrapping_")
                     || name.starts_with("saturating_") =>

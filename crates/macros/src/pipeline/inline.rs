@@ -109,9 +109,8 @@ impl Body<'_> {
             None => self.value(given, context)?,
         };
         let found = &self.recipe.graph().values[value];
-        let seen = |dtype: DType| if dtype.is_float() { DType::F32 } else { dtype };
         let [wanted, found] =
-            [input, found].map(|it| (it.extent.name(), seen(it.storage.dtype(Precision::F32))));
+            [input, found].map(|it| (it.extent.name(), it.storage.dtype(Precision::F32).seen()));
         if wanted != found {
             let remedy = format!(
                 "`{name}` is a `{}` of {}, and this is a `{}` of {}",

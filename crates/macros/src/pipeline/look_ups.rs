@@ -96,11 +96,11 @@ impl Reader<'_, '_> {
         Ok(Some(parse_quote!(({ let #place = #row + #column - #start; #rest }))))
     }
 
-    fn number(&mut self, size: Size, span: Span) -> Result<Expr> {
+    pub fn number(&mut self, size: Size, span: Span) -> Result<Expr> {
         self.derived("a length", Derived::Number(size, DType::I64), span)
     }
 
-    fn derived(&mut self, name: &str, derived: Derived, span: Span) -> Result<Expr> {
+    pub fn derived(&mut self, name: &str, derived: Derived, span: Span) -> Result<Expr> {
         let values = &self.body.recipe.graph().values;
         let known = values.iter().position(|value| value.derived.as_ref() == Some(&derived));
         let value = known.map_or_else(|| self.body.derive(name, derived, span), Ok)?;

@@ -3,11 +3,14 @@
 mod body;
 mod callees;
 mod definition;
+mod doubles;
 mod example;
+mod expansion;
 mod expression;
 mod inference;
 mod inline;
 mod look_ups;
+mod neighbours;
 mod op;
 mod operations;
 mod options;
@@ -25,7 +28,7 @@ use kfuse_emit::{
     Module,
     tokens::{optional, variant},
 };
-use kfuse_plan::Program;
+use kfuse_plan::{Precision, Program};
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{ItemFn, Result, ext::IdentExt};
@@ -58,7 +61,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     if let Some(callee) = callees::paths(&function).get(options.callees.len()) {
         return Ok(quote!(#callee::__with_source! { (#given) #item }));
     }
-    let signature = Signature::parse(&function.sig)?;
+    let signature = Signature::parse(&function.sig, options.precisions == [Precision::F64])?;
     let examples = signature.parameters.iter().map(|it| example::parse(it, &options.sizes));
     let examples = examples.collect::<Result<Vec<_>>>()?;
     let callees = callees::parse(&function, &options.callees)?;

@@ -44,6 +44,9 @@ impl Options {
                 })?;
                 options.precisions.sort();
                 options.precisions.dedup();
+                if options.precisions.len() > 1 && options.precisions.contains(&Precision::F64) {
+                    return Err(meta.error("stages are written for f64 or for f32: write `precisions(f64)` alone"));
+                }
             } else if meta.path.is_ident("shapes") {
                 let list;
                 syn::parenthesized!(list in meta.input);

@@ -9,6 +9,8 @@ use crate::target::{outer_type, parameter_name};
 pub(super) struct Signature {
     pub parameters: Vec<Parameter>,
     pub results: Vec<Marker>,
+    /// Whether it has `precisions(f64)`.
+    pub is_double: bool,
 }
 
 pub(super) struct Parameter {
@@ -28,7 +30,7 @@ pub(super) struct Marker {
 }
 
 impl Signature {
-    pub fn parse(signature: &syn::Signature) -> Result<Self> {
+    pub fn parse(signature: &syn::Signature, is_double: bool) -> Result<Self> {
         if !signature.generics.params.is_empty() {
             let remedy = "a pipeline has no generics: the precision chooses its types";
             return Err(Error::new_spanned(&signature.generics, remedy));
@@ -41,7 +43,11 @@ impl Signature {
         if let Some(span) = qualifiers.into_iter().flatten().next() {
             return Err(Error::new(span, "a pipeline is a plain `fn`: remove this"));
         }
-        let parameters = signature.inputs.iter().map(parameter).collect::<Result<_>>()?;
+        let mut parameters: Vec<Parameter> =
+            signature.inputs.iter().map(parameter).collect::<Result<_>>()?;
+        for Parameter { marker, .. } in &mut parameters {
+            marker.dtype = marker.dtype.or(is_double.then_some(DType::F64));
+        }
         let results = match &signature.output {
             ReturnType::Default => Vec::new(),
             ReturnType::Type(_, returned) => match &**returned {
@@ -49,7 +55,7 @@ impl Signature {
                 single => vec![marker(single)?],
             },
         };
-        Ok(Self { parameters, results })
+        Ok(Self { parameters, results, is_double })
     }
 }
 
@@ -57,7 +63,7 @@ impl Signature {
 pub(super) fn dtype(ty: &Type) -> Result<DType> {
     let name = outer_type(ty).filter(|(_, inner)| inner.is_none()).map(|(name, _)| name);
     let found = DType::ALL.iter().find(|dtype| name.is_some_and(|name| name == dtype.name()));
-    let remedy = "name an element type: f32, f16, bf16, bool, or an integer of 8 to 64 bits";
+    let remedy = "name an element type: f32, f16, bf16, f64, bool, or an integer of 8 to 64 bits";
     found.copied().ok_or_else(|| Error::new_spanned(ty, remedy))
 }
 

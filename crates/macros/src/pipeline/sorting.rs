@@ -1,23 +1,14 @@
 //! Sorts and histograms, and scatters, which are a sort and look-ups.
 
-use kfuse_plan::{
-    Axis, Counted, DType, Derived, Fold, Outline, Precision, Reduction, Size, Storage, ValueId,
-};
-use proc_macro2::Span;
-use quote::{format_ident, quote};
-use syn::{Expr, Ident, Result, parse_quote, parse_quote_spanned};
+use kfuse_plan::{Axis, Counted, DType, Derived, Fold, Outline, Precision, Size, ValueId};
+use quote::quote;
+use syn::{Expr, Result, parse_quote, parse_quote_spanned};
 
 use super::{
-    body::{Binding, Body, Context, Destination},
+    body::{Body, Context, Destination},
+    expansion::Expansion,
     op::Op,
 };
-
-/// A call that stands for several stages.
-struct Expansion<'a, 'b> {
-    body: &'a mut Body<'b>,
-    context: Context<'a>,
-    span: Span,
-}
 
 impl Body<'_> {
     /// The values of `call`, one for each of `names`, if it sorts, counts or scatters.
@@ -65,54 +56,6 @@ impl Body<'_> {
 }
 
 impl Expansion<'_, '_> {
-    /// A name by which later stages of the expansion see `value`.
-    fn bind(&mut self, value: ValueId) -> Ident {
-        let name = format_ident!("__value_{value}", span = self.span);
-        self.body.bindings.insert(name.to_string(), Binding { value, is_reference: false });
-        name
-    }
-
-    fn value(&mut self, expression: &Expr) -> Result<(ValueId, Ident)> {
-        let value = self.body.value(expression, self.context)?;
-        Ok((value, self.bind(value)))
-    }
-
-    fn length(&mut self, expression: &Expr) -> Result<(ValueId, Ident)> {
-        let size = self.body.size(expression, self.context)?;
-        let value = self.body.derive("a length", Derived::Number(size, DType::U32), self.span)?;
-        Ok((value, self.bind(value)))
-    }
-
-    /// Views or indices, under these `names`.
-    fn derived(&mut self, expression: Expr, names: &[String]) -> Result<Vec<Ident>> {
-        let values = self.body.without_stage(&expression, names, self.context)?.unwrap_or_default();
-        Ok(values.into_iter().map(|value| self.bind(value)).collect())
-    }
-
-    fn stage(&mut self, name: &str, expression: Expr, destination: Destination) -> Result<ValueId> {
-        let destination = Destination { names: vec![name.into()], ..destination };
-        Ok(self.body.stage(&expression, destination, self.span, self.context.hidden)?[0])
-    }
-
-    fn reduce(&mut self, name: &str, key: Expr, axis: Axis, fold: Fold) -> Result<ValueId> {
-        self.stage(
-            name,
-            key,
-            Destination { reduction: Some(Reduction { axis, fold }), ..Default::default() },
-        )
-    }
-
-    /// Where a stage goes that copies elements of `source`.
-    fn like(&self, source: ValueId) -> Destination {
-        let graph = self.body.recipe.graph();
-        let dtype = if let Storage::Fixed(dtype) = graph.values[source].storage {
-            Some(dtype)
-        } else {
-            None
-        };
-        Destination { dtype, ..Default::default() }
-    }
-
     /// The sorted values, if there are two `names`, and then their columns.
     fn sort(
         &mut self,
@@ -156,7 +99,7 @@ impl Expansion<'_, '_> {
             (self.value(values)?, self.value(index)?, self.length(count)?);
         let (graph, span) = (self.body.recipe.graph(), self.span);
         let [source_name, index_name] = [source, places].map(|it| [graph.values[it].name.clone()]);
-        let is_float = graph.values[source].storage.dtype(Precision::F32).is_float();
+        let seen = graph.values[source].storage.dtype(Precision::F32).seen();
         let part = |part: &str| format!("{name}.{part}");
         let width = by_rows.then(|| quote!(op::len(#values, -1)));
 
@@ -219,7 +162,11 @@ impl Expansion<'_, '_> {
                 let last = element(quote!(#end - 1));
                 (parse_quote!(if #start < #end { #last } else { #otherwise }), self.like(source))
             }
-            None if is_float => (
+            None if seen == DType::F64 => (
+                parse_quote!((#start..#end).fold(0.0, |__sum, __at| __sum + #term)),
+                self.like(source),
+            ),
+            None if seen == DType::F32 => (
                 parse_quote!((#start..#end).fold(0.0, |__sum, __at| __sum + f64::from(#term)) as f32),
                 Destination::default(),
             ),

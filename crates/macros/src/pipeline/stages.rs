@@ -1,7 +1,7 @@
 //! Each stage as a plain scalar function, which every kernel and the checker call.
 
 use kfuse_emit::anchored;
-use kfuse_plan::{Fold, Read, Stage};
+use kfuse_plan::{DType, Fold, Read, Stage};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 
@@ -51,7 +51,7 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             _ if source.is_bool && !source.is_inlined => {
                 (quote_spanned!(anchor=> u8), quote_spanned!(anchor=> <u8 as From<bool>>::from(#expression)))
             }
-            Some(_) if !source.is_bool => (quote_spanned!(anchor=> f32), quote_spanned!(anchor=> #expression)),
+            Some(fold) if !source.is_bool && fold.dtype() != DType::F64 => (quote_spanned!(anchor=> f32), quote_spanned!(anchor=> #expression)),
             _ => (seen_type(stage.results[0]), quote_spanned!(anchor=> #expression)),
         };
         let annotation = (!is_custom(stage)).then(|| quote_spanned!(anchor=> : #result));

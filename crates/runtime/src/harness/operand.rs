@@ -94,12 +94,16 @@ impl Array {
             DType::U64 => i128::from(raw),
             _ => i128::from(raw as i64),
         };
+        let float = |raw: u64| match T::DTYPE {
+            DType::F64 => f64::from_raw(raw) as f32,
+            _ => f32::from_raw(raw),
+        };
         self.domain = match self.domain {
             Domain::Floats(low, high) => Domain::Floats(
-                first.map_or(low, |(raw, _)| f32::from_raw(raw)),
+                first.map_or(low, |(raw, _)| float(raw)),
                 last.map_or(high, |(raw, gap)| match gap {
-                    0 => f32::from_raw(raw),
-                    _ => f32::from_raw(raw).next_down(),
+                    0 => float(raw),
+                    _ => float(raw).next_down(),
                 }),
             ),
             Domain::Integers(low, high) => Domain::Integers(

@@ -2,7 +2,7 @@
 
 use std::{fmt, marker::PhantomData};
 
-use kfuse_device::{Element, Float, f16};
+use kfuse_device::{Element, f16};
 use kfuse_plan::Precision;
 use smallvec::SmallVec;
 
@@ -96,7 +96,7 @@ pub struct Call<'a, P, O> {
     types: PhantomData<fn(P) -> O>,
 }
 
-impl<'a, P: Float, O: Outputs> Call<'a, P, O> {
+impl<'a, P: Element, O: Outputs> Call<'a, P, O> {
     #[doc(hidden)]
     #[inline]
     pub fn new<const N: usize>(pipeline: &'static Pipeline, inputs: [Argument<'a>; N]) -> Self {

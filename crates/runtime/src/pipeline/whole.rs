@@ -136,7 +136,7 @@ pub(super) fn copier(dtype: DType) -> Result<&'static KernelFacts> {
         DType::Bf16 => ("copy", Precision::Bf16),
         DType::U8 | DType::I8 => ("copy_u8", Precision::F32),
         DType::U16 | DType::I16 => ("copy_u16", Precision::F32),
-        DType::I64 | DType::U64 => ("copy_i64", Precision::F32),
+        DType::I64 | DType::U64 | DType::F64 => ("copy_i64", Precision::F32),
         _ => ("copy_u32", Precision::F32),
     };
     let pipeline = Pipeline::built_in(name)

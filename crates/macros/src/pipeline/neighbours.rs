@@ -1,0 +1,144 @@
+//! An element's position along an axis, its neighbours there, and rolling windows.
+
+use kfuse_plan::{Counted, DType, Derived, Outline, Size, ValueId};
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::{Expr, Result, parse_quote, parse_quote_spanned, visit_mut::VisitMut};
+
+use super::{
+    body::{Body, Context, Destination},
+    expansion::Expansion,
+    expression::{Reader, plain_name},
+    op::{self, Op},
+};
+
+impl Reader<'_, '_> {
+    /// The expression that `call` stands for, if it is `position` or `offset`.
+    pub fn along(&mut self, call: &Op, context: Context) -> Result<Option<Expr>> {
+        match (&*call.name, &call.arguments[..]) {
+            ("position", &[source, axis]) => {
+                let source = self.body.value(source, context)?;
+                self.position_along(source, op::axis(axis)?, call.span).map(Some)
+            }
+            ("position", _) => Err(call.misuse(&["x, axis"])),
+            ("offset", _) => self.offset(call, context).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn index(&mut self, source: ValueId, counted: Counted, span: Span) -> Result<Expr> {
+        let outline = Outline::Joined(vec![source], -1, Size::Fixed(0));
+        self.derived("a position", Derived::Index(outline, counted), span)
+    }
+
+    /// The place in row-major order among `axis` and the later ones.
+    fn place(&mut self, source: ValueId, axis: i32, span: Span) -> Result<TokenStream> {
+        let column = self.index(source, Counted::Columns, span)?;
+        let row = (axis != -1)
+            .then(|| self.index(source, Counted::RowsFrom(axis), span))
+            .transpose()?
+            .into_iter();
+        Ok(quote!((#(#row +)* #column)))
+    }
+
+    fn position_along(&mut self, source: ValueId, axis: i32, span: Span) -> Result<Expr> {
+        match axis {
+            -1 => self.index(source, Counted::Columns, span),
+            ..-1 => self.index(source, Counted::Axis(axis), span),
+            // This may turn out to be the last.
+            _ => {
+                let (place, stride) = (
+                    self.place(source, axis, span)?,
+                    self.number(Size::After(source, axis), span)?,
+                );
+                Ok(parse_quote!((#place / #stride.max(1))))
+            }
+        }
+    }
+
+    fn offset(&mut self, call: &Op, context: Context) -> Result<Expr> {
+        let forms = ["x, axis, by, Clamp", "x, [0, 1], [down, across], Wrap", "x, axis, by, Zero"];
+        let &[source, axes, steps, edge] = &call.arguments[..] else {
+            return Err(call.misuse(&forms));
+        };
+        let (axes, steps, span) =
+            (op::axes(axes)?, op::list(steps).unwrap_or(vec![steps]), call.span);
+        let distance = match plain_name(edge) {
+            _ if axes.len() != steps.len() || kfuse_plan::Axes::new(&axes).is_none() => None,
+            Some(name) if name == "Clamp" => Some("clamped"),
+            Some(name) if name == "Wrap" => Some("wrapped"),
+            Some(name) if name == "Zero" => Some("plain"),
+            _ => None,
+        };
+        let distance =
+            format_ident!("{}", distance.ok_or_else(|| call.misuse(&forms))?, span = span);
+        let source = self.body.value(source, context)?;
+        let table = self.body.unbroadcast(source, span)?;
+
+        let [mut bindings, mut index, mut is_inside] =
+            [TokenStream::new(), self.place(source, 0, span)?, quote!(true)];
+        for (number, (axis, step)) in axes.into_iter().zip(steps).enumerate() {
+            let (mut step, place) = (step.clone(), self.place(source, axis, span)?);
+            self.visit_expr_mut(&mut step);
+            let length = self.number(Size::Axis(source, axis), span)?;
+            let stride = if axis == -1 {
+                parse_quote!(1)
+            } else {
+                self.number(Size::After(source, axis), span)?
+            };
+            let [along, by] =
+                ["along", "by"].map(|it| format_ident!("__{it}_{number}", span = span));
+            bindings.extend(quote_spanned! {span=>
+                let #along = ::kfuse::__private::skeleton::Along { place: #place, length: #length, stride: #stride };
+                let #by = i64::from(#step);
+            });
+            index.extend(quote!(+ #along.#distance(#by)));
+            is_inside.extend(quote!(& #along.has(#by)));
+        }
+        let element = self.look_up(table, &parse_quote_spanned!(span=> #index))?;
+        Ok(match distance == "plain" {
+            true => {
+                parse_quote!(({ #bindings if #is_inside { #element } else { ::core::default::Default::default() } }))
+            }
+            false => parse_quote!(({ #bindings #element })),
+        })
+    }
+}
+
+impl Body<'_> {
+    /// The value of `call`, if it is a rolling window: two scans, and a stage that joins them.
+    pub fn rolling(
+        &mut self,
+        call: &Op,
+        names: &[String],
+        context: Context,
+    ) -> Result<Option<ValueId>> {
+        let fold = match &*call.name {
+            "rolling_sum" => quote!(Sum),
+            "rolling_mean" => quote!(Mean),
+            "rolling_max" => quote!(Max),
+            "rolling_min" => quote!(Min),
+            _ => return Ok(None),
+        };
+        let &[source, axis, length] = &call.arguments[..] else {
+            return Err(call.misuse(&["x, axis, length"]));
+        };
+        self.expect_names(call.span, 1, names)?;
+        let (skeleton, span) = (quote!(::kfuse::__private::skeleton), call.span);
+        let mut expansion = Expansion { body: self, context, span };
+        let ((_, x), (_, length)) = (expansion.value(source)?, expansion.length(length)?);
+        let position = quote!(op::position(#x, #axis));
+        let mut scan = |part: &str, shift: u64, is_reverse: bool| {
+            let starts = quote!((#position as u64 + #shift).is_multiple_of(u64::from(#length)));
+            let scan = parse_quote_spanned!(span=> op::scan(#skeleton::Segment::<#skeleton::#fold>::new(#x, #starts), #axis, reverse = #is_reverse));
+            let destination = Destination { dtype: Some(DType::F32), ..Default::default() };
+            expansion
+                .stage(&format!("{}.{part}", names[0]), scan, destination)
+                .map(|it| expansion.bind(it))
+        };
+        let (tail, head) = (scan("tail", 1, true)?, scan("head", 0, false)?);
+        let tail = quote!(op::offset(#tail, #axis, 1 - i64::from(#length), Zero));
+        let joined = parse_quote_spanned!(span=> f32::from(#skeleton::rolling::<#skeleton::#fold>([#tail, #head], #position, #length)));
+        expansion.stage(&names[0], joined, Destination::default()).map(Some)
+    }
+}
