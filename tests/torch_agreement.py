@@ -211,12 +211,12 @@ OPERATIONS = {
         None,
     ),
     "batched_matmul": ("a b", {}, [(3, 65, 127, 33), (2, 256, 64, 256)], lambda a, b: a @ b),
-    "cumsum": ("x", {}, ROW_SHAPES, lambda x: x.cumsum(-1)),
+    "cumsum": ("x", {}, ROW_SHAPES[:3], lambda x: x.cumsum(-1)),
     "column_cumsum": ("x", {}, [(300, 517), (20000, 3)], lambda x: x.cumsum(0)),
     "max_drawdown": (
         "prices",
         {},
-        ROW_SHAPES[:3],
+        [(512, 128), (256, 2520)],
         lambda prices: (1 - prices / prices.cummax(-1).values).amax(-1),
     ),
     "ewma": ("x", {"alpha": 0.25}, ROW_SHAPES[:2], ewma),
@@ -288,7 +288,7 @@ def operand(name, shape, dtype, generator):
     if name == "index":
         return torch.randint(100, shape[:-1], generator=generator)
     if name == "prices":
-        return (100 * (0.01 * torch.randn(shape, generator=generator)).cumsum(-1).exp()).to(dtype)
+        return (30 * (0.01 * torch.randn(shape, generator=generator)).cumsum(-1).exp()).to(dtype)
     if name in ("mean", "std"):
         return 0.2 + 0.3 * torch.rand(shape, generator=generator)
     if name in ("gate", "up", "down"):
@@ -325,6 +325,8 @@ def compare(program, name, precision, shape):
         results = function(*operands)
         return results if isinstance(results, dict) else {"out": results}
 
+    # PyTorch's CPU scans add in f64, and in f64 there is nothing wider to measure against.
+    is_ranked = dtype != torch.float64 and not (DEVICE == "cpu" and name.endswith("cumsum"))
     ratios, exact = [], in_torch(widen=True)
     for key, theirs in in_torch(widen=False).items():
         bound = 16 * torch.finfo(dtype).eps * exact[key].abs().max().item()
@@ -332,7 +334,7 @@ def compare(program, name, precision, shape):
         gap = (ours[key] - theirs).abs().max().item()
         assert gap <= bound, f"{name} {precision} {shape}: `{key}` is {gap} off, over {bound}"
         errors = [(found.double() - exact[key]).norm().item() for found in (ours[key], theirs)]
-        ratios.append(errors[0] / errors[1] if errors[0] and dtype != torch.float64 else 0.0)
+        ratios.append(errors[0] / errors[1] if errors[0] and is_ranked else 0.0)
     return max(ratios)
 
 

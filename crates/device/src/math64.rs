@@ -1,7 +1,7 @@
 //! Maths in f64. A pipeline with `precisions(f64)` gets these under their bare names.
 //!
-//! Each gives the same bits on every back end, and propagates NaN. Errors are in ulp of an f64. The
-//! transcendental functions are those of the `libm` crate.
+//! Each gives the same bits on every back end, and propagates NaN. Errors are in ulp of an f64. But for
+//! [`exp`], the transcendental functions are those of the `libm` crate, which a kernel calls, and some of which use its stack.
 
 pub use crate::arch::exact::double::{floor, mul_add, sqrt};
 
@@ -16,7 +16,6 @@ macro_rules! from_libm {
 }
 
 from_libm! {
-    exp(x) = exp: "eˣ, within 1 ulp.";
     exp2(x) = exp2: "2ˣ, within 1 ulp.";
     exp_m1(x) = expm1: "eˣ − 1, within 1 ulp.";
     ln(x) = log: "The natural logarithm, within 1 ulp.";
@@ -41,6 +40,35 @@ from_libm! {
     lgamma(x) = lgamma: "ln |Γ(x)|, within 2.5 ulp for a positive `x`.";
     hypot(x, y) = hypot: "√(x² + y²) with no overflow on the way, within 1.5 ulp.";
     round(x) = round: "The nearest integer, with halves going away from zero.";
+}
+
+/// eˣ, within 1.5 ulp.
+#[inline(always)]
+pub fn exp(x: f64) -> f64 {
+    use core::f64::consts::{LN_2, LOG2_E};
+    /// What `LN_2` lacks of ln 2.
+    const REST: f64 = 2.319_046_813_846_299_6e-17;
+    let x = clamp(x, -746.0, 710.0);
+    let power = floor(mul_add(x, LOG2_E, 0.5));
+    let small = mul_add(power, -REST, mul_add(power, -LN_2, x));
+    // Taylor's series, from its term of degree 13 down to that of degree 2.
+    const TERMS: [f64; 12] = {
+        let (mut terms, mut factorial, mut degree) = ([0.0; 12], 1.0, 2);
+        while degree <= 13 {
+            factorial *= degree as f64;
+            terms[13 - degree] = 1.0 / factorial;
+            degree += 1;
+        }
+        terms
+    };
+    let mut series = 0.0;
+    for term in TERMS {
+        series = mul_add(series, small, term);
+    }
+    // In two steps, since 2^power itself may be out of range.
+    let (power, two_to) =
+        (power as i32, |power: i32| f64::from_bits(((power + 1023) as u64) << 52));
+    (1.0 + mul_add(small * small, series, small)) * two_to(power / 2) * two_to(power - power / 2)
 }
 
 /// The inverse hyperbolic cosine, within 2.5 ulp.

@@ -11,7 +11,7 @@ pub fn offsets(
 ) -> (Tensor<i32>, Tensor<i32>, Tensor<i32>) {
     let wrapped = op::offset(x, [0, 2], [deep, across], Wrap);
     let clamped = op::offset(x, [-3, -1], [deep, across], Clamp);
-    let zeroed = op::offset(x, [0, -1], [deep, across], Zero);
+    let zeroed = op::offset(x, [2, 0], [across, deep], Zero);
     (wrapped, clamped, zeroed)
 }
 

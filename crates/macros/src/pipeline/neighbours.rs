@@ -63,6 +63,13 @@ impl Reader<'_, '_> {
         };
         let (axes, steps, span) =
             (op::axes(axes)?, op::list(steps).unwrap_or(vec![steps]), call.span);
+        // With both signs, two might be the same axis.
+        if axes.iter().any(|&axis| (axis < 0) != (axes[0] < 0)) {
+            return Err(syn::Error::new(
+                span,
+                "count these axes all from the first, or all from the last",
+            ));
+        }
         let distance = match plain_name(edge) {
             _ if axes.len() != steps.len() || kfuse_plan::Axes::new(&axes).is_none() => None,
             Some(name) if name == "Clamp" => Some("clamped"),
