@@ -2,6 +2,7 @@
 #![no_std]
 
 mod catalogue;
+pub mod language;
 pub mod layers;
 pub mod study;
 

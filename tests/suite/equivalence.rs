@@ -1,7 +1,7 @@
 //! Fused against unfused, by property tests: the study's pairs, the catalogue and the corpus.
 
 use kfuse::lab::Check;
-use kfuse_kernels::{layers::*, *};
+use kfuse_kernels::{language::*, layers::*, *};
 use kfuse_test_kernels::corpus;
 
 on_backends! { [emulator, cuda]
@@ -51,10 +51,11 @@ catalogue! {
     convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;
     channel_wise_layers_agree: depthwise_bn_relu6 depthwise_bn_silu max_pool mean_pixel gated;
     pipelines_of_several_shapes_agree: mlp group_norm_silu channel_softmax transpose_add preprocess;
-    scans_agree: cumsum column_cumsum max_drawdown ewma;
+    scans_agree: cumsum column_cumsum max_drawdown ewma moving_average;
     random_pipelines_agree: dropout_add_norm asian_option sample;
     sorts_and_scatters_agree: top_k histogram embedding_backward;
-    stencils_agree: edges edges_f32;
+    stencils_agree: edges edges_f32 jacobi_step;
+    a_language_models_layers_agree: embed normed_linear token_logits update_cache attend_cached;
     the_held_out_pipelines_agree: huber_loss cosine_similarity min_max_scale;
     the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;
 }

@@ -40,6 +40,8 @@ mod doubles;
 mod emulator;
 mod endurance;
 mod equivalence;
+#[cfg(feature = "generate")]
+mod generate;
 mod hand_written;
 mod hazards;
 #[cfg(feature = "hub")]

@@ -49,8 +49,5 @@ on_backends! { [cpu, emulator, cuda]
 
 #[test]
 fn an_offset_of_a_stage_and_a_rolling_window_each_take_a_second_launch() {
-    assert_eq!(
-        [ring_filter::pipeline(), moving_average::pipeline()].map(launches),
-        [2, 2]
-    );
+    assert_eq!([ring_filter::pipeline(), moving_average::pipeline()].map(launches), [2, 2]);
 }

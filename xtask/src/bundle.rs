@@ -33,7 +33,7 @@ pub fn run(ops: &[String]) -> Result<()> {
     let (shell, is_whole) = (cargo::shell()?, ops.is_empty());
     let (programs, flags) = (
         &PROGRAMS[..1 + usize::from(is_whole)],
-        Features { cuda: true, hub: is_whole, mcp: is_whole }.flags(),
+        Features { cuda: true, hub: is_whole, mcp: is_whole, generate: is_whole }.flags(),
     );
     let tests = is_whole.then_some(["--package=kfuse-tests", "--test=suite"]).into_iter().flatten();
     let targets = env::var("KFUSE_TARGETS").unwrap_or("all".into());
@@ -93,6 +93,7 @@ pub fn run(ops: &[String]) -> Result<()> {
     )?;
     shell.copy_file("tests/torch_agreement.py", &folder)?;
     shell.copy_file("tests/timm_agreement.py", &folder)?;
+    shell.copy_file("tests/transformers_agreement.py", &folder)?;
     write_executable(&folder.join("peers"), include_str!("../bundle/peers.sh"))?;
     shell.remove_path(folder.join("python"))?;
     let peers = shell.create_dir(folder.join("python/peers"))?;

@@ -41,11 +41,13 @@ pub struct Features {
     pub hub: bool,
     /// The server for assistants.
     pub mcp: bool,
+    /// The tokenizer and the chat templates.
+    pub generate: bool,
 }
 
 impl Features {
-    pub const ALL: Self = Self { cuda: true, hub: true, mcp: true };
-    pub const NONE: Self = Self { cuda: false, hub: false, mcp: false };
+    pub const ALL: Self = Self { cuda: true, hub: true, mcp: true, generate: true };
+    pub const NONE: Self = Self { cuda: false, hub: false, mcp: false, generate: false };
 
     /// What the `kfuse` program needs to serve `arguments`.
     fn for_command(arguments: &[&str], has_driver: bool) -> Self {
@@ -60,16 +62,24 @@ impl Features {
             _ => has_driver && !words.windows(2).any(is_on_host),
         };
         let is_local = has_any(&["--weights", "--seeded", "--quick", "--help", "-h"]);
-        Self { cuda, hub: arguments[0] == "model" && !is_local, mcp: arguments[0] == "mcp" }
+        let generate = arguments[0] == "generate";
+        // A prompt may be any word, so `generate` always has the hub's client.
+        let hub = generate || arguments[0] == "model" && !is_local;
+        Self { cuda, hub, mcp: arguments[0] == "mcp", generate }
     }
 
     pub fn flags(self) -> Vec<&'static str> {
         let cuda = self.cuda.then_some("--features=kfuse-cli/cuda");
-        let others =
-            [(self.hub, "--features=kfuse-cli/hub"), (self.mcp, "--features=kfuse-cli/mcp")];
+        let others = [
+            (self.hub, "--features=kfuse-cli/hub"),
+            (self.mcp, "--features=kfuse-cli/mcp"),
+            (self.generate, "--features=kfuse-cli/generate"),
+        ];
         let chosen =
             others.into_iter().filter(|it| it.0).map(|it| it.1).chain(["--no-default-features"]);
-        cuda.into_iter().chain(chosen.filter(|_| !(self.hub && self.mcp))).collect()
+        cuda.into_iter()
+            .chain(chosen.filter(|_| !(self.hub && self.mcp && self.generate)))
+            .collect()
     }
 }
 

@@ -23,7 +23,7 @@ cargo xtask COMMAND
 
 These go to the `kfuse` program; add --help for their options:
 
-  bench  run  list  check  explain  ptx  tune  calibrate  suggest  compare  report  merge  model  mcp
+  bench  run  list  check  explain  ptx  tune  calibrate  suggest  compare  report  merge  model  generate  mcp
 
 KFUSE_TARGETS=all, or a list such as sm_80,sm_90, chooses the GPU generations to build for.";
 

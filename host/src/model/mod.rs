@@ -1,6 +1,5 @@
 //! `model`: the study's four image models, end to end, fused and unfused.
 
-mod hub;
 mod layers;
 mod networks;
 mod picture;
@@ -14,7 +13,7 @@ use std::{
 
 use clap::Parser;
 use kfuse::{
-    Backend, Error, ErrorKind, Precision, Result, f16,
+    Backend, Precision, Result, f16,
     lab::{Recorder, open_device, print_line as say, write_floats},
 };
 
@@ -24,6 +23,7 @@ use self::{
     run::{Checked, Input},
     weights::Weights,
 };
+use crate::{bad_input, ensure_room, hub, parse_index};
 
 pub(crate) const SUMMARY: &str =
     "Classify images with one of the study's four models, fused and unfused";
@@ -68,10 +68,6 @@ struct Options {
     out: PathBuf,
 }
 
-fn parse_index(text: &str) -> std::result::Result<usize, &'static str> {
-    text.parse().map_err(|_| "give a GPU's number, from 0; --backend chooses cuda or cpu")
-}
-
 fn parse_batch(text: &str) -> std::result::Result<u16, &'static str> {
     match text.trim().parse() {
         Ok(_) if text.len() > 1 && text.starts_with('0') => {
@@ -80,20 +76,6 @@ fn parse_batch(text: &str) -> std::result::Result<u16, &'static str> {
         Ok(batch @ 1..=2048) => Ok(batch),
         _ => Err("a batch has 1 to 2048 images"),
     }
-}
-
-/// Fails unless the host can give `bytes` now. It goes before an allocation that would abort.
-fn ensure_room(bytes: usize, what: &str) -> Result<()> {
-    let mut probe = Vec::<u8>::new();
-    let outcome = probe.try_reserve_exact(bytes);
-    std::hint::black_box(&probe);
-    let message =
-        format!("the host has no room for {what}: use a smaller one, or allow more memory");
-    outcome.map_err(|_| Error::new(ErrorKind::OutOfMemory, message))
-}
-
-fn bad_input(message: String) -> Error {
-    Error::new(ErrorKind::Input, message)
 }
 
 pub(crate) fn main(arguments: &[OsString]) -> Result<()> {

@@ -13,7 +13,7 @@ mod optimizer;
 mod products;
 mod random;
 #[cfg(not(target_arch = "nvptx64"))]
-mod reference;
+pub(crate) mod reference;
 mod rows;
 mod scans;
 mod sorting;
