@@ -62,9 +62,7 @@ pub fn exp(x: f64) -> f64 {
         terms
     };
     let mut series = 0.0;
-    for term in TERMS {
-        series = mul_add(series, small, term);
-    }
+    crate::unroll::unroll!(step in 12 => series = mul_add(series, small, TERMS[step]));
     // In two steps, since 2^power itself may be out of range.
     let (power, two_to) =
         (power as i32, |power: i32| f64::from_bits(((power + 1023) as u64) << 52));
