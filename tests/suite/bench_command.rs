@@ -112,7 +112,7 @@ fn bad_requests_name_the_cause_and_leave_results_whole() {
         ("--shape 99999999999x99999999999", &["2^40"]),
         ("--shape 999999999999 --op add", &["out of memory", "smaller"]),
         ("--shape big", &["16384x4096"]),
-        ("--precision f64", &["f32, f16, bf16 or mixed"]),
+        ("--precision f8", &["f32, f16, bf16, mixed or f64"]),
         ("--method cold", &["need a GPU"]),
         ("--style atomic", &["need a GPU"]),
         ("--device 1", &["--device"]),
