@@ -151,10 +151,12 @@ unsafe fn by_multiply_adds<T: Float, const ROWS: usize, const A: bool, const B: 
 ) {
     let (lane, bytes) = (sync::thread_index() % 32, 4 * size_of::<T>() as u32);
     // Two turns at a time hide most of the loads, in a quarter of the code that all would take.
+    // A large tile of a transposed factor has registers for only one.
+    let turns = if ROWS == 8 && (A || B) { 1 } else { 2 };
     let mut byte = sync::compute_now(0) as u32;
     while byte < STEP_BYTES {
         // SAFETY: the caller has `8 * ROWS` lines of `input` and 32 of `weight`, and `byte` is in a step.
-        unroll!(_turn in 2 => unsafe {
+        unroll!(turn in 2 => if turn < turns { unsafe {
             let mut columns = [[0.0; 4]; 8];
             unroll!(j in 8 => columns[j] = weight.four_terms::<T>((lane % 4 * 2 + j as u32 % 2, j / 2), byte));
             unroll!(i in ROWS => {
@@ -162,7 +164,7 @@ unsafe fn by_multiply_adds<T: Float, const ROWS: usize, const A: bool, const B: 
                 add_row(&mut sums[i], &row, &columns);
             });
             byte += bytes;
-        });
+        }});
     }
 }
 
