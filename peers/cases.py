@@ -9,6 +9,8 @@ _SIZES = {
     "preprocess": "h w height width",
     "embedding_backward": "rows width count",
     "top_k": "rows k others",
+    "sample": "rows k others",
+    "asian_option": "paths steps",
 }
 
 
@@ -67,12 +69,14 @@ _MATRICES = [
     ("group_norm_silu", "tuned", "f16", "1x8x8x32x4 2x32x32x32x10 8x256x256x32x8"),
     ("channel_softmax", "tuned", "f16", "1x21x8x8 1x21x256x256 8x21x512x512"),
     ("transpose_add", "tuned", "f32", "32x32 1024x1024 8192x8192"),
-    ("preprocess", "tuned", "f16", "48x64x32x32 480x640x224x224 2160x3840x1280x1280"),
+    ("preprocess", "tuned", "f16", "48x64x32x32 480x640x224x224 1080x1920x640x640"),
     ("cumsum", "tuned", "f32", f"{_MATRIX} 102400000"),
     ("column_cumsum max_drawdown ewma histogram", "tuned", "f32", _MATRIX),
     ("embedding_backward", "tuned", "bf16", "16x64x100 1024x1024x50257 16384x1024x50257"),
     ("jacobi_step", "tuned", "f64", "8x8x8 100x100x100 512x512x512"),
-    ("top_k", "tuned", "f32", "4x8x248 1x50x128206 256x50x128206"),
+    ("dropout_add_norm", "tuned", "bf16", _MATRIX),
+    ("asian_option", "tuned", "f32", "4096x16 65536x64 1048576x256"),
+    ("top_k sample", "tuned", "f32", "4x8x248 1x50x128206 256x50x128206"),
     ("add fma scaled_add_relu", "baseline", "f32 f16", _FLAT),
     ("dot", "block", "f32 f16 mixed", _FLAT),
     # At the largest size one launch of these takes most of a second.

@@ -1,9 +1,11 @@
-// The flat operations by CUB's transform and reduction.
+// The flat operations by CUB's transform, reduction, scan and histogram.
 
 #include <cuda_fp16.h>
 #include <thrust/iterator/zip_iterator.h>
 
+#include <cub/device/device_histogram.cuh>
 #include <cub/device/device_reduce.cuh>
+#include <cub/device/device_scan.cuh>
 #include <cub/device/device_transform.cuh>
 #include <string>
 
@@ -15,7 +17,7 @@ struct Product {
     }
 };
 
-// The arrays are the three inputs, the output, and scratch of at least 1 MiB.
+// The arrays are the three inputs, the output, and scratch of at least 4 MiB.
 template <class T>
 cudaError_t run(const std::string& op, void** arrays, float alpha, float add, size_t n, cudaStream_t stream) {
     T **typed = reinterpret_cast<T**>(arrays);
@@ -35,7 +37,7 @@ cudaError_t run(const std::string& op, void** arrays, float alpha, float add, si
         auto f = [=] __host__ __device__(T a) { return T((float(a) + add) * alpha); };
         return DeviceTransform::Transform(make_tuple(a), out, n, f, stream);
     }
-    size_t scratch_bytes = 1 << 20;
+    size_t scratch_bytes = 4 << 20;
     return cub::DeviceReduce::TransformReduce(arrays[4], scratch_bytes, thrust::make_zip_iterator(a, b),
                                               static_cast<float*>(arrays[3]), unsigned(n),
                                               cuda::std::plus<>{}, Product<T>{}, 0.0f, stream);
@@ -43,6 +45,14 @@ cudaError_t run(const std::string& op, void** arrays, float alpha, float add, si
 
 extern "C" int launch(const char* op, const char* precision, bool, void** arrays, const float* numbers,
                       size_t n, cudaStream_t stream) {
+    size_t scratch_bytes = 4 << 20;
+    if (std::string(op) == "cumsum") {
+        return cub::DeviceScan::InclusiveSum(arrays[4], scratch_bytes, static_cast<float*>(arrays[0]),
+                                             static_cast<float*>(arrays[3]), unsigned(n), stream);
+    } else if (std::string(op) == "histogram") {
+        return cub::DeviceHistogram::HistogramEven(arrays[4], scratch_bytes, static_cast<uint8_t*>(arrays[0]),
+                                                   static_cast<int*>(arrays[3]), 257, 0, 256, int(n), stream);
+    }
     auto chosen = std::string(precision) == "f32" ? run<float> : run<__half>;
     return chosen(op, arrays, numbers[0], numbers[1], n, stream);
 }

@@ -20,6 +20,9 @@ SOURCES = {"cub": "cub.cu", "cuda-c": "study.cu"}
 
 
 def peer_of(case: Case) -> str | None:
+    # CUB scans one long line, and has no scan of each row.
+    if case.op == "histogram" or case.op == "cumsum" and len(case.lengths) == 1:
+        return "cub"
     if case.op not in ("add", "fma", "scaled_add_relu", "add_scale", "dot"):
         return None
     return "cub" if case.style == "tuned" else "cuda-c"
@@ -48,7 +51,9 @@ def bind(library: Path, case: Case, is_fused: bool, operands: list[Tensor]) -> C
     first, launch = operands[0], ctypes.CDLL(str(library)).launch
     sum_type = first.dtype if case.style != "tuned" and case.precision == "f16" else torch.float32
     out = first.new_empty((), dtype=sum_type) if case.op == "dot" else torch.empty_like(first)
-    temporaries = [first.new_empty(max(first.numel(), 1 << 20)) for _ in range(2)]
+    if case.op == "histogram":
+        out = first.new_empty(256, dtype=torch.int32)
+    temporaries = [first.new_empty(max(first.numel(), 4 << 20)) for _ in range(2)]
     arrays = [*(operands + [first, first])[:3], out, *temporaries]
     arguments = (
         (case.style if case.style in ("atomic", "block") else case.op).encode(),

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ ALPHA, ADD, EPS, RATE, VOLATILITY = 1.5, 0.25, 1e-5, 0.05, 0.3
 STEP_SIZE, BETA1, BETA2, STEP = 1e-3, 0.9, 0.999, 10
 SMOOTH, SLOPE = (1, 2, 1), (-1, 0, 1)
 SMOOTHING, SPACING = 0.5, 0.25
+DROPPED, TEMPERATURE, TOP_P = 0.1, 0.8, 0.9
 
 
 def wide(x: Tensor) -> Tensor:
@@ -134,7 +136,37 @@ def embedding_backward(grad: Tensor, index: Tensor, *, count: int) -> Any:
     return torch.ops.aten.embedding_dense_backward(grad, index, count, -1, False)
 
 
+def dropout_add_norm(x: Tensor, residual: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    total = functional.dropout(x, DROPPED) + residual
+    return functional.layer_norm(total, x.shape[-1:], gain, bias, EPS)
+
+
+def asian_option(spot: Tensor, *, paths: int, steps: int) -> Tensor:
+    """At the money, for one year."""
+    shocks = torch.randn(paths, steps, dtype=spot.dtype, device=spot.device)
+    moves = (RATE - VOLATILITY**2 / 2) / steps + VOLATILITY / steps**0.5 * shocks
+    return (moves.cumsum(-1).exp().mean(-1) - 1).relu().mean() * spot * math.exp(-RATE)
+
+
+def sample(logits: Tensor, *, k: int) -> Tensor:
+    values, tokens = logits.topk(k)
+    chances = (values / TEMPERATURE).softmax(-1)
+    kept = chances * (chances.cumsum(-1) - chances < TOP_P)
+    # `multinomial` draws in the same way, after checks that wait for the host.
+    return tokens.gather(-1, (kept / torch.empty_like(kept).exponential_()).argmax(-1, True))
+
+
+# A peer draws other numbers than the reference does, so a statistic of each result is compared.
+STATISTICS: dict[str, Callable[[Tensor, list[Tensor]], Tensor]] = {
+    "dropout_add_norm": lambda out, _: out.double().abs().mean(),
+    "asian_option": lambda price, _: price.double(),
+    "sample": lambda tokens, given: given[0].gather(-1, tokens.reshape(-1, 1).long()).mean(),
+}
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "dropout_add_norm": dropout_add_norm,
+    "asian_option": asian_option,
+    "sample": sample,
     "add": lambda a, b: a + b,
     "fma": lambda a, b, c: torch.addcmul(c, a, b),
     "scaled_add_relu": lambda a, b: torch.add(b, a, alpha=ALPHA).relu_(),
@@ -212,8 +244,10 @@ def shapes_of(case: Case) -> dict[str, tuple[int, ...]]:
             return {"image": (h, w, 3), "mean": (3,), "std": (3,)}
         case "embedding_backward", (rows, width, _):
             return {"grad": (rows, width), "index": (rows,)}
-        case "top_k", (rows, k, others):
-            return {"x": (rows, k + others)}
+        case "top_k" | "sample", (rows, k, others):
+            return dict.fromkeys(("x", "logits"), (rows, k + others))
+        case "asian_option", _:
+            return {"spot": ()}
         case "linear_relu" | "linear_gelu_residual" | "expected_loss", (rows, terms, columns):
             outputs = {"bias": (columns,), "residual": (rows, columns)}
             return {"x": (rows, terms), "w": (columns, terms), **outputs}

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
+from .cases import Case
 from .contender import Call
+from .operations import STATISTICS
 
 SAMPLES, MOST_ITERATIONS, SAMPLE_US, BUDGET_US = 10, 100, 8_000, 250_000
 GATE_US, CYCLES_IN_A_US = 750, 2_000
@@ -15,13 +17,25 @@ GATE_US, CYCLES_IN_A_US = 750, 2_000
 BOUNDS = {"f64": 1e-9, "f32": 1e-3, "f16": 5e-2, "mixed": 5e-2, "bf16": 5e-2}
 
 
+# For a statistic of random results: four standard errors of the smallest case.
+RANDOM_BOUND = 0.15
+
+
+def as_tensor(found: Any) -> torch.Tensor:
+    return found if torch.is_tensor(found) else torch.from_dlpack(found)
+
+
 def error(found: Any, expected: Any) -> float:
     """The largest error in any result, as a share of that result's largest value."""
     if isinstance(expected, tuple):
         return max(error(*pair) for pair in zip(found, expected, strict=True))
-    ours = (found if torch.is_tensor(found) else torch.from_dlpack(found)).reshape(expected.shape)
+    ours = as_tensor(found).reshape(expected.shape)
     gap = (ours.double() - expected).abs().max() / expected.abs().max()
     return float(gap.nan_to_num(float("inf"), float("inf")))
+
+
+def bound(case: Case) -> float:
+    return RANDOM_BOUND if case.op in STATISTICS else BOUNDS[case.precision]
 
 
 def on_device(work: Call, gate_us: float = 0, flush: torch.Tensor | None = None) -> float:

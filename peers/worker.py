@@ -97,9 +97,14 @@ class Worker:
                 (contender.wait or (lambda _: torch.cuda.synchronize()))(found)
                 own = contender.reference
                 expected = own(self.operands(case)) if own else operations.reference(case)
+                if statistic := operations.STATISTICS.get(case.op):
+                    given = self.operands(case)
+                    found, expected = (
+                        statistic(timing.as_tensor(it), given) for it in (found, expected)
+                    )
                 error = timing.error(found, expected)
                 # A running sum of atomic adds stalls, in any language.
-                if error > timing.BOUNDS[case.precision] and case.style not in ("atomic", "block"):
+                if error > timing.bound(case) and case.style not in ("atomic", "block"):
                     raise ValueError(f"its result is off by {error:.2g} of the largest value")
                 checked.append((contender, error))
             call = found = expected = None
@@ -130,5 +135,5 @@ class Worker:
 
         label = {**vars(case), "backend": contender.peer, "plan": contender.plan}
         label["error"] = error if error < float("inf") else "inf"
-        label["notes"] = ["inaccurate"] if error > timing.BOUNDS[case.precision] else []
+        label["notes"] = ["inaccurate"] if error > timing.bound(case) else []
         self.findings.rows += [{**label, "method": m, **t} for m, t in times.items()]

@@ -16,6 +16,7 @@ from .operations import (
     ALPHA,
     BETA1,
     BETA2,
+    DROPPED,
     EPS,
     RATE,
     SLOPE,
@@ -23,6 +24,8 @@ from .operations import (
     SMOOTHING,
     STEP,
     STEP_SIZE,
+    TEMPERATURE,
+    TOP_P,
     VOLATILITY,
     correlate,
     jacobi,
@@ -98,7 +101,33 @@ def embedding_backward(grad: Array, index: Array, *, count: int) -> Array:
     return jax.ops.segment_sum(grad, index, count)
 
 
+def key_from(x: Array) -> Any:
+    """A constant key would let XLA draw while it compiles."""
+    return jax.random.key(x.ravel()[0].astype("int32"))
+
+
+def dropout_add_norm(x: Array, residual: Array, gain: Array, bias: Array) -> Array:
+    kept = jax.random.bernoulli(key_from(gain), 1 - DROPPED, x.shape) * x / (1 - DROPPED)
+    return standardize(kept + residual, -1) * gain + bias
+
+
+def asian_option(spot: Array, *, paths: int, steps: int) -> Array:
+    shocks = jax.random.normal(key_from(spot), (paths, steps))
+    moves = (RATE - VOLATILITY**2 / 2) / steps + VOLATILITY / steps**0.5 * shocks
+    return jax.nn.relu(jnp.exp(moves.cumsum(-1)).mean(-1) - 1).mean() * spot * jnp.exp(-RATE)
+
+
+def sample(logits: Array, *, k: int) -> Array:
+    values, tokens = lax.top_k(logits, k)
+    chances = jax.nn.softmax(values / TEMPERATURE)
+    kept = jnp.where(chances.cumsum(-1) - chances < TOP_P, values / TEMPERATURE, -jnp.inf)
+    return jnp.take_along_axis(tokens, jax.random.categorical(key_from(logits), kept)[:, None], -1)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "dropout_add_norm": dropout_add_norm,
+    "asian_option": asian_option,
+    "sample": sample,
     "add": lambda a, b: a + b,
     "fma": lambda a, b, c: a * b + c,
     "scaled_add_relu": lambda a, b: jax.nn.relu(ALPHA * a + b),

@@ -330,6 +330,8 @@ def compare(program, name, precision, shape):
     ratios, exact = [], in_torch(widen=True)
     for key, theirs in in_torch(widen=False).items():
         bound = 16 * torch.finfo(dtype).eps * exact[key].abs().max().item()
+        # PyTorch's scan down columns adds in turn, in the operands' type, and drifts.
+        bound += (theirs - exact[key]).abs().max().item() if name == "column_cumsum" else 0
         bound = bound if theirs.is_floating_point() else 0
         gap = (ours[key] - theirs).abs().max().item()
         assert gap <= bound, f"{name} {precision} {shape}: `{key}` is {gap} off, over {bound}"

@@ -105,6 +105,13 @@ fn the_corpus_has_views_axes_calls_and_computed_factors() {
     };
     assert!(count(|it| (0..it.values.len()).any(|value| it.viewed(value).is_some())) >= 10);
     assert!(count(|it| it.stages.iter().any(|stage| stage.axes().is_some())) >= 5);
+    assert!(
+        count(|it| it
+            .stages
+            .iter()
+            .any(|stage| stage.reduction.is_some_and(|it| it.scan().is_some())))
+            >= 2
+    );
     assert!(count(|it| it.values.iter().any(|value| value.name.starts_with("called."))) >= 3);
     assert!(count(|it| it.products().any(|(_, product)| !it.is_input(product.input))) >= 3);
 }

@@ -233,14 +233,19 @@ on_backends! { [emulator, cpu, cuda]
 
     fn a_batch_is_exact_and_needs_no_copy_whichever_way_its_factors_lie(on) {
         // Ragged tiles, a sum split in a cluster, one split in memory, and large tiles.
-for [m, k, n] in [[72, 136, 24], [8, 512, 16], [8, 4104, 8], [128, 16, 128]] {
+        for [m, k, n] in [[72, 136, 24], [8, 512, 16], [8, 4104, 8], [128, 16, 128]] {
             let ways = [[true, true], [false, false], [false, true], [true, false]];
             for transposed in ways.into_iter().take(if m > 8 { 4 } else { 1 }) {
                 multiplies_a_batch::<f32>(&on.catalogue, [m, k, n], transposed)?;
-                if k < 1000 {
-                multiplies_a_batch::<f16>(&on.catalogue, [m, k, n], transposed)?;
+                for device in cards(on).iter().filter(|_| k < 1000) {
+                    multiplies_a_batch::<f16>(device, [m, k, n], transposed)?;
                 }
             }
+        }
+        // Hopper's large tiles, and its wide ones.
+        let large = if on.is_emulated() { [[120, 72, 120], [120, 520, 248]] } else { [[1016, 72, 504], [1016, 520, 1016]] };
+        for (sizes, transposed) in [(0, [true, true]), (0, [false, false]), (1, [false, true]), (1, [true, false])] {
+            multiplies_a_batch::<bf16>(&on.catalogue, large[sizes], transposed)?;
         }
         Check::new(scores_times_values::pipeline()).cases(16).run(&on.tests)?;
     }

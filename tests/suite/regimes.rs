@@ -9,13 +9,13 @@ use crate::support::{Devices, assert_bits, floats, noise, values};
 /// The widths on each side of every change in a row's threads or blocks. They come from the
 /// function that decides, so they follow it when it is tuned.
 fn row_limits(precision: Precision) -> Vec<usize> {
-    let lanes = order::lanes(precision);
+    let vector_width = order::vector_width(precision);
     let regime = |chunks: usize| {
-        let layout = order::row(chunks * lanes, lanes, true);
+        let layout = order::row(chunks * vector_width, vector_width, true);
         (layout.threads, layout.parts)
     };
     let limits = (1..80_000).filter(|&chunks| regime(chunks) != regime(chunks + 1));
-    limits.flat_map(|chunks| [chunks * lanes, chunks * lanes + 1]).collect()
+    limits.flat_map(|chunks| [chunks * vector_width, chunks * vector_width + 1]).collect()
 }
 
 fn rows_give_the_same_bits_anywhere<T: Float>(on: &Devices, width: usize) -> Result<()> {

@@ -25,8 +25,10 @@ on_backends! { [emulator, cpu, cuda]
     fn long_rows_are_sorted_across_blocks(on) {
         let device = &on.catalogue;
         // One block; runs that merge once, and twice; and runs that are longer than a block keeps.
-        let mut cases = vec![[2, 3000, 50], [2, 9000, 0], [1, 37_000, 20], [1, 9001, 1025], [1, 8200, 8200]];
-        cases.extend(if on.is_emulated() { &[][..] } else { &[[256, 128_256, 50], [3, 300_001, 300_001], [2, 900_000, 1024]] });
+        let mut cases = vec![[2, 3000, 50], [2, 9000, 0], [1, 37_000, 200], [1, 9001, 1025], [1, 8200, 8200]];
+        // Selections: by several blocks, of which the last has too few; in several batches; and of all.
+        cases.extend([[1, 8195, 128], [1, 37_000, 20], [5, 13_000, 100], [9, 12_289, 1], [3, 128, 128], [2, 1000, 1000]]);
+        cases.extend(if on.is_emulated() { &[][..] } else { &[[1, 128_256, 50], [256, 128_256, 50], [1, 9_000_000, 128], [1, 16_384, 16_384], [3, 300_001, 300_001], [2, 900_000, 1024]] });
         for ([rows, columns, k], rises) in cases.into_iter().zip([true, false].into_iter().cycle()) {
             // Many are equal. In a rising row, each displaces one that was kept.
             let drawn = noise(rows * columns, 3).into_iter().enumerate();

@@ -7,6 +7,9 @@ use crate::{Error, fail, parameters, remainder, shared};
 /// Ends the parameters of an entry that uses `wgmma`; see the device layer's `ptx/hopper.rs`.
 const TENSOR_MAPS: &str = ",\n\t.param .align 64 .b8 kfuse_tensor_maps[384]";
 
+/// Follows the parameters of such an entry if it has no warp to spare for copies, and so more registers.
+const TWO_WARPGROUPS: &str = "\n)\n.maxntid 256, 1, 1\n.minnctapersm 2\n";
+
 /// The functions that the driver links.
 const FROM_DRIVER: [&str; 4] = ["vprintf", "__assertfail", "malloc", "free"];
 
@@ -55,6 +58,7 @@ impl Unit {
                 "kfuse_keep_loops_rolled" => {
                     text = text.replacen("\n{\n", "\n.pragma \"nounroll\";\n{\n", 1)
                 }
+                "kfuse_two_warpgroups" => text = text.replacen("\n)\n", TWO_WARPGROUPS, 1),
                 "kfuse_fetch_parameters" => text += &parameters::fetch(&text).unwrap_or_default(),
                 "begin inline asm" => is_written_by_hand = true,
                 "end inline asm" => is_written_by_hand = false,
@@ -153,6 +157,9 @@ impl Item {
 }
 
 fn with_tensor_maps(entry: &str) -> String {
+    if entry.contains(TWO_WARPGROUPS) {
+        return entry.replacen("\n)\n", &format!("{TENSOR_MAPS}\n)\n"), 1);
+    }
     // A block whose warps trade registers has a multiprocessor to itself, and others share one.
     let (threads, blocks) = if entry.contains("setmaxnreg.") { (384, 1) } else { (288, 2) };
     let end = format!("{TENSOR_MAPS}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n");

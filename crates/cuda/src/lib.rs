@@ -115,7 +115,7 @@ fn describe(ptx: Ptx, version: i32, context: Context) -> Result<Opened> {
     let kernels = kernels::Kernels::new(ptx, target, info.shared_bytes);
     Ok(Opened {
         stream: Box::new(Stream::new(context.clone(), kernels, version)?),
-        alarm: Box::new(MappedWord::new(context.clone())?),
+        error_flag: Box::new(MappedWord::new(context.clone())?),
         is_borrowed: context.is_borrowed,
         pool: Box::new(Pool::new(context, info.memory_bytes)),
         info,

@@ -52,6 +52,7 @@ impl Encoder {
         for axis in 1..rank - 1 {
             pitches[axis] = pitches[axis - 1] * map.lengths[axis];
         }
+        pitches[1] = map.batch_pitch.unwrap_or(pitches[1]);
         macro_rules! call {
             ($function:expr, $($middle:expr),*) => {
                 // SAFETY: each array has an entry for each axis that the driver reads.
@@ -71,7 +72,7 @@ impl Encoder {
             call!(self.pixels, before.as_ptr(), after.as_ptr(), map.piece, map.lines)
         } else {
             let mut lengths = [map.piece, 1, 1, 1];
-            lengths[rank - 1] = map.lines;
+            lengths[if map.batch_pitch.is_some() { 1 } else { rank - 1 }] = map.lines;
             call!(self.boxes, lengths.as_ptr())
         };
         status::check("cuTensorMapEncode", code).map(|()| encoded)

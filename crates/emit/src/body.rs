@@ -12,28 +12,41 @@ use syn::Ident;
 
 use crate::{Module, tokens::element_type};
 
-/// The body for `variant` on a GPU, or with `is_for_cpu` the CPU's one loop.
+/// What a kernel's body is emitted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Gpu,
+    /// The CPU's one loop.
+    Cpu,
+    /// Leaving its result in a product's `window`.
+    Prologue,
+    /// A product that calls a `prologue` for its input.
+    AfterPrologue,
+    /// One of a block's passes over its own columns.
+    Pass,
+}
+
+/// The body of `kernel` with the loop `variant`.
 pub(super) fn body(
     module: &Module,
     kernel: &Kernel,
     variant: KernelVariant,
-    is_for_cpu: bool,
+    role: Role,
 ) -> TokenStream {
     let graph = &module.program.graph;
-    let mut emitter = Emitter { module, graph, kernel, known: Vec::new() };
+    let mut emitter = Emitter { module, graph, kernel, role, known: Vec::new() };
     let operands = emitter.operands();
     let scalars = emitter.hoist(&[Extent::Scalar]);
     let call = match kernel.traversal {
-        Traversal::Elements(_)
-        | Traversal::Columns
-        | Traversal::Axes(_)
-        | Traversal::Sort(_)
-        | Traversal::Histogram(_) => emitter.streamed(variant),
-        Traversal::Scan { is_reverse, .. } => emitter.scan(is_reverse),
-        Traversal::Rows if is_for_cpu => emitter.rows_on_cpu(),
+        _ if role == Role::Prologue => emitter.rows(KernelVariant::InRegisters, false),
+        Traversal::Scan { is_reverse, .. } => {
+            emitter.scan(is_reverse, variant == KernelVariant::Vectors)
+        }
+        Traversal::Rows if role == Role::Cpu => emitter.rows_on_cpu(),
         Traversal::Rows => emitter.rows(variant, false),
         Traversal::Tiles => emitter.tiles(),
         Traversal::Product(stage) => emitter.product(stage, variant),
+        _ => emitter.streamed(variant),
     };
     let tables = kernel.tables.iter().map(|&table| named("table", table));
     let stages = kernel.stages.iter().map(|&stage| &graph.stages[stage]);
@@ -49,9 +62,10 @@ pub(super) fn body(
     );
     let fetch = (!is_streamed || kernel.loads.iter().any(is_loaded_scalar))
         .then(|| quote!(backend::fetch_parameters();));
+    let start =
+        (role != Role::Prologue).then(|| quote!(backend::begin(&arguments.space); #fetch #wait));
     quote! {
-        backend::begin(&arguments.space);
-        #fetch #wait #operands #scalars #call #(#tables.report();)*
+        #start #operands #scalars #call #(#tables.report();)*
     }
 }
 
@@ -59,6 +73,7 @@ pub(crate) struct Emitter<'a> {
     pub module: &'a Module,
     pub graph: &'a Graph,
     pub kernel: &'a Kernel,
+    pub role: Role,
     /// Values that are in scope where code is being emitted.
     pub known: Vec<ValueId>,
 }

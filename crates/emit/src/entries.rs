@@ -1,40 +1,47 @@
 //! Each kernel as a generic function, and its entry for each precision and back end.
 
-use kfuse_plan::{DType, Kernel, KernelVariant, Operator, Precision, Storage, Traversal};
+use kfuse_plan::{DType, JoinKind, Kernel, KernelVariant, Operator, Precision, Storage, Traversal};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::Ident;
 
 use crate::{
     Module, anchored,
-    body::body,
+    body::{Role, body},
+    joins,
     tokens::{self, element_type, on_gpu, on_host, optional},
 };
 
 /// What tells a kernel's instances apart. Precisions that agree on it share an entry.
 #[derive(Clone, Copy, PartialEq)]
-struct Instance {
+pub(crate) struct Instance {
     io: DType,
     intermediate: DType,
-    lanes: usize,
+    vector_width: usize,
     /// The chunks in flight; for a product, its factors' elements in a vector.
     unroll: usize,
 }
 
 #[derive(Default)]
-struct Emitted {
-    gpu_functions: TokenStream,
+pub(crate) struct Emitted {
+    pub gpu_functions: TokenStream,
     cpu_functions: TokenStream,
     entries: TokenStream,
 }
 
 /// The kernels, their GPU entries, and `CODE`: each precision's kernels in the planner's order,
-/// with an entry for each variant.
+/// and then its joins, with an entry for each variant.
 pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
     let (host, precisions) = (on_host(), &module.precisions);
     let stem = module.stem.clone() + suffix;
     let (mut emitted, mut tables) = (Emitted::default(), vec![Vec::new(); precisions.len()]);
     for (index, kernel) in module.program.kernels.iter().enumerate() {
+        if kernel.is_last_pass(&module.program.graph) {
+            tables.iter_mut().for_each(|table| table.push(quote!(&[])));
+            continue;
+        }
+        // Only a GPU joins a reduction to a product.
+        let has_cpu = !module.program.joins.iter().any(|it| it.kind == JoinKind::Reduction(index));
         let (mut variants, mut instances) = (Vec::new(), Vec::<(Instance, TokenStream)>::new());
         for (&precision, table) in precisions.iter().zip(&mut tables) {
             let instance = Instance::new(module, kernel, precision);
@@ -45,24 +52,30 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
             }
             let mut entries = Vec::new();
             for (number, &variant) in own_variants.iter().enumerate() {
-                let name = format!("{index}{variant:?}").to_lowercase().replace("general", "");
+                let (name, has_cpu) = (suffixed(index, variant), has_cpu && number == 0);
                 let function = format_ident!("kernel_{name}");
                 if !variants.contains(&variant) {
-                    emitted.function(module, kernel, variant, &function, number == 0);
+                    let of = |role| self::function(module, kernel, (variant, role), &function);
+                    emitted.cpu_functions.extend(has_cpu.then(|| of(Role::Cpu)));
+                    emitted.gpu_functions.extend(of(Role::Gpu));
                     variants.push(variant);
                 }
                 entries.push(format_ident!("{stem}_{name}_{precision}"));
+                let generics = instance.generics();
                 emitted.entry(
                     arguments_type(module, kernel, variant),
-                    instance,
-                    &function,
+                    quote!(#function::#generics(arguments)),
                     &entries[number],
-                    number == 0,
+                    has_cpu,
                 );
             }
             table.push(quote!(&[#(&#entries),*]));
             instances.push((instance, quote!(&[#(&#entries),*])));
         }
+    }
+    for index in 0..module.program.joins.len() {
+        let entries = joins::entries(module, index, &stem, &mut emitted);
+        tables.iter_mut().zip(entries).for_each(|(table, entries)| table.push(entries));
     }
     let rows = precisions.iter().zip(tables).map(|(&precision, table)| {
         let precision = tokens::variant(precision);
@@ -90,63 +103,68 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
     }
 }
 
-impl Emitted {
-    /// The CPU has one loop for all variants, and it goes with the first.
-    fn function(
-        &mut self,
-        module: &Module,
-        kernel: &Kernel,
-        variant: KernelVariant,
-        name: &Ident,
-        is_first: bool,
-    ) {
-        let arguments = arguments_type(module, kernel, variant);
-        // Only this pipeline's module can name these. With a block of its own in each `unsafe` one,
-        // no statement has the span of that word.
-        let function = |body: TokenStream| {
-            quote! {
-            #[inline(always)]
-            fn #name<
-                           Io: ::kfuse::Float,
-                           Intermediate: ::kfuse::Float,
-                           const L: usize,
-                           const U: usize,
-                       >(arguments: &#arguments) {
-                           unsafe { { #body } }
-                       }
-                   }
-        };
-        self.cpu_functions.extend(is_first.then(|| function(body(module, kernel, variant, true))));
-        self.gpu_functions.extend(function(body(module, kernel, variant, false)));
-    }
+/// The part of a name that tells one variant of kernel number `index` from all others.
+pub(crate) fn suffixed(index: usize, variant: KernelVariant) -> String {
+    format!("{index}{variant:?}").to_lowercase().replace("general", "")
+}
 
-    fn entry(
+/// A kernel's body as a generic function.
+pub(crate) fn function(
+    module: &Module,
+    kernel: &Kernel,
+    (variant, role): (KernelVariant, Role),
+    name: &Ident,
+) -> TokenStream {
+    let (arguments, second) = match role {
+        Role::Prologue => (arguments_with(kernel, "Rows"), quote!(window: backend::FactorWindow)),
+        Role::AfterPrologue => (
+            arguments_type(module, kernel, variant),
+            quote!(prologue: impl Fn(backend::FactorWindow)),
+        ),
+        Role::Gpu | Role::Cpu | Role::Pass => (arguments_type(module, kernel, variant), quote!()),
+    };
+    let (body, generics) = (
+        body(module, kernel, variant, role),
+        quote!(Io: ::kfuse::Float, Intermediate: ::kfuse::Float, const L: usize, const U: usize),
+    );
+    // Only this pipeline's module can name these. With a block of its own in each `unsafe` one,
+    // no statement has the span of that word.
+    quote! {
+        #[inline(always)]
+        fn #name<#generics>(arguments: &#arguments, #second) {
+            unsafe { { #body } }
+        }
+    }
+}
+
+impl Emitted {
+    /// An entry that makes `call`, given a reference to its `arguments`.
+    pub fn entry(
         &mut self,
         arguments: TokenStream,
-        instance: Instance,
-        function: &Ident,
+        call: TokenStream,
         entry: &Ident,
-        is_first: bool,
+        has_cpu: bool,
     ) {
-        let (gpu, host) = (on_gpu(), on_host());
-        let (label, generics) = (entry.to_string(), instance.generics());
+        let (gpu, host, label) = (on_gpu(), on_host(), entry.to_string());
         let on_host = quote! {
             #host
             #[inline(never)]
             pub(super) fn #entry(arguments: *const u8) {
-                unsafe { { #function::#generics(&*arguments.cast()) } }
+                unsafe { { let arguments: &#arguments = &*arguments.cast(); #call } }
             }
         };
-        self.cpu_functions.extend(is_first.then(|| on_host.clone()));
+        self.cpu_functions.extend(has_cpu.then(|| on_host.clone()));
         self.gpu_functions.extend(quote! {
             #on_host
             #gpu
             #[unsafe(no_mangle)]
             extern "ptx-kernel" fn #entry(arguments: #arguments) {
-                #function::#generics(&arguments)
+                let arguments = &arguments;
+                #call
             }
         });
-        let on_cpu = optional(is_first.then(|| quote!(cpu::#entry)));
+        let on_cpu = optional(has_cpu.then(|| quote!(cpu::#entry)));
         self.entries.extend(quote! {
             #host
             #[allow(non_upper_case_globals)]
@@ -160,51 +178,57 @@ impl Emitted {
     }
 }
 
-fn arguments_type(module: &Module, kernel: &Kernel, variant: KernelVariant) -> TokenStream {
-    let mut products = kernel.products(&module.program.graph);
-    let schedule = match kernel.traversal {
-        _ if variant == KernelVariant::Transposing => quote!(TilesSchedule),
-        _ if products.any(|(_, it)| it.operator == Operator::BatchedMatmul) => {
-            quote!(BatchedSchedule)
-        }
-        Traversal::Elements(_) => quote!(ElementsSchedule),
-        Traversal::Rows => quote!(RowsSchedule),
-        Traversal::Columns => quote!(ColumnsSchedule),
-        Traversal::Axes(_) => quote!(AxesSchedule),
-        Traversal::Tiles => quote!(TilesSchedule),
-        Traversal::Scan { .. } => quote!(ScanSchedule),
-        Traversal::Sort(_) => quote!(SortSchedule),
-        Traversal::Histogram(_) => quote!(HistogramSchedule),
-        Traversal::Product(_) => quote!(ProductSchedule),
-    };
+pub(crate) fn arguments_type(
+    module: &Module,
+    kernel: &Kernel,
+    variant: KernelVariant,
+) -> TokenStream {
+    let is_batched = kernel
+        .products(&module.program.graph)
+        .any(|(_, it)| it.operator == Operator::BatchedMatmul);
+    match kernel.traversal.name().split_at(1) {
+        _ if variant == KernelVariant::Transposing => arguments_with(kernel, "Tiles"),
+        _ if is_batched => arguments_with(kernel, "Batched"),
+        (initial, rest) => arguments_with(kernel, &(initial.to_uppercase() + rest)),
+    }
+}
+
+/// The parameters of `kernel`, with the schedule of this `kind`.
+pub(crate) fn arguments_with(kernel: &Kernel, kind: &str) -> TokenStream {
     let (operands, tables) = (kernel.operands().count(), kernel.tables.len());
-    let skeleton = quote!(::kfuse::__private::skeleton);
+    let (skeleton, schedule) =
+        (quote!(::kfuse::__private::skeleton), format_ident!("{kind}Schedule"));
     quote!(#skeleton::Arguments<#skeleton::#schedule, #operands, #tables>)
 }
 
 impl Instance {
-    fn new(module: &Module, kernel: &Kernel, precision: Precision) -> Self {
+    pub fn new(module: &Module, kernel: &Kernel, precision: Precision) -> Self {
         let graph = &module.program.graph;
         let dtype = |storage: Storage| {
             let stages = kernel.stages.iter().map(|&stage| &graph.stages[stage]);
             let others =
-                stages.flat_map(|stage| stage.results.iter().copied().chain(stage.whole_reads()));
+                stages.flat_map(|stage| stage.results.iter().copied().chain(stage.random_reads()));
             let is_used =
                 kernel.operands().chain(others).any(|id| graph.values[id].storage == storage);
             if is_used { storage.dtype(precision) } else { DType::F32 }
         };
-        let (lanes, unroll) = match (kernel.traversal, kernel.product(graph, precision)) {
+        let (vector_width, unroll) = match (kernel.traversal, kernel.product(graph, precision)) {
             (Traversal::Tiles | Traversal::Sort(_), _) => (0, 0),
-            (Traversal::Rows, _) => (kernel.lanes(graph, precision), 0),
-            (_, Some((_, size))) => (kernel.lanes(graph, precision), 16 / size),
-            _ => (kernel.lanes(graph, precision), kernel.unroll(graph, precision)),
+            (Traversal::Rows, _) => (kernel.vector_width(graph, precision), 0),
+            (_, Some((_, size))) => (kernel.vector_width(graph, precision), 16 / size),
+            _ => (kernel.vector_width(graph, precision), kernel.unroll(graph, precision)),
         };
-        Self { io: dtype(Storage::Io), intermediate: dtype(Storage::Intermediate), lanes, unroll }
+        Self {
+            io: dtype(Storage::Io),
+            intermediate: dtype(Storage::Intermediate),
+            vector_width,
+            unroll,
+        }
     }
 
-    fn generics(self) -> TokenStream {
-        let Self { io, intermediate, lanes, unroll } = self;
+    pub fn generics(self) -> TokenStream {
+        let Self { io, intermediate, vector_width, unroll } = self;
         let (io, intermediate) = (element_type(io), element_type(intermediate));
-        quote!(<#io, #intermediate, #lanes, #unroll>)
+        quote!(<#io, #intermediate, #vector_width, #unroll>)
     }
 }

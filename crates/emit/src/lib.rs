@@ -8,6 +8,7 @@ mod anchor;
 mod api;
 mod body;
 mod entries;
+mod joins;
 mod kinds;
 pub mod tokens;
 

@@ -138,7 +138,7 @@ impl GraphBuilder {
         let mut domain =
             extents.chain(spec.product.map(|_| Extent::Full)).fold(Extent::Scalar, Extent::join);
         spec.product.iter().for_each(|product| self.round_factors(product));
-        rules::check_whole_reads(&self.graph, &spec)?;
+        rules::check_random_reads(&self.graph, &spec)?;
         rules::check_windows(&self.graph, &spec)?;
         rules::check_reduction(&spec, domain)?;
 
@@ -231,7 +231,7 @@ impl GraphBuilder {
         let derived =
             graph.values.iter().flat_map(|value| &value.derived).flat_map(Derived::values);
         let whole: Vec<ValueId> =
-            graph.stages.iter().flat_map(Stage::whole_reads).chain(derived).collect();
+            graph.stages.iter().flat_map(Stage::random_reads).chain(derived).collect();
         let shared = self.shares.iter().flat_map(|(_, values)| values.iter().copied());
         let reads =
             graph.stages.iter().flat_map(|stage| stage.read_values().chain(stage.overwrites));

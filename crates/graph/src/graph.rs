@@ -241,7 +241,7 @@ impl Graph {
     pub fn stored_reads(&self, stage: StageId) -> impl Iterator<Item = ValueId> {
         let stage = &self.stages[stage];
         let views = stage.read_values().filter(|&value| self.root(value) != value);
-        views.chain(stage.whole_reads()).map(|value| self.root(value))
+        views.chain(stage.random_reads()).map(|value| self.root(value))
     }
 
     /// The stages that are products.
@@ -307,7 +307,7 @@ impl Stage {
     }
 
     /// The values that it reads whole: its tables, or its product's factors.
-    pub fn whole_reads(&self) -> impl Iterator<Item = ValueId> {
+    pub fn random_reads(&self) -> impl Iterator<Item = ValueId> {
         self.tables.iter().copied().chain(self.product.iter().flat_map(Product::factors))
     }
 

@@ -40,7 +40,7 @@ pub(crate) fn check_derived(graph: &Graph, derived: &Derived) -> Result<(), Grap
     Ok(())
 }
 
-pub(crate) fn check_whole_reads(graph: &Graph, spec: &StageSpec) -> Result<(), GraphError> {
+pub(crate) fn check_random_reads(graph: &Graph, spec: &StageSpec) -> Result<(), GraphError> {
     let value = |id: ValueId| &graph.values[id];
     for &table in spec.tables {
         require!(

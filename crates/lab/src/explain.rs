@@ -1,7 +1,8 @@
 //! What a pipeline's plans are, what each takes, and what each should gain.
 
 use kfuse_plan::{
-    Fold, Grouping, Kernel, Precision, Profile, Program, Reduction, Sizes, cost, occupancy::Limits,
+    Fold, Grouping, JoinKind, Precision, Profile, Program, Reduction, Sizes, cost,
+    occupancy::Limits,
 };
 use kfuse_runtime::{Described, DeviceInfo, Pipeline, Request, Resources, Result, Shape, tuning};
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,8 @@ pub(crate) struct Plan {
 pub(crate) struct Launch {
     pub stages: Vec<String>,
     pub boundary: Option<String>,
+    /// What lets it do the work of several kernels, at this size.
+    pub joined: Option<&'static str>,
     pub skeleton: &'static str,
     pub bytes: usize,
     pub blocks: u32,
@@ -94,7 +97,11 @@ pub(crate) fn stages(program: &Program) -> Vec<Stage> {
         let is_shown =
             |&value: &usize| graph.values[value].derived.is_none() || graph.is_in_memory(value);
         let reads = || {
-            stage.read_values().chain(stage.whole_reads()).filter(is_shown).map(|it| graph.root(it))
+            stage
+                .read_values()
+                .chain(stage.random_reads())
+                .filter(is_shown)
+                .map(|it| graph.root(it))
         };
         let inputs = reads().filter(|&value| graph.producer(value).is_none());
         let after = reads().filter_map(|value| live.binary_search(&graph.producer(value)?).ok());
@@ -163,19 +170,13 @@ impl Question<'_> {
         let (own, unfused) = (predict(grouping), predict(&program.plans[0]));
         let (request, graph) = (Request::new(self.pipeline, self.precision, plan), &program.graph);
         let (described, scratch) =
-            (request.describe(&self.info, &self.sizes)?, request.scratch(&self.sizes)?);
+            (request.describe(&self.info, &self.sizes)?, request.scratch(&self.info, &self.sizes)?);
         let given =
             (0..graph.inputs().count()).chain(graph.outputs.iter().map(|output| output.value));
         let bytes = |id: usize| {
             self.sizes.stored(graph, id) * graph.values[id].storage.dtype(self.precision).size()
         };
-        let kernels = grouping.steps.iter().zip(&described).map(|(step, described)| {
-            self.launch(
-                &program.kernels[step.kernel],
-                step.boundary.as_ref().map(ToString::to_string),
-                described,
-            )
-        });
+        let kernels = described.iter().map(|described| self.launch(grouping, described));
         // Work that hides behind launch calls costs nothing, so removing it saves nothing.
         let exposed = |it: cost::Prediction| it.stream_us() - it.calls_us.max(it.latency_us);
         let saved_by_traffic_us = exposed(unfused) - exposed(own);
@@ -196,13 +197,12 @@ impl Question<'_> {
         })
     }
 
-    fn launch(
-        &self,
-        kernel: &Kernel,
-        boundary: Option<String>,
-        described: &Described,
-    ) -> Result<Launch> {
-        let (graph, geometry) = (&self.pipeline.program().graph, described.geometry);
+    fn launch(&self, grouping: &Grouping, described: &Described) -> Result<Launch> {
+        let (program, geometry) = (self.pipeline.program(), described.geometry);
+        let (graph, steps) =
+            (&program.graph, &grouping.steps[described.steps.0..][..described.steps.1]);
+        let kernels = || steps.iter().map(|step| &program.kernels[step.kernel]);
+        let kernel = &program.kernels[steps[steps.len() - 1].kernel];
         let (resources, limits) =
             ((self.resources)(described)?, Limits::of(self.profile.capability));
         let fit = resources.map(|it| {
@@ -213,14 +213,30 @@ impl Question<'_> {
             )
         });
         Ok(Launch {
-            stages: kernel.stages.iter().map(|&stage| graph.stage_name(stage)).collect(),
-            boundary,
+            stages: kernels()
+                .flat_map(|it| &it.stages)
+                .map(|&stage| graph.stage_name(stage))
+                .collect(),
+            boundary: steps[0].boundary.as_ref().map(ToString::to_string),
+            joined: described.join.map(|kind| match kind {
+                JoinKind::SideBySide => "runs independent stages side by side",
+                JoinKind::Passes(_) => {
+                    "goes over each block's columns once for each reduction, and what follows"
+                }
+                JoinKind::Prologue => {
+                    "computes its product's input as a prologue, and never stores it"
+                }
+                JoinKind::Reduction(_) if kernel.products(graph).next().is_some() => {
+                    "reduces its product's columns in groups of rows, and never stores the product"
+                }
+                JoinKind::Reduction(_) => "only merges those groups",
+            }),
             skeleton: kernel.traversal.name(),
             bytes: described.bytes,
             blocks: geometry.blocks,
             threads: geometry.threads,
             shared_bytes: geometry.shared_bytes,
-            live_values: kernel.live_values(graph, kernel.lanes(graph, self.precision)),
+            live_values: kernel.live_values(graph, kernel.vector_width(graph, self.precision)),
             registers: resources.map(|it| it.registers),
             spill_bytes: resources.map(|it| it.local_bytes),
             resident_blocks: fit.map(|(blocks, _)| blocks),

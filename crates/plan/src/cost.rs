@@ -4,7 +4,7 @@
 //! own path. Launch calls overlap the kernels before them, so a stream takes the longer of its
 //! calls and its kernels.
 
-use crate::{Grouping, Precision, Profile, Program, Sizes, ValueId, work::Work};
+use crate::{Grouping, JoinKind, Precision, Profile, Program, Sizes, ValueId, work::Work};
 
 /// The values that a thread can keep in registers, beside the skeleton's own.
 pub const REGISTER_BUDGET: usize = 96;
@@ -67,8 +67,18 @@ pub fn predict(
 
     let mut prediction =
         Prediction { calls_us: plan.steps.len() as f64 * profile.call_us, ..Default::default() };
-    for step in &plan.steps {
-        let work = Work::of(graph, &program.kernels[step.kernel], precision, sizes, profile);
+    let mut spared = Vec::new();
+    for (_, join) in program.joins_taken(plan, precision, profile.machine(), sizes) {
+        let join = &program.joins[join];
+        let saved = if let JoinKind::Reduction(_) = join.kind { 0 } else { join.kernels.len() - 1 };
+        prediction.calls_us -= saved as f64 * profile.call_us;
+        prediction.latency_us -= saved as f64 * profile.kernel_us;
+        spared.extend(join.spared(program));
+    }
+    for kernel in plan.steps.iter().map(|step| &program.kernels[step.kernel]) {
+        let mut work = Work::of(graph, kernel, precision, sizes, profile);
+        work.bytes -=
+            kernel.operands().filter(|value| spared.contains(value)).map(size).sum::<f64>();
         let traffic = work.bytes * us_per_byte + work.spilled_bytes / profile.memory_gb_per_s / 1e3;
         let busy = (work.blocks / profile.multiprocessors as f64).clamp(1e-3, 1.0);
         let arithmetic = work.operations / profile.giga_operations_per_s / 1e3 / busy
@@ -89,7 +99,9 @@ pub fn predict(
 pub fn must_spill(program: &Program, plan: &Grouping, precision: Precision) -> bool {
     let graph = &program.graph;
     let mut kernels = plan.steps.iter().map(|step| &program.kernels[step.kernel]);
-    kernels.any(|kernel| kernel.live_values(graph, kernel.lanes(graph, precision)) > MOST_REGISTERS)
+    kernels.any(|kernel| {
+        kernel.live_values(graph, kernel.vector_width(graph, precision)) > MOST_REGISTERS
+    })
 }
 
 /// The plan that should be fastest; `fused` where it is as good as any.

@@ -14,7 +14,7 @@ pub enum Boundary {
     /// It needs a reduced value that no block has until all have finished.
     AwaitsReduction(String),
     /// It reads any element of a value, by a view, a look-up or a product.
-    ReadsWhole(String),
+    RandomAccess(String),
     /// The reductions run along different axes.
     DifferentAxes,
     /// The results have different shapes.
@@ -45,7 +45,7 @@ impl fmt::Display for Boundary {
             Self::AwaitsReduction(name) => {
                 &format!("`{name}` is complete only when every block has finished")
             }
-            Self::ReadsWhole(name) => {
+            Self::RandomAccess(name) => {
                 &format!("it reads elements of `{name}` that other blocks compute")
             }
             Self::DifferentAxes => "its reduction runs along another axis",
@@ -73,7 +73,7 @@ impl fmt::Display for Boundary {
 pub(crate) fn check_stored_reads(graph: &Graph, stages: &[StageId]) -> Result<(), Boundary> {
     let mut awaited = stages.iter().flat_map(|&stage| graph.stored_reads(stage));
     let value = awaited.find(|&it| graph.producer(it).is_some_and(|stage| stages.contains(&stage)));
-    value.map_or(Ok(()), |value| Err(Boundary::ReadsWhole(graph.values[value].name.clone())))
+    value.map_or(Ok(()), |value| Err(Boundary::RandomAccess(graph.values[value].name.clone())))
 }
 
 /// The frame of a kernel that runs `stages`, if they can share one.

@@ -6,7 +6,7 @@
 use crate::{
     Boundary, Extent, Graph, Kernel, Passing, Precision, Source, StageId, ValueId,
     cost::REGISTER_BUDGET,
-    kernel::{MOST_LANES, sorted},
+    kernel::{WIDEST_VECTOR, sorted},
 };
 
 pub(crate) type Steps = Vec<(Kernel, Option<Boundary>)>;
@@ -92,7 +92,7 @@ impl<'a> Search<'a> {
         for index in earliest..self.reasons.len() {
             self.homes[stage] = Some(index);
             match self.kernel(index) {
-                Ok(kernel) if kernel.live_values(self.graph, MOST_LANES) <= self.most_live => {
+                Ok(kernel) if kernel.live_values(self.graph, WIDEST_VECTOR) <= self.most_live => {
                     return;
                 }
                 Ok(_) => first_refusal = first_refusal.or(Some(Boundary::TooManyLiveValues)),

@@ -11,7 +11,7 @@ const BYTES_IN_FLIGHT: usize = 64;
 const BYTES_IN_REGISTERS: usize = 192;
 
 /// The most elements in a chunk. Plans are the same in every precision, so they assume this.
-pub(crate) const MOST_LANES: usize = 8;
+pub(crate) const WIDEST_VECTOR: usize = 8;
 
 /// Stages that run in one launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +40,18 @@ impl Kernel {
         fusion::check_stored_reads(graph, &stages)?;
         let traversal = kinds::traversal(graph, &stages)?;
         let frame = fusion::shared_frame(graph, &stages)?;
+        let kernel = Self::unchecked(graph, stages, (traversal, frame), needed_outside);
+        fusion::check_memory(graph, &kernel)?;
+        Ok(kernel)
+    }
+
+    /// The same, where the caller knows that `traversal` can run those stages.
+    pub(crate) fn unchecked(
+        graph: &Graph,
+        stages: Vec<StageId>,
+        (traversal, frame): (Traversal, Option<FrameId>),
+        needed_outside: impl Fn(ValueId) -> bool,
+    ) -> Self {
         let all = || stages.iter().map(|&stage| &graph.stages[stage]);
         let is_outside = |&value: &ValueId| {
             graph.producer(value).is_none_or(|stage| stages.binary_search(&stage).is_err())
@@ -48,9 +60,7 @@ impl Kernel {
         let results = all().flat_map(|stage| stage.results.iter().copied());
         let stores = results.filter(|&value| needed_outside(value)).collect();
         let tables = sorted(all().flat_map(|stage| stage.tables.iter().copied()));
-        let kernel = Self { stages, traversal, frame, loads, stores, tables };
-        fusion::check_memory(graph, &kernel)?;
-        Ok(kernel)
+        Self { stages, traversal, frame, loads, stores, tables }
     }
 
     /// Its variants. The CPU's one loop goes with the first.
@@ -142,8 +152,8 @@ impl Kernel {
         (stages, leaves)
     }
 
-    /// About how many values a thread holds at once, with chunks of `lanes`.
-    pub fn live_values(&self, graph: &Graph, lanes: usize) -> usize {
+    /// About how many values a thread holds at once, with chunks of `vector_width`.
+    pub fn live_values(&self, graph: &Graph, vector_width: usize) -> usize {
         let domain = self.traversal.domain();
         let mut last_use = vec![0; graph.values.len()];
         for (now, &stage) in self.stages.iter().enumerate() {
@@ -165,18 +175,32 @@ impl Kernel {
             .iter()
             .filter(|&&value| is_scan && graph.values[value].extent == domain)
             .count();
-        let states =
-            self.state_words(graph) * if self.traversal == Traversal::Columns { lanes } else { 1 };
+        let states = self.state_words(graph)
+            * if self.traversal == Traversal::Columns { vector_width } else { 1 };
         most + 4 * chunks + states + (order::SCAN_ITEMS - 4) * held
     }
 
+    /// Whether it only ends a [join of passes](crate::JoinKind::Passes), and has no entry of its own.
+    pub fn is_last_pass(&self, graph: &Graph) -> bool {
+        matches!(self.traversal, Traversal::Columns | Traversal::Axes(_))
+            && self.reductions(graph).next().is_none()
+    }
+
     /// The consecutive elements that a thread takes at once.
-    pub fn lanes(&self, graph: &Graph, precision: Precision) -> usize {
-        if self.reductions(graph).next().is_some() {
-            return order::lanes(precision);
+    pub fn vector_width(&self, graph: &Graph, precision: Precision) -> usize {
+        let has_order = !matches!(self.traversal, Traversal::Histogram(_));
+        if has_order && self.reductions(graph).next().is_some() || self.is_last_pass(graph) {
+            return order::vector_width(precision);
         }
-        let widest = self.streamed_sizes(graph, precision, self.operands()).max();
-        (16 / widest.unwrap_or(4)).clamp(4, MOST_LANES)
+        let widest = self
+            .streamed_sizes(
+                graph,
+                precision,
+                self.operands()
+                    .filter(|it| has_order || self.loads.contains(it) || self.streams(graph, *it)),
+            )
+            .max();
+        (16 / widest.unwrap_or(4)).clamp(4, WIDEST_VECTOR)
     }
 
     /// The chunks that a thread loads before it computes. Only in a scan does this fix an order.
@@ -184,15 +208,21 @@ impl Kernel {
         if self.traversal.domain() != Extent::Full {
             return 1;
         }
-        let lanes = self.lanes(graph, precision);
+        let vector_width = self.vector_width(graph, precision);
         if let Traversal::Scan { .. } = self.traversal {
-            return order::SCAN_ITEMS / lanes;
+            return order::SCAN_ITEMS / vector_width;
+        }
+        // A loop runs its chunks in turn anyway, and look-ups beside a sum are loads in flight too.
+        if self.has_loop(graph)
+            || !self.tables.is_empty() && self.reductions(graph).next().is_some()
+        {
+            return 1;
         }
         let bytes: usize = self.streamed_sizes(graph, precision, self.loads.iter().copied()).sum();
         let held = |extent: Extent| -> usize {
             let loads = self.loads.iter().filter(|&&value| graph.is_in_memory(value));
             let vectors = loads.map(|&value| &graph.values[value]).filter(|it| it.extent == extent);
-            vectors.map(|value| value.storage.dtype(precision).size() * lanes).sum()
+            vectors.map(|value| value.storage.dtype(precision).size() * vector_width).sum()
         };
         // With no sums to keep in order, a thread stays in its columns and loads their values once.
         let (once, each) = match self.reductions(graph).next() {
@@ -201,8 +231,14 @@ impl Kernel {
         };
         // A kernel that only reads has no stores to keep the memory busy between its loads.
         let only_reads = self.stores.iter().all(|&value| !self.streams(graph, value));
-        let wanted = (BYTES_IN_FLIGHT << u32::from(only_reads)).div_ceil(bytes.max(1) * lanes);
+        let wanted =
+            (BYTES_IN_FLIGHT << u32::from(only_reads)).div_ceil(bytes.max(1) * vector_width);
         1 << wanted.min(BYTES_IN_REGISTERS.saturating_sub(once) / each.max(1)).clamp(1, 4).ilog2()
+    }
+
+    /// Whether a stage has a loop of unknown length, which a thread runs for one element after another.
+    pub fn has_loop(&self, graph: &Graph) -> bool {
+        self.stages.iter().any(|&stage| graph.stages[stage].has_unknown_loop)
     }
 
     fn streamed_sizes(

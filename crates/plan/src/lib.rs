@@ -8,6 +8,7 @@
 pub mod cost;
 mod fusion;
 mod grouping;
+mod join;
 mod kernel;
 mod kinds;
 pub mod occupancy;
@@ -18,6 +19,7 @@ mod variant;
 mod work;
 
 pub use fusion::Boundary;
+pub use join::{Join, JoinKind, Shaped};
 pub use kernel::Kernel;
 pub use kfuse_graph::*;
 pub use kinds::{

@@ -1,6 +1,6 @@
 //! The order of every sum on a GPU.
 //!
-//! A thread adds its chunks of [`lanes`] elements in turn; in a row, each chunk is summed by itself
+//! A thread adds its chunks of [`vector_width`] elements in turn; in a row, each chunk is summed by itself
 //! first. Threads, warps and blocks then combine in a fixed pattern. So each kind's layout fixes the
 //! order. None of them can see the plan, the operands or their alignment, which is why every plan
 //! gives the same bits.
@@ -9,11 +9,11 @@
 
 use crate::Precision;
 pub use crate::kinds::{
-    columns::{Columns, columns},
-    elements::{Whole, is_tiny, whole},
-    rows::{HELD_CHUNKS, Row, row},
+    columns::{Columns, GROUP_ROWS, columns},
+    elements::{GridReduction, grid_reduction, is_tiny},
+    rows::{ITEMS_IN_REGISTERS, Row, prologue_row, row},
     scan::{SCAN_ITEMS, ScanLayout, scan},
-    sort::{SortLayout, sort},
+    sort::{SELECT_ITEMS, SortLayout, sort},
     tiles::{LOWEST_TILE, TILE_HEIGHT, tile_height},
 };
 
@@ -29,7 +29,7 @@ pub struct Machine {
 }
 
 /// The elements in a chunk: 16 bytes of the precision's inputs.
-pub const fn lanes(precision: Precision) -> usize {
+pub const fn vector_width(precision: Precision) -> usize {
     // No chunk has fewer than four.
     if precision.io().size() == 2 { 8 } else { 4 }
 }

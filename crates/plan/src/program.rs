@@ -1,10 +1,11 @@
 //! A graph with all its plans.
 
 use crate::{
-    Boundary, Graph, Kernel, ValueId,
+    Boundary, Graph, Join, Kernel, Precision, Shaped, ValueId,
     cost::REGISTER_BUDGET,
     grouping,
-    kernel::{MOST_LANES, sorted},
+    kernel::{WIDEST_VECTOR, sorted},
+    order::Machine,
 };
 
 /// A graph, the plans that are compiled for it, and their kernels.
@@ -16,6 +17,8 @@ pub struct Program {
     pub kernels: Vec<Kernel>,
     /// `unfused`, `fused`, `split` if `fused` holds too many values, then the author's cuts.
     pub plans: Vec<Grouping>,
+    /// Every distinct join of any plan.
+    pub joins: Vec<Join>,
 }
 
 /// A plan: a grouping of the stages into kernels.
@@ -36,16 +39,19 @@ pub struct Step {
     pub kernel: usize,
     /// Why this is not part of the launch before.
     pub boundary: Option<Boundary>,
+    /// The join that can take it and the next, as an index into [`Program::joins`].
+    pub join: Option<usize>,
 }
 
 impl Program {
     /// Plans `graph`.
     pub fn new(graph: Graph) -> Self {
-        let mut program = Self { graph, kernels: Vec::new(), plans: Vec::new() };
+        let mut program = Self { graph, kernels: Vec::new(), plans: Vec::new(), joins: Vec::new() };
         program.add("unfused", grouping::unfused(&program.graph));
         program.add("fused", grouping::fused(&program.graph, |_| None));
         let is_crowded = |step: &Step| {
-            program.kernels[step.kernel].live_values(&program.graph, MOST_LANES) > REGISTER_BUDGET
+            program.kernels[step.kernel].live_values(&program.graph, WIDEST_VECTOR)
+                > REGISTER_BUDGET
         };
         if program.plans[1].steps.iter().any(is_crowded) {
             program.add("split", grouping::split(&program.graph));
@@ -67,31 +73,64 @@ impl Program {
         self.plans.iter().find(|plan| plan.name == name)
     }
 
+    /// The joins that `plan` takes at these `shapes`, each after the number of its first step.
+    pub fn joins_taken(
+        &self,
+        plan: &Grouping,
+        precision: Precision,
+        machine: Machine,
+        shapes: &impl Shaped,
+    ) -> impl Iterator<Item = (usize, usize)> {
+        let mut free = 0;
+        plan.steps.iter().enumerate().filter_map(move |(first, step)| {
+            let join = step.join.filter(|&it| {
+                first >= free && self.joins[it].pays(self, precision, machine, shapes)
+            })?;
+            free = first + self.joins[join].kernels.len();
+            Some((first, join))
+        })
+    }
+
     fn add(&mut self, name: &str, steps: grouping::Steps) {
-        let slots = self.share_temporaries(&steps);
         let steps = steps.into_iter().map(|(kernel, boundary)| {
             let known = self.kernels.iter().position(|other| *other == kernel);
             let kernel = known.unwrap_or_else(|| {
                 self.kernels.push(kernel);
                 self.kernels.len() - 1
             });
-            Step { kernel, boundary }
+            Step { kernel, boundary, join: None }
         });
-        let steps = steps.collect();
+        let mut steps: Vec<Step> = steps.collect();
+        for first in 0..steps.len() {
+            let Some(join) = Join::find(&self.graph, &mut self.kernels, &steps, first) else {
+                continue;
+            };
+            steps[first].join = self.joins.iter().position(|other| *other == join).or_else(|| {
+                self.joins.push(join);
+                Some(self.joins.len() - 1)
+            });
+        }
+        let slots = self.share_temporaries(&steps);
         self.plans.push(Grouping { name: name.to_owned(), steps, slots });
     }
 
-    fn share_temporaries(&self, steps: &grouping::Steps) -> Vec<Vec<ValueId>> {
+    fn share_temporaries(&self, steps: &[Step]) -> Vec<Vec<ValueId>> {
         let values = &self.graph.values;
         let mut slots: Vec<(Vec<ValueId>, usize)> = Vec::new();
-        for (now, (kernel, _)) in steps.iter().enumerate() {
-            let stores = sorted(kernel.stores.iter().copied());
+        for (now, step) in steps.iter().enumerate() {
+            // What shares a launch runs at the same time.
+            let reaches = |&first: &usize| {
+                steps[first].join.is_some_and(|it| first + self.joins[it].kernels.len() > now)
+            };
+            let start = (0..now).find(reaches).unwrap_or(now);
+            let stores = sorted(self.kernels[step.kernel].stores.iter().copied());
             for value in stores.into_iter().filter(|&value| !self.graph.is_visible(value)) {
-                let last_read =
-                    steps.iter().rposition(|(other, _)| other.reads(&self.graph, value));
+                let last_read = steps
+                    .iter()
+                    .rposition(|other| self.kernels[other.kernel].reads(&self.graph, value));
                 let busy_until = last_read.unwrap_or(now);
                 let free = slots.iter_mut().find(|(held, until)| {
-                    *until < now && values[held[0]].extent == values[value].extent
+                    *until < start && values[held[0]].extent == values[value].extent
                 });
                 match free {
                     Some((held, until)) => {

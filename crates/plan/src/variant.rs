@@ -9,11 +9,13 @@ pub enum KernelVariant {
     General,
     /// Element-wise stages, with the loads that lie across the rows turned in shared memory.
     Transposing,
+    /// A scan whose chunks are all whole and aligned.
+    Vectors,
     /// Aligned rows, in registers.
-    Held,
+    InRegisters,
     /// The same over four times the threads, which is quicker while the card has room for them.
     Spread,
-    /// As `Held`, but for the [late loads](Kernel::late_loads), which leaves registers for more rows.
+    /// As `InRegisters`, but for the [late loads](Kernel::late_loads), which leaves registers for more rows.
     Lean,
     /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. Blocks may share a sum.
     Small,
@@ -38,14 +40,12 @@ impl KernelVariant {
     /// The variants that are compiled for `operator` on elements of `size` bytes.
     pub fn compiled(operator: Operator, size: usize) -> &'static [Self] {
         match operator {
-            Operator::Matmul if size == 2 => {
+            Operator::Matmul | Operator::BatchedMatmul if size == 2 => {
                 &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge, Self::HopperWide]
             }
             Operator::Conv if size == 2 => {
                 &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge]
             }
-            // The tensor maps describe only factors whose terms lie side by side.
-            Operator::BatchedMatmul if size == 2 => &[Self::Small, Self::Large],
             // Multiply-adds are slow enough that small tiles keep up with their loads.
             _ if operator.mixes_channels() => &[Self::Small],
             _ => &[Self::Taps],

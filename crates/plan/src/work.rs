@@ -57,7 +57,7 @@ pub(crate) struct Costing<'a> {
     pub elements: usize,
     pub rows: usize,
     pub columns: usize,
-    pub lanes: usize,
+    pub vector_width: usize,
     pub unroll: usize,
     /// The words in the states of its reductions.
     pub words: f64,
@@ -74,7 +74,8 @@ impl Work {
         let count = |extent: Extent| extent.shape(sizes.frame(kernel.frame)).iter().product();
         let (elements, rows, columns) =
             (kernel.elements(sizes), count(Extent::PerRow), count(Extent::PerColumn));
-        let (lanes, unroll) = (kernel.lanes(graph, precision), kernel.unroll(graph, precision));
+        let (vector_width, unroll) =
+            (kernel.vector_width(graph, precision), kernel.unroll(graph, precision));
         let (machine, words) = (profile.machine(), kernel.state_words(graph) as f64);
         let costing = Costing {
             graph,
@@ -85,7 +86,7 @@ impl Work {
             elements,
             rows,
             columns,
-            lanes,
+            vector_width,
             unroll,
             words,
         };
@@ -104,9 +105,9 @@ impl Work {
         work.path_operations = items as f64 * each + NARROW * f64::from(narrow) + PROLOGUE;
         let looks_up = usize::from(!kernel.tables.is_empty());
         work.path_loads = (items.div_ceil(in_flight.max(1)).saturating_sub(1) + looks_up) as f64;
-        let spilled = kernel.live_values(graph, lanes).saturating_sub(REGISTER_BUDGET);
+        let spilled = kernel.live_values(graph, vector_width).saturating_sub(REGISTER_BUDGET);
         work.spilled_bytes =
-            elements as f64 * SPILL_BYTES * spilled as f64 / (lanes * unroll) as f64;
+            elements as f64 * SPILL_BYTES * spilled as f64 / (vector_width * unroll) as f64;
         work
     }
 }
@@ -145,7 +146,7 @@ impl Costing<'_> {
     }
 
     pub fn per_chunk(&self, instructions: f64) -> f64 {
-        instructions / self.lanes as f64
+        instructions / self.vector_width as f64
     }
 
     fn converts(&self, value: ValueId) -> f64 {

@@ -12,9 +12,9 @@ use kfuse_plan::order::Machine;
 
 use crate::{
     AnyView, Error, ErrorKind, Ptx, Result, View, ViewMut,
-    alarm::Alarm,
     command::Command,
     engine::{Engine, Queue},
+    error_flag::ErrorFlag,
     gpu::{Driver, Opened},
     graph::Recording,
     host,
@@ -146,14 +146,18 @@ impl Device {
         let heap = Heap::Host { capacity: info.memory_bytes };
         let heap = Arc::new(heap);
         let engine =
-            Engine::new(Queue::Host(backend), heap.clone(), Alarm::Host(Box::default()), false);
+            Engine::new(Queue::Host(backend), heap.clone(), ErrorFlag::Host(Box::default()), false);
         Self::new(backend, info, Ptx::NONE, heap, engine)
     }
 
     pub(crate) fn on_gpu(ptx: Ptx, opened: Opened) -> Self {
         let (heap, queue) = (Arc::new(Heap::Cuda(opened.pool)), Queue::Cuda(opened.stream));
-        let engine =
-            Engine::new(queue, heap.clone(), Alarm::Cuda(opened.alarm), opened.is_borrowed);
+        let engine = Engine::new(
+            queue,
+            heap.clone(),
+            ErrorFlag::Cuda(opened.error_flag),
+            opened.is_borrowed,
+        );
         Self::new(Backend::Cuda, opened.info, ptx, heap, engine)
     }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::{
     Backend, Result,
-    alarm::Alarm,
     command::{Command, Launch},
+    error_flag::ErrorFlag,
     gpu,
     graph::OpenCaptures,
     host,
@@ -35,16 +35,24 @@ pub(crate) struct Engine {
     pub chooser: Chooser,
     pub captures: OpenCaptures,
     heap: Arc<Heap>,
-    pub alarm: Alarm,
+    pub error_flag: ErrorFlag,
     scratch: [Option<Arc<Buffer>>; 4],
     /// On a borrowed stream, scratch that is no longer used: the owner's graphs may point at it.
     retired: Option<Vec<Arc<Buffer>>>,
 }
 
 impl Engine {
-    pub fn new(queue: Queue, heap: Arc<Heap>, alarm: Alarm, is_borrowed: bool) -> Self {
+    pub fn new(queue: Queue, heap: Arc<Heap>, error_flag: ErrorFlag, is_borrowed: bool) -> Self {
         let (chooser, captures, scratch) = Default::default();
-        Self { queue, heap, alarm, chooser, captures, scratch, retired: is_borrowed.then(Vec::new) }
+        Self {
+            queue,
+            heap,
+            error_flag,
+            chooser,
+            captures,
+            scratch,
+            retired: is_borrowed.then(Vec::new),
+        }
     }
 
     /// At least `bytes` of scratch. A graph keeps the buffer that it recorded, however this grows.
@@ -121,7 +129,7 @@ impl Engine {
             Queue::Host(_) => {}
             Queue::Cuda(stream) => stream.synchronize()?,
         }
-        self.alarm.check()
+        self.error_flag.check()
     }
 
     /// # Safety
@@ -149,6 +157,6 @@ impl Engine {
                 Queue::Cuda(stream) => stream.download(address, bytes)?,
             }
         }
-        self.alarm.check()
+        self.error_flag.check()
     }
 }

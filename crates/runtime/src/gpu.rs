@@ -68,7 +68,7 @@ pub struct Opened {
     /// Its queue.
     pub stream: Box<dyn Stream>,
     /// Where its kernels report an index that is out of range.
-    pub alarm: Box<dyn MappedWord>,
+    pub error_flag: Box<dyn MappedWord>,
     /// Whether the context and the stream are another program's.
     pub is_borrowed: bool,
 }

@@ -72,6 +72,8 @@ pub(crate) unsafe fn run(backend: Backend, command: &Command) -> Result<()> {
 /// As for [`run`].
 unsafe fn run_here(backend: Backend, command: &Command) -> Result<()> {
     let target = |address: u64, bytes: usize| {
+        #[cfg(test)]
+        tests::EXCLUSIVE.with_borrow_mut(|all| all.push(address));
         // SAFETY: the caller has what a command writes to itself; a buffer is always initialised.
         unsafe { slice::from_raw_parts_mut(address as *mut u8, bytes) }
     };
@@ -116,4 +118,27 @@ unsafe fn run_kernel(backend: Backend, launch: &Launch) -> Result<()> {
     // only the launch's own operands and scratch.
     unsafe { emulator::run(emulated, parameters, launch.geometry, memory, races) }
         .map_err(|fault| error!(Fault, "in `{label}`, {fault}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    thread_local! {
+        /// The addresses of which a `&mut` was made. One that aliases shows in no result.
+        pub static EXCLUSIVE: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
+    }
+
+    #[test]
+    fn a_copy_only_shares_its_source() {
+        for backend in [Backend::Cpu, Backend::Emulator] {
+            let (source, mut target) = (b"shared", [0; 6]);
+            let (from, to) = (source.as_ptr() as u64, target.as_mut_ptr() as u64);
+            // SAFETY: both sides have six bytes, and nothing else uses the target.
+            unsafe { run_here(backend, &Command::Copy { from, to, bytes: 6 }) }.unwrap();
+            assert_eq!((&target, EXCLUSIVE.take()), (source, vec![to]));
+        }
+    }
 }

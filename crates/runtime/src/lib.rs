@@ -10,12 +10,12 @@
 //!
 //! Programs reach this crate through `kfuse`. What that crate does not re-export may change.
 
-mod alarm;
 mod borrow;
 mod command;
 mod device;
 mod engine;
 mod error;
+mod error_flag;
 mod exact;
 mod foreign;
 pub mod gpu;

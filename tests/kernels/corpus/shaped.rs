@@ -1,4 +1,4 @@
-//! Random pipelines of several shapes: views, reductions along axes, calls and products.
+//! Random pipelines of several shapes: views, reductions and scans along axes, calls and products.
 
 use fastrand::Rng;
 
@@ -91,7 +91,8 @@ impl Writer {
                     if axis == other { axis.to_string() } else { format!("[{axis}, {other}]") };
                 format!("({x} - tanh(op::{fold}({x}, {axes})))")
             }
-            7 => format!("({x} * row_mean({x}))"),
+            7 if other == 0 => format!("({x} * row_mean({x}))"),
+            7 => format!("tanh(op::cumsum({x}, {axis}, reverse = {}))", other == 1),
             8 => format!("called::inline({x}, {})", self.operand(&shape, "Tensor")),
             _ => {
                 let weight = self.operand(&["a".into(), shape[2].clone()], "Tensor");

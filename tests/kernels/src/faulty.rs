@@ -47,3 +47,13 @@ pub unsafe fn add_one(x: &Global<f32>, out: &mut Global<f32>, is_wrong: u32) {
         unsafe { out.write(index, x.read(index) + step) };
     }
 }
+
+/// Copies the element of `x` that `index` names.
+///
+/// # Safety
+/// One thread runs, and the index is in range.
+#[kernel]
+pub unsafe fn gather(x: &Global<f32>, index: &Global<u32>, out: &mut Global<f32>) {
+    // SAFETY: the caller vouches for the index, and each other array has an element.
+    unsafe { out.write(0, x.read(index.read(0) as usize)) };
+}

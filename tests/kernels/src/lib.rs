@@ -5,6 +5,7 @@ pub mod doubles;
 pub mod faulty;
 pub mod grids;
 pub mod hazards;
+pub mod joins;
 pub mod language;
 pub mod maths;
 pub mod neighbours;

@@ -74,6 +74,10 @@ impl Barrier {
     }
 }
 
+pub(crate) fn declare_two_warpgroups() {}
+
+pub(crate) fn fence_stores() {}
+
 pub(crate) fn shared_start() -> u32 {
     0
 }
@@ -96,12 +100,12 @@ pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, bar
     copy(map as usize, &[column, row], [0; 2], to, barrier);
 }
 
-pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, barrier: Barrier) {
-    copy(0, &first, reach, to, barrier);
+pub(crate) unsafe fn start_square(map: u64, first: [u32; 3], to: u32, barrier: Barrier) {
+    copy(map as usize, &first, [0; 2], to, barrier);
 }
 
-pub(crate) unsafe fn start_filters(first: [u32; 3], to: u32, barrier: Barrier) {
-    copy(1, &first, [0; 2], to, barrier);
+pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, barrier: Barrier) {
+    copy(0, &first, reach, to, barrier);
 }
 
 /// The host's address of `bytes` at `address`.
@@ -133,7 +137,7 @@ fn copy(map: usize, first: &[u32], reach: [u32; 2], to: u32, barrier: Barrier) {
         let source = map.line(&first[1..], reach, line);
         for (element, channel) in (0..map.piece).zip(u64::from(first[0])..) {
             let from = source.filter(|_| channel < map.lengths[0]);
-            let from = from.map(|line| map.address + line * map.pitch + 2 * channel);
+            let from = from.map(|line| map.address + line + 2 * channel);
             from.inspect(|&from| check(Access::Read, from, 2));
             // SAFETY: `lines` checked the target, and `check` the source.
             unsafe { *to.add(swizzled(line, element)) = from.map_or(0, |it| *(it as *const u16)) };
@@ -144,30 +148,34 @@ fn copy(map: usize, first: &[u32], reach: [u32; 2], to: u32, barrier: Barrier) {
 
 /// A thread's sums of a warpgroup's 64 rows: half as many as there are columns.
 pub trait Sums {
-    unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32);
+    unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32);
 
     unsafe fn finish_steps(&mut self) {}
 }
 
 impl<const COUNT: usize> Sums for [[f32; 8]; COUNT] {
-    unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32) {
-        add_step(self.as_flattened_mut(), is_bf16, input, weight);
+    unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32) {
+        add_step(self.as_flattened_mut(), (is_bf16, TURNED), input, weight);
     }
 }
 
 #[inline(never)]
-fn add_step(sums: &mut [f32], is_bf16: bool, input: u32, weight: u32) {
+fn add_step(sums: &mut [f32], (is_bf16, turned): (bool, u8), input: u32, weight: u32) {
     let (input, weight) = (lines(input, 64), lines(weight, 2 * sums.len() as u32));
     let widen = if is_bf16 { bf16::widen_half } else { f16::widen_half };
-    let line = |lines: *mut u16, line: u32| -> [f32; 64] {
+    let line = |lines: *mut u16, line: u32, is_turned: bool| -> [f32; 64] {
+        let place = |k: u32| {
+            if is_turned { swizzled(line / 64 * 64 + k, line % 64) } else { swizzled(line, k) }
+        };
         // SAFETY: `lines` checked both factors, and each sum's row and column is a line of them.
-        let element = |k: usize| unsafe { *lines.add(swizzled(line, k as u32)) };
+        let element = |k: usize| unsafe { *lines.add(place(k as u32)) };
         std::array::from_fn(|k| widen(element(k).into(), false))
     };
     let (warp, lane) = (thread_index() / 32 % 4, thread_index() % 32);
-    let rows = [0, 8].map(|half| line(input, 16 * warp + half + lane / 4));
+    let rows = [0, 8].map(|half| line(input, 16 * warp + half + lane / 4, turned & 1 != 0));
     for (eight, four) in (0..).zip(sums.chunks_exact_mut(4)) {
-        let columns = [0, 1].map(|next| line(weight, 8 * eight + lane % 4 * 2 + next));
+        let columns =
+            [0, 1].map(|next| line(weight, 8 * eight + lane % 4 * 2 + next, turned & 2 != 0));
         for (index, sum) in four.iter_mut().enumerate() {
             let terms = rows[index / 2].iter().zip(&columns[index % 2]);
             *sum = terms.fold(*sum, |sum, (row, column)| sum + row * column);

@@ -15,7 +15,7 @@ pub(crate) fn thread_index() -> u32 {
 }
 
 pub(crate) fn block_index() -> u32 {
-    machine::with(|machine| machine.block)
+    block_position()[0]
 }
 
 pub(crate) fn block_size() -> u32 {
@@ -23,7 +23,7 @@ pub(crate) fn block_size() -> u32 {
 }
 
 pub(crate) fn grid_size() -> u32 {
-    machine::with(|machine| machine.geometry.blocks)
+    grid_shape()[0]
 }
 
 fn position(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {

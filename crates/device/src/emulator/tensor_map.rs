@@ -12,6 +12,8 @@ pub struct TensorMap {
     pub lengths: Vec<u64>,
     /// The bytes from one line to the next.
     pub pitch: u64,
+    /// For a batch of matrices, the bytes for each step along the third axis. A box then lies along the second.
+    pub batch_pitch: Option<u64>,
     /// The elements of a line in one copy.
     pub piece: u32,
     /// The lines in one copy.
@@ -21,7 +23,7 @@ pub struct TensorMap {
 }
 
 impl TensorMap {
-    /// The number of line `line` in the box whose first is at `corner` along the other axes, unless
+    /// The bytes to line `line` of the box whose first is at `corner` along the other axes, unless
     /// it lies outside the array. In images it is the pixel at `reach` from that output's first.
     pub(super) fn line(&self, corner: &[u32], reach: [u32; 2], line: u32) -> Option<u64> {
         let mut place: Vec<i64> = corner.iter().map(|&at| (at as i32).into()).collect();
@@ -33,9 +35,18 @@ impl TensorMap {
             (*at, steps) =
                 (output % outputs * stride - padding + i64::from(reach), output / outputs);
         }
+        if let (Some(pitch), &[first, batch]) = (self.batch_pitch, corner) {
+            let line = u64::from(first) + u64::from(line);
+            let is_inside = line < self.lengths[1] && u64::from(batch) < self.lengths[2];
+            return is_inside.then(|| u64::from(batch) * pitch + line * self.pitch);
+        }
         *place.last_mut()? += steps;
-        place.into_iter().zip(&self.lengths[1..]).try_rfold(0, |line, (at, &length)| {
-            Some(line * length + u64::try_from(at).ok().filter(|&at| at < length)?)
-        })
+        place
+            .into_iter()
+            .zip(&self.lengths[1..])
+            .try_rfold(0, |line, (at, &length)| {
+                Some(line * length + u64::try_from(at).ok().filter(|&at| at < length)?)
+            })
+            .map(|line| line * self.pitch)
     }
 }

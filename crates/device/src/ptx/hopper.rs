@@ -63,6 +63,20 @@ impl Barrier {
     }
 }
 
+/// The builder turns this comment into the entry's bound of 256 threads.
+#[inline(always)]
+pub(crate) fn declare_two_warpgroups() {
+    // SAFETY: this emits a comment.
+    unsafe { asm!("// kfuse_two_warpgroups", options(nomem, nostack)) }
+}
+
+/// Lets `wgmma` see what this thread has stored in shared memory, after the next barrier.
+#[inline(always)]
+pub(crate) fn fence_stores() {
+    // SAFETY: a fence only orders accesses.
+    unsafe { asm!("fence.proxy.async.shared::cta;", options(nostack)) }
+}
+
 /// The start of the block's dynamic shared memory.
 #[inline(always)]
 pub(crate) fn shared_start() -> u32 {
@@ -115,6 +129,21 @@ pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, bar
     }
 }
 
+/// The same for a batch of matrices. `first` is an element of a line, the line, and the matrix.
+#[inline(always)]
+pub(crate) unsafe fn start_square(map: u64, first: [u32; 3], to: u32, barrier: Barrier) {
+    // SAFETY: the launch passes that map, and the caller has room for the box at `to`, with a barrier
+    // that expects it.
+    unsafe {
+        asm!(
+            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, {};",
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [m, {{{}, {}, {}}}], [{}]; }}",
+            in(reg64) 128 * map, in(reg32) to, in(reg32) first[0], in(reg32) first[1], in(reg32) first[2],
+            in(reg32) barrier.0, options(nostack)
+        );
+    }
+}
+
 /// The same for a convolution's input, which is map 0: the cells at `reach` from the filter's first,
 /// for a run of outputs. `first` is a channel, and the run's first cell across, down and by image.
 #[inline(always)]
@@ -132,35 +161,26 @@ pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, bar
     }
 }
 
-/// The same for its filters, which are map 1. `first` is a channel, a tap and a filter.
-#[inline(always)]
-pub(crate) unsafe fn start_filters(first: [u32; 3], to: u32, barrier: Barrier) {
-    // SAFETY: the launch passes a map of filters, and the caller has room for the box at `to`, with
-    // a barrier that expects it.
-    unsafe {
-        asm!(
-            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, 128;",
-            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [m, {{{}, {}, {}}}], [{}]; }}",
-            in(reg32) to, in(reg32) first[0], in(reg32) first[1], in(reg32) first[2], in(reg32) barrier.0,
-            options(nostack)
-        );
-    }
-}
-
 /// A thread's sums of a warpgroup's 64 rows: half as many as there are columns.
 pub trait Sums {
     /// Starts to add the rows at `input` times those at `weight`, each of 64 swizzled elements, and
     /// waits for the step before. Nothing may touch the sums until [`Self::finish_steps`].
-    unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32);
+    ///
+    /// Bits 0 and 1 of `TURNED` say that a factor has a line for each term instead, in squares of 64.
+    unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32);
 
     /// Waits for the last step. The sums pass through, so that no use of them moves above the wait.
     unsafe fn finish_steps(&mut self);
 }
 
-/// The 128-byte swizzle, 1,024 bytes from one group of eight rows to the next, and the address.
+/// The 128-byte swizzle, 1,024 bytes from one group of eight lines to the next, 8,192 from one turned
+/// square to the next, and the address.
 #[inline(always)]
-fn describe(address: u32) -> u64 {
-    1 << 62 | 64 << 32 | 1 << 16 | u64::from(address >> 4 & 0x3fff)
+fn describe(address: u32, is_turned: bool) -> u64 {
+    1 << 62
+        | 64 << 32
+        | if is_turned { 512 << 16 } else { 1 << 16 }
+        | u64::from(address >> 4 & 0x3fff)
 }
 
 /// One instruction, over 16 elements of each row.
@@ -168,7 +188,7 @@ macro_rules! slice {
     ($columns:literal, $type:literal; $($index:literal)*) => {
         concat!(
             "wgmma.mma_async.sync.aligned.m64n", $columns, "k16.f32.", $type, ".", $type,
-            " {{{0}", $(", {", $index, "}",)* "}}, a, b, 1, 1, 1, 0, 0; add.u64 a, a, 2; add.u64 b, b, 2;"
+            " {{{0}", $(", {", $index, "}",)* "}}, a, b, 1, 1, 1, {turn_a}, {turn_b}; add.u64 a, a, {next_a}; add.u64 b, b, {next_b};"
         )
     };
 }
@@ -181,7 +201,9 @@ macro_rules! step {
             slice!($columns, $type; $($index)*), slice!($columns, $type; $($index)*),
             "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1; }}",
             inout(reg32) $sums[0][0], $(inout(reg32) $sums[$index / 8][$index % 8],)*
-            input = in(reg64) describe($input), weight = in(reg64) describe($weight), options(nostack)
+            input = in(reg64) describe($input, TURNED & 1 != 0), weight = in(reg64) describe($weight, TURNED & 2 != 0),
+            turn_a = const TURNED & 1, next_a = const if TURNED & 1 == 0 { 2 } else { 128 },
+            turn_b = const TURNED >> 1, next_b = const if TURNED & 2 == 0 { 2 } else { 128 }, options(nostack)
         )
     };
 }
@@ -191,7 +213,7 @@ macro_rules! sums {
     ($columns:literal: $($index:literal)*) => {
         impl Sums for [[f32; 8]; $columns / 16] {
             #[inline(always)]
-            unsafe fn start_step(&mut self, is_bf16: bool, input: u32, weight: u32) {
+            unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32) {
                 // SAFETY: the caller's: the whole warpgroup is here, and the stage is filled.
                 unsafe {
                     match is_bf16 {

@@ -8,18 +8,18 @@ use crate::{
     unroll::unroll,
 };
 
-/// `LANES` elements: 4 or 8.
+/// `WIDTH` elements: 4 or 8.
 #[derive(Clone, Copy, Debug)]
-pub struct Chunk<T, const LANES: usize> {
+pub struct Chunk<T, const WIDTH: usize> {
     /// Room for eight of the widest type; the compiler drops what is unused.
     words: [u32; 16],
     element: PhantomData<T>,
 }
 
-impl<T: Element, const LANES: usize> Chunk<T, LANES> {
+impl<T: Element, const WIDTH: usize> Chunk<T, WIDTH> {
     pub(crate) const BYTES: usize = {
-        assert!(LANES == 4 || LANES == 8, "a vector has 4 or 8 elements");
-        LANES * size_of::<T>()
+        assert!(WIDTH == 4 || WIDTH == 8, "a vector has 4 or 8 elements");
+        WIDTH * size_of::<T>()
     };
     /// The size of each access, and so the alignment that the chunk needs.
     pub(crate) const VECTOR: usize = if Self::BYTES < 16 { Self::BYTES } else { 16 };
@@ -33,13 +33,13 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
     }
 
     /// # Safety
-    /// Unless `T` is a position, `address` is a multiple of `VECTOR`, and holds `LANES` elements in
+    /// Unless `T` is a position, `address` is a multiple of `VECTOR`, and holds `WIDTH` elements in
     /// `region` that no other thread is writing.
     #[inline(always)]
     pub(crate) unsafe fn load(region: Region, address: u64) -> Self {
         let mut chunk = Self::ZERO;
         if T::IS_POSITION {
-            unroll!(lane in LANES => chunk.insert(lane, T::from_raw(address / 8 + lane as u64)));
+            unroll!(component in WIDTH => chunk.insert(component, T::from_raw(address / 8 + component as u64)));
             return chunk;
         }
         for index in 0..Self::BYTES / Self::VECTOR {
@@ -93,7 +93,7 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
     }
 
     /// # Safety
-    /// `address` is a multiple of `VECTOR`, and holds `LANES` elements in `region` that no other
+    /// `address` is a multiple of `VECTOR`, and holds `WIDTH` elements in `region` that no other
     /// thread is using.
     #[inline(always)]
     pub(crate) unsafe fn store(&self, region: Region, address: u64) {
@@ -105,15 +105,28 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
         }
     }
 
+    /// Stores each vector in shared memory where `place` says, given its offset in bytes.
+    ///
+    /// # Safety
+    /// Each such address is a multiple of `VECTOR`, and no other thread is using those bytes.
+    #[inline(always)]
+    pub(crate) unsafe fn scatter(&self, place: impl Fn(u32) -> Option<u64>) {
+        unroll!(index in 4 => if index < Self::BYTES / Self::VECTOR && let Some(address) = place(16 * index as u32) {
+            let word = |offset: usize| self.words[4 * index + offset];
+            // SAFETY: the caller has this aligned vector to itself.
+            unsafe { memory::store(Region::Shared, address, Self::VECTOR, [word(0), word(1), word(2), word(3)]) };
+        });
+    }
+
     #[inline(always)]
     pub(crate) fn first_word(&self) -> u32 {
         self.words[0]
     }
 
-    /// Fills a lane that is still zero.
+    /// Fills a component that is still zero.
     #[inline(always)]
-    pub(crate) fn insert(&mut self, lane: usize, element: T) {
-        let (byte, raw) = (lane * size_of::<T>(), element.to_raw());
+    pub(crate) fn insert(&mut self, component: usize, element: T) {
+        let (byte, raw) = (component * size_of::<T>(), element.to_raw());
         self.words[byte / 4] |= (raw as u32) << (byte % 4 * 8);
         if size_of::<T>() == 8 {
             self.words[byte / 4 + 1] = (raw >> 32) as u32;
@@ -121,34 +134,34 @@ impl<T: Element, const LANES: usize> Chunk<T, LANES> {
     }
 
     #[inline(always)]
-    pub(crate) fn element(&self, lane: usize) -> T {
-        let byte = lane * size_of::<T>();
+    pub(crate) fn element(&self, component: usize) -> T {
+        let byte = component * size_of::<T>();
         let high = if size_of::<T>() == 8 { self.words[byte / 4 + 1] } else { 0 };
         T::from_raw(u64::from(high) << 32 | u64::from(self.words[byte / 4] >> (byte % 4 * 8)))
     }
 
     #[inline(always)]
-    pub(crate) fn value(&self, lane: usize) -> T::Value {
+    pub(crate) fn value(&self, component: usize) -> T::Value {
         match size_of::<T>() {
-            2 => T::widen_half(self.words[lane / 2], lane % 2 == 1),
-            _ => self.element(lane).widen(),
+            2 => T::widen_half(self.words[component / 2], component % 2 == 1),
+            _ => self.element(component).widen(),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn values(&self) -> [T::Value; LANES] {
-        let mut values = [T::Value::default(); LANES];
-        unroll!(lane in LANES => values[lane] = self.value(lane));
+    pub(crate) fn values(&self) -> [T::Value; WIDTH] {
+        let mut values = [T::Value::default(); WIDTH];
+        unroll!(component in WIDTH => values[component] = self.value(component));
         values
     }
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
-    pub(crate) fn pack(values: &[T::Value; LANES]) -> Self {
+    pub(crate) fn pack(values: &[T::Value; WIDTH]) -> Self {
         let mut chunk = Self::ZERO;
-        unroll!(lane in LANES => match size_of::<T>() {
-            2 if lane % 2 == 1 => {}
-            2 => chunk.words[lane / 2] = T::narrow_pair(values[lane], values[lane + 1]),
-            _ => chunk.insert(lane, T::narrow(values[lane])),
+        unroll!(component in WIDTH => match size_of::<T>() {
+            2 if component % 2 == 1 => {}
+            2 => chunk.words[component / 2] = T::narrow_pair(values[component], values[component + 1]),
+            _ => chunk.insert(component, T::narrow(values[component])),
         });
         chunk
     }

@@ -19,28 +19,27 @@ pub mod cpu;
 mod custom;
 pub mod gpu;
 mod keys;
+mod kinds;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod launch;
 mod neighbours;
 mod operands;
-mod ordering;
 mod position;
-mod product;
 mod reduction;
 mod rolling;
 mod table;
-pub mod tile;
 
 pub use arguments::{
-    Arguments, AxesSchedule, ColumnsSchedule, Divisor, ElementsSchedule, MAX_ROW_AXES, Operand,
-    Partials, RowIndex, RowsSchedule, Space, TURN_AXIS, TableOperand, TilesSchedule,
+    Arguments, Divisor, ITEM_AXIS, Joined, MAX_ROW_AXES, Operand, Partials, RowIndex, Space,
+    TableOperand,
 };
 pub use chunk::Chunk;
 pub use custom::Custom;
 pub use keys::{NO_BIN, Sortable, bin};
+pub use kinds::*;
 pub use neighbours::Along;
 pub use operands::{Array, Arrays, Line, Lines};
-pub use ordering::{HistogramSchedule, PRIVATE_BINS_OFFSET, ScanSchedule, SortSchedule};
 pub use position::Position;
-pub use product::{BatchedSchedule, Factor, ProductSchedule, Sweep, pooling};
 pub use reduction::{
     ArgMax, DoubleMax, DoubleMean, DoubleMin, DoubleProduct, DoubleSum, IntegerSum, LogSumExp,
     Logical, Max, Mean, MeanVariance, Min, Product, Reduction, Sum, Words,

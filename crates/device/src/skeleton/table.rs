@@ -66,9 +66,10 @@ impl<R: Coordinate, C: Coordinate> Index for (R, C) {
 /// if either is out of range, but for an `outer` past the table's end, which the look-up finds.
 #[inline(always)]
 pub fn nested_row(outer: impl Coordinate, inner: impl Coordinate, length: i64) -> i64 {
-    let (outer, is_outer_inside) = outer.within(i64::MAX as u64);
+    // No table reaches this bound, and the product below it cannot overflow.
+    let (outer, is_outer_inside) = outer.within((1 << 61) >> length.max(1).ilog2());
     let (inner, is_inside) = inner.within(length as u64);
-    let row = (outer as i64).saturating_mul(length).saturating_add(inner as i64);
+    let row = (outer as i64).wrapping_mul(length).wrapping_add(inner as i64);
     if is_outer_inside & is_inside { row } else { -1 }
 }
 
@@ -76,4 +77,13 @@ pub fn nested_row(outer: impl Coordinate, inner: impl Coordinate, length: i64) -
 pub trait Lookup<Value>: Copy {
     /// The element at `index`. One that is out of range is zero, and is reported.
     fn at(self, index: impl Index) -> Value;
+
+    /// The same if it `is_wanted`. Otherwise it is zero, whatever the index.
+    #[inline(always)]
+    fn at_if(self, is_wanted: bool, index: impl Index) -> Value
+    where
+        Value: Default,
+    {
+        if is_wanted { self.at(index) } else { Value::default() }
+    }
 }

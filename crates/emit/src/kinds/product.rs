@@ -4,7 +4,7 @@ use kfuse_plan::{KernelVariant, Operator, StageId};
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use crate::body::{Emitter, named, names};
+use crate::body::{Emitter, Role, named, names};
 
 impl Emitter<'_> {
     pub(crate) fn product(&self, stage: StageId, variant: KernelVariant) -> TokenStream {
@@ -24,28 +24,38 @@ impl Emitter<'_> {
         let square = |side: u32| {
             let eights = side as usize / 16;
             match variant.uses_wgmma() {
-                true => quote!(hopper_square::<#ty, #side, #eights, #is_conv, #count, L, _, _>),
+                true => quote!(hopper_square::<#ty, #side, #eights, #is_conv, #count, L, _, _, _>),
                 false if is_batched => quote!(batched::<#ty, #side, #eights, L, _, _>),
-                false => quote!(tiled::<#ty, #side, #eights, #is_conv, #count, L, _, _>),
+                false => quote!(tiled::<#ty, #side, #eights, #is_conv, #count, L, _, _, _>),
             }
         };
+        let has_prologue = self.role == Role::AfterPrologue;
         let skeleton = match variant {
+            KernelVariant::Small if has_prologue => quote!(few_rows::<#ty, #count, L, _, _>),
+            KernelVariant::HopperSmall if has_prologue => {
+                quote!(hopper_few_rows::<#ty, #count, L, _, _>)
+            }
             KernelVariant::Small | KernelVariant::HopperSmall => square(64),
             KernelVariant::Large | KernelVariant::HopperLarge => square(128),
-            KernelVariant::HopperWide => quote!(hopper_wide::<#ty, #count, L, _, _>),
+            KernelVariant::HopperWide => quote!(hopper_wide::<#ty, #count, L, _, _, _>),
             KernelVariant::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
             _ => unreachable!("{variant:?} is no variant of a product"),
         };
-        let stores = self.stores(true);
-        let pass = self.pass(&stores, &[], &[]);
+        let (stores, reductions) = (self.stores(true), self.reductions());
+        let pass = self.pass(&stores, &reductions, &[]);
+        let third = match variant {
+            _ if has_prologue => quote!(prologue),
+            _ if is_batched && !variant.uses_wgmma() || variant == KernelVariant::Taps => quote!(),
+            _ => self.folds(&reductions),
+        };
         let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
         let (values, evaluate) =
-            (names("value", &pass.sources), self.evaluate(&pass, &stores, &[]));
+            (names("value", &pass.sources), self.evaluate(&pass, &stores, &reductions));
         quote! {
             backend::#skeleton(
                 &arguments.space,
                 &arguments.schedule,
-                (#inputs, #outputs),
+                (#inputs, #outputs, #third),
                 #[inline(always)] move |[#(#sums),*]: [f32; #count], #values| #evaluate,
             );
         }

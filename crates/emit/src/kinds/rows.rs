@@ -1,10 +1,12 @@
 //! The body of a kernel that reduces rows: a pass for each round of reductions, and one that stores.
 
-use kfuse_plan::{Extent, KernelVariant, StageId, ValueId, order::HELD_CHUNKS};
+use kfuse_plan::{
+    Extent, KernelVariant, Position, Source, StageId, ValueId, order::ITEMS_IN_REGISTERS,
+};
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use crate::body::{Emitter, Pass, list, named, names};
+use crate::body::{Emitter, Pass, Role, list, named, names};
 
 /// From about so many instructions, the CPU loads a value faster than it computes it again.
 const WORTH_KEEPING: u32 = 8;
@@ -43,7 +45,7 @@ impl Emitter<'_> {
     }
 
     pub(crate) fn rows(&mut self, variant: KernelVariant, keeps: bool) -> TokenStream {
-        let is_held = variant != KernelVariant::General;
+        let is_in_registers = variant != KernelVariant::General;
         let late = if variant == KernelVariant::Lean {
             self.kernel.late_loads(self.graph)
         } else {
@@ -53,9 +55,21 @@ impl Emitter<'_> {
         let mut staged = Vec::new();
         for (index, id) in self.kernel.operands().enumerate() {
             let (array, line, value) = (named("array", id), named("line", id), named("value", id));
+            let is = |position| {
+                is_in_registers && self.graph.values[id].source == Source::Position(position)
+            };
             match (self.extent(id), index < self.kernel.loads.len()) {
-                (Extent::Full | Extent::PerColumn, true) if is_held && !late.contains(&id) => {
-                    code.extend(quote!(let #line = row.hold(#array);))
+                _ if is(Position::Column) && !late.contains(&id) => {
+                    code.extend(quote!(let #line = row.column_numbers();))
+                }
+                // This changes nothing, but tells the compiler that rows are whole chunks.
+                _ if is(Position::Columns) => {
+                    code.extend(quote!(let #value = #value & !(L as i64 - 1);))
+                }
+                (Extent::Full | Extent::PerColumn, true)
+                    if is_in_registers && !late.contains(&id) =>
+                {
+                    code.extend(quote!(let #line = row.load(#array);))
                 }
                 (Extent::Full, true) => staged.push(id),
                 (Extent::Full | Extent::PerColumn, _) => {
@@ -68,7 +82,7 @@ impl Emitter<'_> {
                 _ => {}
             }
         }
-        code.extend(is_held.then(|| quote!(row.await_team();)));
+        code.extend(is_in_registers.then(|| quote!(row.await_team();)));
         let row_wide = [Extent::Scalar, Extent::PerRow];
         let (mut kept, mut done) = (Vec::new(), Vec::new());
         for round in self.kernel.rounds(self.graph) {
@@ -102,15 +116,21 @@ impl Emitter<'_> {
             let (lines, values) = (sources(&early, &kept), names("value", &early));
             let (late_lines, late_values) = (names("line", &late), names("value", &late));
             let (outputs, evaluate) = (names("line", &stores), self.evaluate(&pass, &stores, &[]));
-            code.extend(match is_held {
+            let factor = self.stored_type(stores[0]);
+            code.extend(match is_in_registers {
+                _ if self.role == Role::Prologue => quote!(row.map_to_factor::<#factor, _>((#lines, window, number), #[inline(always)] move |#values| #evaluate);),
                 true => quote!(row.map((#lines, #late_lines, #outputs), #[inline(always)] move |#values, #late_values| #evaluate);),
                 false => quote!(row.map((#lines, #outputs), #[inline(always)] move |#values| #evaluate);),
             });
         }
-        if is_held {
+        if self.role == Role::Prologue {
+            let body = quote!(#[inline(always)] move |row, number| { #code });
+            return quote!(backend::factor_rows::<L>(&arguments.space, &arguments.schedule, window, #body););
+        }
+        if is_in_registers {
             let body = quote!(#[inline(always)] move |row| { #code });
-            let turns = if variant == KernelVariant::Spread { 1 } else { HELD_CHUNKS };
-            return quote!(backend::held_rows::<L, #turns>(&arguments.space, &arguments.schedule, #body););
+            let turns = if variant == KernelVariant::Spread { 1 } else { ITEMS_IN_REGISTERS };
+            return quote!(backend::register_rows::<L, #turns>(&arguments.space, &arguments.schedule, #body););
         }
         let (arrays, lines) = (names("array", &staged), names("line", &staged));
         quote! {

@@ -7,7 +7,7 @@ use quote::quote;
 use crate::body::{Emitter, named, names};
 
 impl Emitter<'_> {
-    pub(crate) fn scan(&mut self, is_reverse: bool) -> TokenStream {
+    pub(crate) fn scan(&mut self, is_reverse: bool, by_vectors: bool) -> TokenStream {
         let reduction =
             |stage: StageId| self.graph.stages[stage].reduction.expect("the stage reduces");
         let (ordered, free): (Vec<_>, Vec<_>) =
@@ -41,7 +41,7 @@ impl Emitter<'_> {
         let (totals, reduced) = (self.results(&ordered), self.results(&free));
         let finish = self.finish(&quote!(first, (#totals, #reduced)), &quote!(0), true);
         quote! {
-            backend::scan::<L, U, #is_reverse, #finishes, _, _, _, _>(
+            backend::scan::<L, U, #is_reverse, #finishes, #by_vectors, _, _, _, _>(
                 &arguments.space,
                 &arguments.schedule,
                 (#inputs, #outputs, #scans, #folds),

@@ -5,7 +5,7 @@ use kfuse_plan::{Extent, KernelVariant, Traversal};
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use crate::body::{Emitter, names};
+use crate::body::{Emitter, Role, names};
 
 impl Emitter<'_> {
     pub(crate) fn streamed(&mut self, variant: KernelVariant) -> TokenStream {
@@ -34,17 +34,19 @@ impl Emitter<'_> {
         } else {
             self.folds(&reductions)
         };
-        let results = self.results(&reductions);
+        let (results, group) = (self.results(&reductions), self.kernel.group_rows(self.graph));
+        let is_pass = self.role == Role::Pass;
+        let is_pass = (self.role != Role::Cpu).then(|| quote!(#is_pass,));
         let (skeleton, place, has_rows) = match self.kernel.traversal {
-            Traversal::Axes(_) => {
-                (quote!(axes::<L, U, _, _, _>), Some(quote!(first, column,)), true)
-            }
             Traversal::Sort(_) => (quote!(sort::<_, _>), Some(quote!(first, column,)), true),
-            Traversal::Columns => (quote!(columns::<L, U, _, _, _>), Some(quote!(column,)), false),
+            Traversal::Columns => {
+                (quote!(columns::<L, U, #group, #is_pass _, _, _>), Some(quote!(column,)), false)
+            }
             Traversal::Histogram(_) => {
                 (quote!(histogram::<L, U, _, _>), Some(quote!(column,)), false)
             }
-            _ => (quote!(elements::<L, U, #by_column, _, _, _>), None, false),
+            Traversal::Elements(_) => (quote!(elements::<L, U, #by_column, _, _, _>), None, false),
+            _ => (quote!(axes::<L, U, #is_pass _, _, _>), Some(quote!(first, column,)), true),
         };
         let column = if place.is_some() { quote!(column) } else { quote!(0) };
         let finish = self.finish(&quote!(#place #results), &column, has_rows);

@@ -97,6 +97,9 @@ fn describe(plan: &Plan) -> String {
         if let Some(why) = kernel.boundary.as_ref().filter(|_| plan.name != "unfused") {
             text += &format!("\nKernel {number} is apart because {why}.");
         }
+        if let Some(what) = kernel.joined {
+            text += &format!("\nAt this size, kernel {number} {what}.");
+        }
         if kernel.live_values > REGISTER_BUDGET {
             let spills =
                 kernel.spill_bytes.map_or(kernel.live_values > MOST_REGISTERS, |bytes| bytes > 0);

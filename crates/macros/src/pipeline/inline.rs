@@ -192,7 +192,7 @@ impl Body<'_> {
 fn depends_on_shape(graph: &Graph, id: StageId) -> bool {
     let stage = &graph.stages[id];
     let derived = graph.values.iter().flat_map(|value| &value.derived).flat_map(Derived::values);
-    let mut whole = graph.stages.iter().flat_map(|other| other.whole_reads()).chain(derived);
+    let mut whole = graph.stages.iter().flat_map(|other| other.random_reads()).chain(derived);
     stage.reduction.is_some()
         || stage.has_window()
         || stage

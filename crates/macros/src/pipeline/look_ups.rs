@@ -29,13 +29,18 @@ impl Reader<'_, '_> {
             }
             other => other.clone(),
         };
+        let name = self.table_name(table, span);
+        Ok(parse_quote_spanned!(span=> ::kfuse::__private::skeleton::Lookup::at(#name, #index)))
+    }
+
+    /// What the stage calls `table`.
+    pub fn table_name(&mut self, table: ValueId, span: proc_macro2::Span) -> syn::Ident {
         let known = self.tables.iter().find(|&&(_, known)| known == table);
-        let name = known.map(|(name, _)| name.clone()).unwrap_or_else(|| {
+        known.map(|(name, _)| name.clone()).unwrap_or_else(|| {
             let name = format_ident!("__table_{table}", span = span);
             self.tables.push((name.clone(), table));
             name
-        });
-        Ok(parse_quote_spanned!(span=> ::kfuse::__private::skeleton::Lookup::at(#name, #index)))
+        })
     }
 
     /// The expression that `call` stands for, if it is `pad` or `concat`.

@@ -102,13 +102,11 @@ impl Reader<'_, '_> {
             index.extend(quote!(+ #along.#distance(#by)));
             is_inside.extend(quote!(& #along.has(#by)));
         }
-        let element = self.look_up(table, &parse_quote_spanned!(span=> #index))?;
-        Ok(match distance == "plain" {
-            true => {
-                parse_quote!(({ #bindings if #is_inside { #element } else { ::core::default::Default::default() } }))
-            }
-            false => parse_quote!(({ #bindings #element })),
-        })
+        let name = self.table_name(table, span);
+        let is_wanted = if distance == "plain" { is_inside } else { quote!(true) };
+        Ok(
+            parse_quote_spanned!(span=> ({ #bindings ::kfuse::__private::skeleton::Lookup::at_if(#name, #is_wanted, #index) })),
+        )
     }
 }
 

@@ -58,8 +58,10 @@ impl Body<'_> {
 
     /// A view of `value` as it is. A look-up would see an operand as its readers broadcast it.
     pub fn unbroadcast(&mut self, value: ValueId, span: Span) -> Result<ValueId> {
-        let name = self.recipe.graph().values[value].name.clone();
-        self.derive(&name, Derived::View(value, View::Same), span)
+        let (values, view) = (&self.recipe.graph().values, Derived::View(value, View::Same));
+        let name = values[value].name.clone();
+        let known = values.iter().position(|it| it.derived.as_ref() == Some(&view));
+        known.map_or_else(|| self.derive(&name, view, span), Ok)
     }
 
     fn view(&mut self, call: &Op, context: Context) -> Result<Option<Derived>> {

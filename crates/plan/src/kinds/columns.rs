@@ -2,13 +2,17 @@
 
 use super::{Kind, Traversal, reduces};
 use crate::{
-    Axis, Boundary, Graph, Stage, StageId, fusion,
+    Axis, Boundary, Graph, Kernel, Operator, Product, Stage, StageId, fusion,
     order::Machine,
     work::{Costing, Spread, Work},
 };
 
 /// Rounds of latency for each word of state that a block merges.
 const WORD_ROUNDS: f64 = 1.3;
+/// Up to so many rows, a thread may take whole columns.
+const FEW_ROWS: usize = 64;
+/// The rows that a warp of a product's kernel has.
+pub const GROUP_ROWS: usize = 16;
 
 pub(super) struct ColumnReduction;
 
@@ -26,18 +30,37 @@ impl Kind for ColumnReduction {
     }
 
     fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread {
-        spread([1, kernel.rows, kernel.columns], kernel, work)
+        let group = kernel.kernel.group_rows(kernel.graph);
+        let of_groups = spread([1, kernel.rows.div_ceil(group), kernel.columns], kernel, work);
+        Spread { items: of_groups.items * group.min(kernel.rows), ..of_groups }
+    }
+}
+
+impl Kernel {
+    /// The consecutive rows that a column reduction takes by themselves first. After a product that
+    /// is an order which its epilogue can keep, so the two may [share a launch](crate::Join).
+    pub fn group_rows(&self, graph: &Graph) -> usize {
+        let is_before = |(stage, product): (StageId, &Product)| {
+            graph.stages[stage].frame == self.frame
+                && matches!(product.operator, Operator::Matmul | Operator::Conv)
+        };
+        if self.traversal == Traversal::Columns && graph.products().any(is_before) {
+            GROUP_ROWS
+        } else {
+            1
+        }
     }
 }
 
 /// The same for a batch of matrices.
 pub(super) fn spread(lengths: [usize; 3], kernel: &Costing, work: &mut Work) -> Spread {
-    let (&Costing { lanes, unroll, words, machine, .. }, [batches, rows, _]) = (kernel, lengths);
-    let layout = columns(lengths, lanes, machine);
+    let (&Costing { vector_width, unroll, words, machine, .. }, [batches, rows, _]) =
+        (kernel, lengths);
+    let layout = columns(lengths, vector_width, machine);
     (work.rounds, work.combines_blocks) = (WORD_ROUNDS * words, layout.parts > 1);
     let chunks = layout.span.min(rows).div_ceil(layout.threads / layout.across);
     let blocks = batches * layout.strips * layout.parts;
-    Spread { blocks, items: chunks * lanes, in_flight: unroll * lanes }
+    Spread { blocks, items: chunks * vector_width, in_flight: unroll * vector_width }
 }
 
 /// The layout of a column reduction: a grid of `strips` across and `parts` down.
@@ -56,8 +79,23 @@ pub struct Columns {
 }
 
 /// The layout for reducing each column of each matrix in a batch.
-pub fn columns([batches, rows, columns]: [usize; 3], lanes: usize, machine: Machine) -> Columns {
-    let chunks = columns.div_ceil(lanes).max(1);
+pub fn columns(
+    [batches, rows, columns]: [usize; 3],
+    vector_width: usize,
+    machine: Machine,
+) -> Columns {
+    let chunks = columns.div_ceil(vector_width).max(1);
+    // With few rows, merging would cost more than the terms, and there are columns enough for every thread.
+    if rows <= FEW_ROWS && chunks >= 32 && batches * chunks >= 256 * machine.multiprocessors {
+        let threads = (1 << chunks.ilog2()).min(128);
+        return Columns {
+            threads,
+            across: threads,
+            strips: chunks.div_ceil(threads),
+            span: rows.max(1),
+            parts: 1,
+        };
+    }
     // A narrow strip has few parts, which its last block must merge alone.
     let across = chunks.next_power_of_two().min(8);
     let strips = chunks.div_ceil(across);

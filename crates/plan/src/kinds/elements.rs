@@ -40,21 +40,25 @@ impl Kind for ElementWise {
     }
 
     fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread {
-        let &Costing { elements, lanes, unroll, words, machine, .. } = kernel;
+        let &Costing { elements, vector_width, unroll, words, machine, .. } = kernel;
         if words == 0.0 {
-            let items = if is_tiny(elements, machine) { 1 } else { lanes };
+            let items = if is_tiny(elements, machine) { 1 } else { vector_width };
             return Spread { blocks: elements.div_ceil(32 * items), items, in_flight: items };
         }
-        let layout = whole(elements, lanes, machine);
+        let layout = grid_reduction(elements, vector_width, machine);
         (work.rounds, work.combines_blocks) = (WORD_ROUNDS * words, layout.blocks > 1);
-        let chunks = layout.span.min(elements.div_ceil(lanes)).div_ceil(layout.threads);
-        Spread { blocks: layout.blocks, items: chunks * lanes, in_flight: unroll * lanes }
+        let chunks = layout.span.min(elements.div_ceil(vector_width)).div_ceil(layout.threads);
+        Spread {
+            blocks: layout.blocks,
+            items: chunks * vector_width,
+            in_flight: unroll * vector_width,
+        }
     }
 }
 
 /// The layout of a whole-tensor reduction. Thread `t` takes chunks `t`, `t + threads`, ….
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Whole {
+pub struct GridReduction {
     /// Threads in a block.
     pub threads: usize,
     /// Consecutive chunks in a block.
@@ -64,18 +68,18 @@ pub struct Whole {
 }
 
 /// The layout for reducing `elements` to one value.
-pub fn whole(elements: usize, lanes: usize, machine: Machine) -> Whole {
+pub fn grid_reduction(elements: usize, vector_width: usize, machine: Machine) -> GridReduction {
     const THREADS: usize = 256;
-    let chunks = elements.div_ceil(lanes);
+    let chunks = elements.div_ceil(vector_width);
     // Many more blocks than fit at once even out the multiprocessors' loads.
     let most_blocks = machine.multiprocessors * 16;
     // One block needs no second merge. Once there are several, each multiprocessor may as well have one.
-    let turns = match chunks <= 4 * THREADS {
+    let items = match chunks <= 4 * THREADS {
         true => 4,
         false => chunks.div_ceil(machine.multiprocessors * THREADS).min(4),
     };
-    let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(turns * THREADS);
-    Whole { threads: THREADS, span, blocks: chunks.div_ceil(span).max(1) }
+    let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(items * THREADS);
+    GridReduction { threads: THREADS, span, blocks: chunks.div_ceil(span).max(1) }
 }
 
 /// Whether there are so few `elements` that each can have a thread, in one warp to a multiprocessor.
@@ -91,6 +95,9 @@ mod tests {
     fn a_whole_reduction_takes_one_block_or_else_spreads_over_the_card() {
         let machine = Machine { multiprocessors: 132, has_clusters: true, has_wgmma: true };
         let sizes = [0, 4096, 10_240, 102_400, 200_000, 1_024_000];
-        assert_eq!(sizes.map(|size| whole(size, 4, machine).blocks), [1, 1, 10, 100, 98, 250]);
+        assert_eq!(
+            sizes.map(|size| grid_reduction(size, 4, machine).blocks),
+            [1, 1, 10, 100, 98, 250]
+        );
     }
 }

@@ -15,21 +15,8 @@ use crate::{
     work::{Costing, Spread, Work},
 };
 
-/// The first of these that some stage calls for is a kernel's kind.
-const KINDS: &[&dyn Kind] = &[
-    &product::Gemm,
-    &tiles::Stencil,
-    &scan::PrefixScan,
-    &sort::Sort,
-    &histogram::Histogram,
-    &rows::RowReduction,
-    &columns::ColumnReduction,
-    &axes::AxisReduction,
-    &elements::ElementWise,
-];
-
 pub(crate) trait Kind {
-    /// The name of its skeleton.
+    /// The name of its module in the device layer, and of its skeleton there. `axes` has an `AxesSchedule`.
     fn name(&self) -> &'static str;
 
     /// Whether `stage` needs a kernel of this kind.
@@ -57,49 +44,50 @@ pub(crate) trait Kind {
     fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread;
 }
 
-/// How a kernel walks its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Traversal {
-    /// Every element of an extent in memory order, with any whole-tensor reductions.
-    Elements(Extent),
-    /// Row by row, with one pass for each round of row reductions.
-    Rows,
-    /// Down the columns.
-    Columns,
-    /// Along some axes, for each place along the others.
-    Axes(Axes),
-    /// In two-dimensional tiles with a border.
-    Tiles,
+macro_rules! register {
+    ($($(#[$doc:meta])* $name:ident $(($part:ty))? $({$($field:ident: $type:ty),*})? => $kind:expr,)*) => {
+        /// How a kernel walks its data.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(missing_docs, reason = "each variant says what its fields are")]
+        pub enum Traversal {
+            $($(#[$doc])* $name $(($part))? $({$($field: $type),*})?,)*
+        }
+
+        const KINDS: &[&dyn Kind] = &[$(&$kind),*];
+
+        impl Traversal {
+            pub(crate) fn kind(self) -> &'static dyn Kind {
+                match self {
+                    $(Self::$name { .. } => &$kind,)*
+                }
+            }
+        }
+    };
+}
+
+// The first of these that some stage calls for is a kernel's kind.
+register! {
     /// As this stage's product gives its results.
-    Product(StageId),
-    /// Along one axis, in order.
-    Scan {
-        /// It counts from the last if it is negative.
-        axis: i32,
-        /// Whether the last element comes first.
-        is_reverse: bool,
-    },
+    Product(StageId) => product::Gemm,
+    /// In two-dimensional tiles with a border.
+    Tiles => tiles::Stencil,
+    /// Along one `axis`, which counts from the last if it is negative: in order, or in reverse.
+    Scan { axis: i32, is_reverse: bool } => scan::PrefixScan,
     /// Row by row, for this stage's sort.
-    Sort(StageId),
+    Sort(StageId) => sort::Sort,
     /// Every element, into this stage's bins.
-    Histogram(StageId),
+    Histogram(StageId) => histogram::Histogram,
+    /// Row by row, with one pass for each round of row reductions.
+    Rows => rows::RowReduction,
+    /// Down the columns.
+    Columns => columns::ColumnReduction,
+    /// Along some axes, for each place along the others.
+    Axes(Axes) => axes::AxisReduction,
+    /// Every element of an extent in memory order, with any whole-tensor reductions.
+    Elements(Extent) => elements::ElementWise,
 }
 
 impl Traversal {
-    pub(crate) fn kind(self) -> &'static dyn Kind {
-        match self {
-            Self::Elements(_) => &elements::ElementWise,
-            Self::Rows => &rows::RowReduction,
-            Self::Columns => &columns::ColumnReduction,
-            Self::Axes(_) => &axes::AxisReduction,
-            Self::Tiles => &tiles::Stencil,
-            Self::Product(_) => &product::Gemm,
-            Self::Scan { .. } => &scan::PrefixScan,
-            Self::Sort(_) => &sort::Sort,
-            Self::Histogram(_) => &histogram::Histogram,
-        }
-    }
-
     /// The name of its skeleton.
     pub fn name(self) -> &'static str {
         self.kind().name()

@@ -55,7 +55,7 @@ impl Kind for Gemm {
     }
 
     fn spread(&self, costing: &Costing, work: &mut Work) -> Spread {
-        let &Costing { graph, kernel, precision, sizes, lanes, machine, .. } = costing;
+        let &Costing { graph, kernel, precision, sizes, vector_width, machine, .. } = costing;
         let (Traversal::Product(stage), Some((_, size))) =
             (kernel.traversal, kernel.product(graph, precision))
         else {
@@ -65,7 +65,11 @@ impl Kind for Gemm {
             .side_by_side(kernel.products(graph).count(), sizes.product(stage));
         work.product_cycles = tiling.cycles(size, machine) as f64;
         work.rounds = if tiling.parts > 1 { 1.0 } else { 0.0 };
-        Spread { blocks: tiling.count() * tiling.parts, items: 2 * lanes, in_flight: 2 * lanes }
+        Spread {
+            blocks: tiling.count() * tiling.parts,
+            items: 2 * vector_width,
+            in_flight: 2 * vector_width,
+        }
     }
 }
 

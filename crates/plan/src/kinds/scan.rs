@@ -2,7 +2,8 @@
 
 use super::{Kind, Traversal};
 use crate::{
-    Axis, Boundary, Graph, Reduction, Stage, StageId, axis_in, fusion,
+    Axis, Boundary, Graph, Kernel, KernelVariant, Precision, Reduction, Stage, StageId, axis_in,
+    fusion,
     order::Machine,
     work::{Costing, Spread, Work},
 };
@@ -55,6 +56,14 @@ impl Kind for PrefixScan {
         Ok(Traversal::Scan { axis, is_reverse })
     }
 
+    fn variants(&self, _: &Graph, kernel: &Kernel, _: Precision) -> &'static [KernelVariant] {
+        match kernel.traversal {
+            // Such an axis cannot be the last, along which the elements lie.
+            Traversal::Scan { axis: ..-1, .. } => &[KernelVariant::General],
+            _ => &[KernelVariant::General, KernelVariant::Vectors],
+        }
+    }
+
     fn operations(&self, costing: &Costing) -> f64 {
         // Each term is added for its chunk's total, again for its own result, and then to the prefix.
         costing.streaming_operations() + (2.0 + costing.per_chunk(16.0)) * costing.words
@@ -103,7 +112,10 @@ pub fn scan(shape: &[usize], axis: i32, machine: Machine) -> ScanLayout {
     let (across, shares) =
         (inner.next_power_of_two().min(32), shape[axis].div_ceil(SCAN_ITEMS).max(1));
     let threads = shares.next_power_of_two().min(THREADS / across);
-    let (lines, tiles) = (THREADS / threads, shares.div_ceil(threads));
+    // Few lines are spread over the card in small blocks.
+    let each = (outer * inner * threads).div_ceil(machine.multiprocessors).next_power_of_two();
+    let block = each.clamp((across * threads).max(32), THREADS);
+    let (lines, tiles) = (block / threads, shares.div_ceil(threads));
     let groups = (outer * inner).div_ceil(lines);
     let is_chained = tiles > FEW_TILES && (across == 1 || groups < 4 * machine.multiprocessors);
     ScanLayout { across, threads, lines, groups, tiles, is_chained }

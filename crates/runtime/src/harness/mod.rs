@@ -101,6 +101,8 @@ impl Harness {
             geometry: grid.geometry(self.0.name)?,
             bytes: arrays.map(Array::traffic).sum(),
             is_streaming: false,
+            steps: (0, 1),
+            join: None,
         })
     }
 

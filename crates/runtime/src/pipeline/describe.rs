@@ -1,12 +1,13 @@
 //! What a call would launch and set aside, worked out with no tensors.
 
 use kfuse_device::emulator::Geometry;
-use kfuse_plan::Sizes;
+use kfuse_plan::{JoinKind, Sizes};
 
 use super::{
     Request,
+    joins::Taken,
     locations::{Location, Locations},
-    schedule::Schedule,
+    target::Setting,
 };
 use crate::{Code, Device, DeviceInfo, Result, command::Launch, resources::Resources};
 
@@ -21,6 +22,10 @@ pub struct Described {
     pub bytes: usize,
     /// Whether it gains from more warps.
     pub is_streaming: bool,
+    /// The plan's first step that it runs, and how many it runs.
+    pub steps: (usize, usize),
+    /// The join that it is part of.
+    pub join: Option<JoinKind>,
 }
 
 /// What a plan needs beside its operands and its outputs, when those are contiguous and aligned.
@@ -33,34 +38,72 @@ pub struct Scratch {
 }
 
 impl Request {
-    fn locate<'a>(&self, sizes: &'a Sizes) -> Result<(Locations<'a, Sizes>, usize)> {
+    fn locate<'a>(
+        &self,
+        info: &DeviceInfo,
+        sizes: &'a Sizes,
+    ) -> Result<(Locations<'a, Sizes>, Taken, usize)> {
+        let joins = self.joins(self.grouping()?, info, sizes, |_| false);
         let mut locations = Locations::new(self.pipeline, self.precision, sizes)?;
-        for (location, shape) in locations.values.iter_mut().zip(&sizes.values) {
-            *location = Location::contiguous(0, shape)?;
+        for (id, shape) in
+            sizes.values.iter().enumerate().filter(|it| !self.is_never_stored(&joins, it.0))
+        {
+            locations.values[id] = Location::contiguous(0, shape)?;
         }
-        let bytes = locations.place_temporaries(self.grouping()?, 0, |_| false)?
+        let bytes = locations
+            .place_temporaries(self.grouping()?, 0, |it| self.is_never_stored(&joins, it))?
             + locations.place_derived(0)?;
-        Ok((locations, bytes))
+        Ok((locations, joins, bytes))
     }
 
     /// The scratch for these `sizes`. The plan is not `Auto`.
-    pub fn scratch(&self, sizes: &Sizes) -> Result<Scratch> {
-        let (locations, bytes) = self.locate(sizes)?;
+    pub fn scratch(&self, info: &DeviceInfo, sizes: &Sizes) -> Result<Scratch> {
+        let (locations, _, bytes) = self.locate(info, sizes)?;
         Ok(Scratch { bytes, copies: locations.repackings.len() })
     }
 
     /// The launches for these `sizes` on a device like `info`, but for copies. The plan is not `Auto`.
     pub fn describe(&self, info: &DeviceInfo, sizes: &Sizes) -> Result<Vec<Described>> {
         let (program, facts) = (self.pipeline.program(), self.pipeline.facts(self.precision)?);
-        let (locations, _) = self.locate(sizes)?;
-        let steps = self.grouping()?.steps.iter().map(|step| {
-            let kernel = &program.kernels[step.kernel];
-            let (_, Schedule { code, geometry, is_streaming, .. }) =
-                locations.target(kernel)?.schedule(&facts[step.kernel], info, self.tuning)?;
-            let bytes = kernel.bytes(&program.graph, self.precision, sizes);
-            Ok(Described { code, geometry, bytes, is_streaming })
-        });
-        steps.collect()
+        let (locations, joins, _) = self.locate(info, sizes)?;
+        let setting = Setting {
+            info,
+            threads: self.tuning.threads,
+            report: (0, self.pipeline),
+            is_joined: false,
+        };
+        let (graph, mut all) = (&program.graph, Vec::<Described>::new());
+        let bytes = |kernel: usize| program.kernels[kernel].bytes(graph, self.precision, sizes);
+        for (number, step) in self.grouping()?.steps.iter().enumerate() {
+            if let Some(&(_, index)) = joins.iter().find(|it| it.0 == number) {
+                for (first, launch) in (number..).zip(self.joined(&locations, index, setting)?) {
+                    let moved: usize = launch.parts.iter().map(|part| part.target.bytes()).sum();
+                    all.push(Described {
+                        code: launch.code,
+                        geometry: launch.geometry,
+                        bytes: moved.saturating_add_signed(-launch.spared_bytes),
+                        is_streaming: launch.parts.iter().all(|part| part.draft.is_streaming),
+                        steps: (first, launch.parts.len()),
+                        join: Some(program.joins[index].kind),
+                    });
+                }
+            }
+            if all.last().is_none_or(|it| it.steps.0 + it.steps.1 <= number) {
+                let compiled = &facts[step.kernel];
+                let part = locations
+                    .target(&program.kernels[step.kernel])?
+                    .part(&compiled.facts, setting)?;
+                all.push(Described {
+                    code: compiled.entry(&part.draft, info),
+                    geometry: part.geometry(),
+                    bytes: bytes(step.kernel),
+                    is_streaming: part.draft.is_streaming,
+                    steps: (number, 1),
+                    join: None,
+                });
+            }
+        }
+        Ok(all)
     }
 }
 

@@ -3,23 +3,23 @@
 use std::sync::Arc;
 
 use kfuse_device::{
-    emulator::Allowance,
+    emulator::{Allowance, Geometry},
     skeleton::{Partials, TableOperand},
 };
-use kfuse_plan::{Grouping, Kernel, ValueId};
+use kfuse_plan::{Grouping, ValueId};
 use smallvec::SmallVec;
 
 use super::{
     Request,
     locations::Locations,
-    schedule::KernelFacts,
-    target::Target,
-    whole::{self, Lines},
+    random_access::{self, Lines},
+    target::{Compiled, Part, Setting, Target},
 };
 use crate::{
-    Argument, Backend, Device, Result, alarm,
+    Argument, Backend, Code, Device, Result,
     command::{Command, Launch},
     engine::{Engine, Scratch},
+    error_flag,
     memory::Buffer,
 };
 
@@ -33,7 +33,7 @@ pub(super) struct Launches<'a> {
     pub scratch: SmallVec<[Arc<Buffer>; 4]>,
 }
 
-impl Launches<'_> {
+impl<'a> Launches<'a> {
     pub fn make(
         &mut self,
         engine: &mut Engine,
@@ -45,14 +45,32 @@ impl Launches<'_> {
         let (facts, kernels) =
             (pipeline.facts(self.request.precision)?, &pipeline.program().kernels);
         let is_kept = |value| kept.iter().any(|(other, _)| *other == value);
+        let (request, info) = (self.request, self.device.info());
+        let joins = request.joins(grouping, info, &bound.shapes, is_kept);
         self.in_scratch(engine, Scratch::Temporaries, |start| {
-            bound.place_temporaries(grouping, start, is_kept)
+            bound.place_temporaries(grouping, start, |it| {
+                is_kept(it) || request.is_never_stored(&joins, it)
+            })
         })?;
         self.in_scratch(engine, Scratch::Packed, |start| bound.place_derived(start))?;
         self.repack(engine, bound, |root| graph.is_input(root))?;
-        for step in &grouping.steps {
+        let mut next = 0;
+        for (number, step) in grouping.steps.iter().enumerate() {
+            if let Some(&(_, join)) = joins.iter().find(|it| it.0 == number) {
+                for mut launch in request.joined(bound, join, self.setting(engine))? {
+                    self.push(
+                        engine,
+                        (launch.code, launch.geometry),
+                        &mut launch.parts,
+                        launch.spared_bytes,
+                    )?;
+                    next = number + pipeline.program().joins[join].kernels.len();
+                }
+            }
             let kernel = &kernels[step.kernel];
-            self.step(engine, bound, kernel, &facts[step.kernel])?;
+            if number >= next {
+                self.alone(engine, &facts[step.kernel], bound.target(kernel)?)?;
+            }
             self.repack(engine, bound, |root| kernel.stores.contains(&root))?;
         }
         Ok(())
@@ -83,100 +101,102 @@ impl Launches<'_> {
         let graph = bound.graph();
         for copy in bound.repackings.iter().filter(|it| is_ready(graph.root(it.value))) {
             let dtype = graph.values[copy.value].storage.dtype(self.request.precision);
-            let launch =
-                self.launch(engine, whole::copier(dtype)?, &Target::of_copy(copy, dtype.size()))?;
-            self.push(launch);
+            self.alone(engine, random_access::copier(dtype)?, Target::of_copy(copy, dtype.size()))?;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn step(
+    fn setting(&self, engine: &Engine) -> Setting<'a> {
+        let (threads, report) =
+            (self.request.tuning.threads, (engine.error_flag.address(), self.request.pipeline));
+        Setting { info: self.device.info(), threads, report, is_joined: false }
+    }
+
+    #[inline(always)]
+    fn alone(&mut self, engine: &mut Engine, compiled: &Compiled, target: Target) -> Result<()> {
+        let mut parts = [target.part(&compiled.facts, self.setting(engine))?];
+        let code = compiled.entry(&parts[0].draft, self.device.info());
+        self.push(engine, (code, parts[0].geometry()), &mut parts, 0)
+    }
+
+    /// Queues one launch, which takes the parameters of all its `parts`.
+    #[inline(always)]
+    fn push(
         &mut self,
         engine: &mut Engine,
-        bound: &Bound,
-        kernel: &Kernel,
-        facts: &KernelFacts,
+        (code, geometry): (&'static Code, Geometry),
+        parts: &mut [Part],
+        spared_bytes: isize,
     ) -> Result<()> {
-        let target = bound.target(kernel)?;
-        let mut launch = self.launch(engine, facts, &target)?;
-        // A look-up reads no more than one element for each result, nor what is loaded anyway.
-        for (_, lines) in target.tables.iter().filter(|(id, _)| !kernel.loads.contains(id)) {
-            let results: usize = kernel.traversal.domain().shape(target.full).iter().product();
-            launch.0.traffic += (lines.count * lines.length).min(results) * lines.size;
+        let mut launch = Launch { geometry, ..Launch::new(code, self.request.pipeline.name()) };
+        // A product's registers are laid out by hand.
+        let has_product = parts.iter().any(|part| !part.target.factor_lines.is_empty());
+        launch.register_cap = self.request.tuning.registers.filter(|_| !has_product);
+        parts.iter_mut().try_for_each(|part| self.add(engine, &mut launch, part))?;
+        launch.traffic = launch.traffic.saturating_add_signed(-spared_bytes);
+        // What is written comes first, so that an operand changed in place is found as writable.
+        launch.allowances.sort_by_key(|it| !it.is_writable);
+        if geometry.blocks > 0 {
+            self.commands.push(Command::Launch(launch));
         }
-        self.push(launch);
         Ok(())
     }
 
+    /// Adds a part to `launch`, and sets aside the scratch in which its blocks meet.
     #[inline(always)]
-    fn push(&mut self, (launch, scratch): (Launch, Option<[Arc<Buffer>; 2]>)) {
-        self.scratch.extend(scratch.into_iter().flatten());
-        if launch.geometry.blocks > 0 {
-            self.commands.push(Command::Launch(launch));
-        }
-    }
-
-    /// The launch, and the scratch in which its blocks meet.
-    #[inline(always)]
-    fn launch(
-        &self,
+    fn add(
+        &mut self,
         engine: &mut Engine,
-        facts: &KernelFacts,
-        target: &Target,
-    ) -> Result<(Launch, Option<[Arc<Buffer>; 2]>)> {
-        let (Target { places, loads, tables, factors, .. }, request) = (target, &self.request);
-        let (operands, schedule) = target.schedule(facts, self.device.info(), request.tuning)?;
-        let mut launch = Launch::new(schedule.code, request.pipeline.name());
-        // A product's registers are laid out by hand.
-        launch.register_cap = request.tuning.registers.filter(|_| factors.is_none());
-        launch.is_streaming = schedule.is_streaming;
-        (launch.geometry, launch.tensor_maps) = (schedule.geometry, schedule.tensor_maps);
-        let factors = factors.iter().flat_map(|factors| &factors.lines);
-        launch.traffic = places.iter().map(|place| place.distinct * place.size).sum::<usize>()
-            + factors.clone().map(|lines| lines.count * lines.length * lines.size).sum::<usize>();
-
-        let (bytes, counters) = schedule.partials;
-        let scratch = match bytes {
-            0 => None,
-            _ => Some([
+        launch: &mut Launch,
+        Part { target, operands, draft }: &mut Part,
+    ) -> Result<()> {
+        launch.traffic += target.bytes();
+        launch.is_streaming = draft.is_streaming;
+        launch.tensor_maps.append(&mut draft.tensor_maps);
+        let (bytes, counter_bytes, mut partials) =
+            (draft.scratch.bytes, 4 * draft.scratch.counters, Partials::default());
+        if bytes > 0 {
+            let (states, counters) = (
                 engine.scratch(Scratch::Partials, bytes)?,
-                engine.scratch(Scratch::Counters, 4 * counters)?,
-            ]),
-        };
-        let partials = scratch.as_ref().map_or(Partials::default(), |[states, counters]| {
-            Partials { states: states.address, counters: counters.address }
-        });
-        launch.counters = (partials.counters, if bytes > 0 { 4 * counters } else { 0 });
+                engine.scratch(Scratch::Counters, counter_bytes)?,
+            );
+            partials = Partials { states: states.address, counters: counters.address };
+            launch.counters = (counters.address, counter_bytes);
+            self.scratch.extend([states, counters]);
+        }
+        let Target { places, loads, tables, factor_lines, .. } = &*target;
         if self.device.backend() == Backend::Emulator {
-            let shared = [(partials.states, bytes), (partials.counters, 4 * counters)].into_iter();
+            let shared = [(partials.states, bytes), (partials.counters, counter_bytes)].into_iter();
             launch.allowances.extend(shared.filter(|_| bytes > 0).map(|(address, bytes)| {
                 Allowance { address, bytes, element_bytes: 4, is_writable: true }
             }));
-            // Stores come first, so that an operand changed in place is found as writable.
-            let arrays = places.iter().enumerate().rev().filter(|(_, place)| place.size > 0);
+            let arrays = places.iter().enumerate().filter(|(_, place)| place.size > 0);
             launch.allowances.extend(arrays.map(|(index, place)| Allowance {
                 address: place.address,
                 bytes: place.span * place.size,
                 element_bytes: place.size,
                 is_writable: index >= *loads,
             }));
-            launch
-                .allowances
-                .extend(factors.chain(tables.iter().map(|(_, lines)| lines)).map(Lines::allowance));
+            launch.allowances.extend(
+                factor_lines
+                    .iter()
+                    .chain(tables.iter().map(|(_, lines)| lines))
+                    .map(Lines::allowance),
+            );
         }
 
         let mut append =
             |bytes: &[u8]| launch.parameters.extend_from_slice(bytemuck::cast_slice(bytes));
         append(bytemuck::bytes_of(&operands.space));
-        let report = [engine.alarm.address(), alarm::name(request.pipeline, target.result.value)];
-        schedule.work.write(partials, report, &mut append);
+        append(bytemuck::cast_slice(draft.schedule(partials)));
         append(bytemuck::cast_slice(&operands.list));
         for &(id, Lines { address, count, length, .. }) in tables {
-            let (alarm, name) = (engine.alarm.address(), alarm::name(request.pipeline, id));
+            let (error_flag, name) =
+                (engine.error_flag.address(), error_flag::name(self.request.pipeline, id));
             let (rows, columns) = (count as u64, length as u64);
-            append(bytemuck::bytes_of(&TableOperand { address, rows, columns, alarm, name }));
+            append(bytemuck::bytes_of(&TableOperand { address, rows, columns, error_flag, name }));
         }
-        Ok((launch, scratch))
+        Ok(())
     }
 }

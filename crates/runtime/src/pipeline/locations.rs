@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 
 use super::{
     Pipeline,
+    random_access::{Lines, Need},
     shapes::{Inputs, Shapes},
     space::Place,
-    whole::{Lines, Need},
 };
 use crate::{Layout, MAX_RANK, Result, Shape};
 
@@ -31,8 +31,8 @@ pub(super) struct Locations<'a, I: ?Sized> {
     pub shapes: Shapes<'a, I>,
     /// For each value.
     pub values: SmallVec<[Location; 12]>,
-    /// For each of the pipeline's whole operands.
-    wholes: SmallVec<[Lines; 2]>,
+    /// For each of the pipeline's random-access operands.
+    random_operands: SmallVec<[Lines; 2]>,
     pub repackings: Vec<Repacking>,
 }
 
@@ -57,7 +57,7 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
             precision,
             shapes,
             values,
-            wholes: SmallVec::new(),
+            random_operands: SmallVec::new(),
             repackings: Vec::new(),
         })
     }
@@ -89,16 +89,16 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
         Ok(end)
     }
 
-    /// Places every derived value and whole operand. It lays those that must be copied out from
+    /// Places every derived value and random-access operand. It lays those that must be copied out from
     /// `start` on, and returns their bytes.
     pub fn place_derived(&mut self, start: u64) -> Result<usize> {
         let mut end = start;
-        self.wholes.clear();
+        self.random_operands.clear();
         self.repackings.clear();
         for &id in self.pipeline.derived() {
             self.values[id] = self.derive(id, &mut end)?;
         }
-        for &(id, need) in self.pipeline.wholes() {
+        for &(id, need) in self.pipeline.random_operands() {
             let (mut from, size) = (self.in_own_shape(id)?, self.size(id));
             if need == Need::Table {
                 from.layout = from.layout.broadcast_to(Shape::new(self.shapes.of_table(id))?)?;
@@ -112,7 +112,7 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
                     end += (lines.count * lines.pitch).next_multiple_of(256) as u64;
                     lines
                 });
-            self.wholes.push(lines);
+            self.random_operands.push(lines);
         }
         Ok((end - start) as usize)
     }
@@ -158,8 +158,8 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
     }
 
     pub fn lines(&self, wanted: (ValueId, Need)) -> Lines {
-        let index = self.pipeline.wholes().iter().position(|&known| known == wanted);
-        self.wholes[index.expect("a live stage reads it")]
+        let index = self.pipeline.random_operands().iter().position(|&known| known == wanted);
+        self.random_operands[index.expect("a live stage reads it")]
     }
 
     /// Where `value` lies along the axes of `full`, which is the shape of a frame that it fits.

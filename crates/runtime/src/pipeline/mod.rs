@@ -5,13 +5,13 @@ mod call;
 mod describe;
 mod example;
 mod execute;
+mod joins;
 mod launches;
 mod locations;
-mod schedule;
+mod random_access;
 mod shapes;
 mod space;
 mod target;
-mod whole;
 
 use std::{collections::BTreeSet, fmt, sync::OnceLock};
 
@@ -19,9 +19,10 @@ pub use call::{Arguments, Call, Fresh, Outputs, Plan};
 pub use describe::{Described, Scratch};
 pub use example::{Example, FoldQuestion, HostTable, Length, answer_fold, window_from_raw};
 pub use execute::Request;
+use kfuse_device::skeleton::launch::KernelFacts;
 use kfuse_plan::{Extent, Graph, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
 
-use self::{schedule::KernelFacts, whole::Need};
+use self::{random_access::Need, target::Compiled};
 use crate::{Code, Exact, Result, error};
 
 const BUILT_IN: &str = "kfuse_own_";
@@ -46,7 +47,7 @@ pub struct Definition {
     pub summary: &'static str,
     /// Rebuilds its graph.
     pub build: fn(&mut GraphBuilder) -> Result<(), GraphError>,
-    /// For each precision, the code of each kernel in the planner's order.
+    /// For each precision, the code of each kernel in the planner's order, and then that of each join.
     pub code: &'static [(Precision, &'static [Variants])],
     /// Each stage's expression.
     pub stages: &'static [Expression],
@@ -73,11 +74,11 @@ pub struct Pipeline {
 struct Planned {
     program: Program,
     has_columns: bool,
-    wholes: Vec<(ValueId, Need)>,
+    random_operands: Vec<(ValueId, Need)>,
     /// The derived values that a live stage needs.
     derived: Vec<ValueId>,
     /// Laid out as [`Definition::code`].
-    facts: Vec<Vec<KernelFacts>>,
+    facts: Vec<Vec<Compiled>>,
 }
 
 /// Makes a pipeline known to [`Pipeline::all`].
@@ -147,7 +148,10 @@ impl Pipeline {
             let facts = self.definition.code.iter().map(|&(precision, code)| {
                 let kernels = program.kernels.iter().zip(code);
                 kernels
-                    .map(|(kernel, code)| KernelFacts::new(&program.graph, kernel, precision, code))
+                    .map(|(kernel, code)| Compiled {
+                        facts: KernelFacts::new(&program.graph, kernel, precision),
+                        code,
+                    })
                     .collect()
             });
             let derived = live_derived(&program.graph);
@@ -169,7 +173,7 @@ impl Pipeline {
                 });
             Planned {
                 derived,
-                wholes: whole::needs(&program),
+                random_operands: random_access::needs(&program),
                 facts: facts.collect(),
                 has_columns,
                 program,
@@ -177,15 +181,21 @@ impl Pipeline {
         })
     }
 
-    fn wholes(&self) -> &[(ValueId, Need)] {
-        &self.planned().wholes
+    fn random_operands(&self) -> &[(ValueId, Need)] {
+        &self.planned().random_operands
     }
 
     fn derived(&self) -> &[ValueId] {
         &self.planned().derived
     }
 
-    fn facts(&self, precision: Precision) -> Result<&[KernelFacts]> {
+    /// The entries of join number `join`, in a precision that is compiled.
+    fn join_code(&self, precision: Precision, join: usize) -> Variants {
+        let found = self.definition.code.iter().find(|it| it.0 == precision);
+        found.expect("the precision was checked").1[self.program().kernels.len() + join]
+    }
+
+    fn facts(&self, precision: Precision) -> Result<&[Compiled]> {
         let index =
             self.precisions().position(|compiled| compiled == precision).ok_or_else(|| {
                 error!(
@@ -200,7 +210,7 @@ impl Pipeline {
 
 fn live_derived(graph: &Graph) -> Vec<ValueId> {
     let stages = graph.live_stages().into_iter().map(|stage| &graph.stages[stage]);
-    let reads = stages.flat_map(|stage| stage.read_values().chain(stage.whole_reads()));
+    let reads = stages.flat_map(|stage| stage.read_values().chain(stage.random_reads()));
     let needed = reads.flat_map(|value| std::iter::successors(Some(value), |&it| graph.viewed(it)));
     let derived: BTreeSet<ValueId> =
         needed.filter(|&value| graph.values[value].derived.is_some()).collect();

@@ -189,7 +189,7 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
         }
         let Some(stage_id) = graph.producer(id) else { return Ok(None) };
         let stage = &graph.stages[stage_id];
-        let mut computed = stage.whole_reads().filter(|&value| !graph.is_input(value));
+        let mut computed = stage.random_reads().filter(|&value| !graph.is_input(value));
         computed.try_for_each(|value| self.fix(graph.values[value].frame))?;
         if let Some(product) = stage.product {
             let dimensions = product.dimensions(graph, |id| self.of(id), |id| self.number(id))?;

@@ -1,16 +1,29 @@
 //! What one launch works on.
 
-use kfuse_plan::{Axes, Extent, Kernel, Position, Source, Traversal, ValueId, axis_in};
+use kfuse_device::{
+    emulator::Geometry,
+    skeleton::{
+        MAX_ROW_AXES, Space,
+        launch::{self, Draft, FactorLines, Factors, KernelFacts, MAX_TERMS, Operands, OwnResult},
+    },
+};
+use kfuse_plan::{Axes, Extent, Kernel, Operator, Position, Source, Traversal, ValueId, axis_in};
 use smallvec::SmallVec;
 
 use super::{
+    Variants,
     locations::{Locations, Repacking},
-    schedule::{Factors, KernelFacts, MAX_TERMS, Schedule},
+    random_access::{self, Lines, Need},
     shapes::Inputs,
-    space::{Operands, Place},
-    whole::{self, Lines, Need},
+    space::{self, Place},
 };
-use crate::{DeviceInfo, MAX_RANK, Result, Shape, require, tuning::Tuning};
+use crate::{Code, DeviceInfo, MAX_RANK, Result, Shape, error, kernel::MAX_BLOCKS, require};
+
+/// A kernel in one precision, with an entry for each of its variants.
+pub(super) struct Compiled {
+    pub facts: KernelFacts,
+    pub code: Variants,
+}
 
 pub(super) struct Target<'a> {
     pub full: &'a Shape,
@@ -18,21 +31,32 @@ pub(super) struct Target<'a> {
     pub places: SmallVec<[Place; 8]>,
     pub loads: usize,
     pub tables: SmallVec<[(ValueId, Lines); 2]>,
-    pub factors: Option<Factors>,
-    pub result: OwnResult,
+    /// What its look-ups must read.
+    table_bytes: usize,
+    /// A product's input, then each weight; and the same as its launch sees them.
+    pub factor_lines: SmallVec<[Lines; 3]>,
+    factors: Option<Factors>,
+    /// The result of a sort or a histogram.
+    pub result: (ValueId, OwnResult),
     /// The shape as a scan or a reduction along axes walks it, which `places` then follow.
     arranged: Option<SmallVec<[usize; MAX_RANK]>>,
 }
 
-/// The result of a sort or a histogram, whose last axis is not the kernel's.
-#[derive(Clone, Copy, Default)]
-pub(super) struct OwnResult {
-    pub value: ValueId,
-    /// Its place among the operands.
-    pub operand: usize,
-    /// The length and the stride of that axis.
-    pub length: usize,
-    pub stride: usize,
+/// What a launch's shape depends on, beside its target.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub info: &'a DeviceInfo,
+    pub threads: Option<u32>,
+    /// The device's word for errors, and the pipeline that a report there names.
+    pub report: (u64, &'static super::Pipeline),
+    pub is_joined: bool,
+}
+
+/// One kernel's share of a launch.
+pub(super) struct Part<'a> {
+    pub target: Target<'a>,
+    pub operands: Operands,
+    pub draft: Draft,
 }
 
 impl<I: Inputs + ?Sized> Locations<'_, I> {
@@ -46,22 +70,40 @@ impl<I: Inputs + ?Sized> Locations<'_, I> {
             places,
             loads,
             tables,
+            factor_lines: SmallVec::new(),
+            table_bytes: 0,
             factors: None,
-            result: OwnResult::default(),
+            result: Default::default(),
             arranged: None,
         };
         for id in kernel.operands() {
             target.places.push(self.place(id, full)?);
+        }
+        // A look-up reads no more than one element for each result, nor what is loaded anyway.
+        for (_, lines) in target.tables.iter().filter(|(id, _)| !kernel.loads.contains(id)) {
+            let results: usize = kernel.traversal.domain().shape(full).iter().product();
+            target.table_bytes += (lines.count * lines.length).min(results) * lines.size;
         }
         match kernel.traversal {
             Traversal::Product(stage) => {
                 let second = kernel
                     .products(graph)
                     .skip(1)
-                    .flat_map(|(id, _)| whole::of_stage(graph, id).skip(1));
-                let lines =
-                    whole::of_stage(graph, stage).chain(second).map(|it| self.lines(it)).collect();
-                target.factors = Some(Factors { dimensions: *self.shapes.product(stage), lines });
+                    .flat_map(|(id, _)| random_access::of_stage(graph, id).skip(1));
+                target.factor_lines = random_access::of_stage(graph, stage)
+                    .chain(second)
+                    .map(|it| self.lines(it))
+                    .collect();
+                let (dimensions, all) = (*self.shapes.product(stage), &target.factor_lines);
+                let lines = all.iter().map(
+                    |&Lines { address, count, length, size, pitch, is_transposed, .. }| {
+                        FactorLines { address, count, length, size, pitch, is_transposed }
+                    },
+                );
+                let batches = (dimensions.operator == Operator::BatchedMatmul)
+                    .then(|| batches(full, all))
+                    .transpose()?;
+                target.factors = Some(Factors { dimensions, lines: lines.collect(), batches });
             }
             Traversal::Axes(axes) => {
                 let is_term =
@@ -83,7 +125,7 @@ impl<I: Inputs + ?Sized> Locations<'_, I> {
                     self.shapes.of(value).last().copied().unwrap_or(0),
                     self.values[value].layout.strides[0],
                 );
-                target.result = OwnResult { value, operand, length, stride };
+                target.result = (value, OwnResult { operand, length, stride });
                 if let Traversal::Histogram(_) = kernel.traversal {
                     target.places[operand].strides = [0; MAX_RANK];
                 }
@@ -92,6 +134,20 @@ impl<I: Inputs + ?Sized> Locations<'_, I> {
         }
         Ok(target)
     }
+}
+
+/// A row for each product of a batch, and each factor's strides along those row axes.
+fn batches(full: &[usize], factors: &[Lines]) -> Result<(Space, [[u64; MAX_ROW_AXES]; 2])> {
+    let rank = full.len();
+    let places = [0, 1].map(|factor| {
+        let mut place = Place { size: factors[factor].size, ..Place::default() };
+        place.strides[..rank - 2]
+            .copy_from_slice(&factors[factor].strides[MAX_RANK - rank..MAX_RANK - 2]);
+        place
+    });
+    let shape: SmallVec<[usize; MAX_RANK]> = full[..rank - 2].iter().copied().chain([1]).collect();
+    let batches = space::operands(&shape, Extent::Full, true, &places)?;
+    Ok((batches.space, [0, 1].map(|factor| batches.list[factor].row_strides)))
 }
 
 impl<'a> Target<'a> {
@@ -107,10 +163,20 @@ impl<'a> Target<'a> {
             places,
             loads: 1,
             tables: SmallVec::new(),
+            factor_lines: SmallVec::new(),
+            table_bytes: 0,
             factors: None,
-            result: OwnResult::default(),
+            result: Default::default(),
             arranged: None,
         }
+    }
+
+    /// The bytes that it must read and write.
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        let factors = self.factor_lines.iter().map(|lines| lines.count * lines.length * lines.size);
+        self.places.iter().map(|place| place.distinct * place.size).chain(factors).sum::<usize>()
+            + self.table_bytes
     }
 
     /// Puts the reduced axes between the kept ones and the last of those. Load number `term` counts them.
@@ -155,16 +221,67 @@ impl<'a> Target<'a> {
     }
 
     #[inline(always)]
-    pub fn schedule(
+    fn request(
         &self,
-        facts: &KernelFacts,
-        info: &DeviceInfo,
-        tuning: Tuning,
-    ) -> Result<(Operands, Schedule)> {
+        Setting { info, threads, report, is_joined }: Setting,
+    ) -> launch::Request<'_> {
+        launch::Request {
+            full: self.full,
+            machine: info.machine(),
+            shared_bytes: info.shared_bytes,
+            target: info.target,
+            threads: threads.map(|threads| threads as usize),
+            factors: self.factors.as_ref(),
+            result: self.result.1,
+            report: [report.0, crate::error_flag::name(report.1, self.result.0)],
+            is_joined,
+        }
+    }
+
+    /// Its launch, which has no blocks if there is nothing to do.
+    #[inline(always)]
+    pub fn part(self, facts: &KernelFacts, setting: Setting) -> Result<Part<'a>> {
         let walked = self.arranged.as_deref().unwrap_or(self.full);
         let mut operands =
-            Operands::new(walked, facts.traversal.domain(), facts.keeps_columns, &self.places)?;
-        let schedule = facts.schedule(&mut operands, self, info, tuning)?;
-        Ok((operands, schedule))
+            space::operands(walked, facts.traversal.domain(), facts.keeps_columns, &self.places)?;
+        let draft = facts
+            .draft(&mut operands, &self.request(setting))
+            .map_err(|why| error!(Input, "{why}"))?;
+        require!(
+            draft.blocks <= MAX_BLOCKS,
+            "shape {:?} needs more than {MAX_BLOCKS} blocks: run it in slices",
+            &self.full[..]
+        );
+        require!(
+            draft.shared_bytes <= setting.info.shared_bytes,
+            "one kernel needs {} bytes of shared memory, and the device has {}: give each stage fewer windows, or add a `#[cut]`",
+            draft.shared_bytes,
+            setting.info.shared_bytes
+        );
+        Ok(Part { target: self, operands, draft })
+    }
+
+    /// Its share of a product's launch, if its operands lie as a prologue needs them.
+    pub fn prologue(self, facts: &KernelFacts, setting: Setting) -> Option<Part<'a>> {
+        let operands = space::operands(self.full, Extent::Full, true, &self.places).ok()?;
+        let draft = launch::prologue(facts, &operands, &self.request(setting))?;
+        Some(Part { target: self, operands, draft })
+    }
+}
+
+impl Part<'_> {
+    #[inline(always)]
+    pub fn geometry(&self) -> Geometry {
+        let Draft { blocks, threads, cluster, shared_bytes, .. } = self.draft;
+        Geometry::linear([blocks, threads, cluster, shared_bytes].map(|count| count as u32))
+    }
+}
+
+impl Compiled {
+    /// The entry that runs `draft`. The CPU's one loop goes with the first variant.
+    #[inline(always)]
+    pub fn entry(&self, draft: &Draft, info: &DeviceInfo) -> &'static Code {
+        let variant = self.facts.variants.iter().position(|&it| it == draft.variant);
+        self.code[variant.filter(|_| info.target.is_some()).unwrap_or(0)]
     }
 }

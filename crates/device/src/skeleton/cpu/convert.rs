@@ -13,7 +13,7 @@ use crate::Element;
 /// # Safety
 /// Unless `T` is a position, `address` holds an aligned `T` that nothing is writing.
 #[inline(always)]
-pub(super) unsafe fn read<T: Element>(address: u64) -> T::Value {
+pub(crate) unsafe fn read<T: Element>(address: u64) -> T::Value {
     // SAFETY: a position is computed, and for any other type the caller has a `T` at `address`.
     if T::IS_POSITION { T::from_raw(address / 8) } else { unsafe { *(address as *const T) } }
         .widen()
@@ -21,7 +21,7 @@ pub(super) unsafe fn read<T: Element>(address: u64) -> T::Value {
 
 /// Widens `count` elements, `stride` bytes apart, into `buffer`.
 #[inline(never)]
-pub(super) unsafe fn gather<T: Element>(
+pub(crate) unsafe fn gather<T: Element>(
     address: u64,
     stride: u64,
     buffer: *mut T::Value,
@@ -52,7 +52,7 @@ pub(super) unsafe fn gather<T: Element>(
 
 /// Narrows `count` values from `buffer` into elements `stride` bytes apart.
 #[inline(never)]
-pub(super) unsafe fn scatter<T: Element>(
+pub(crate) unsafe fn scatter<T: Element>(
     buffer: *const T::Value,
     address: u64,
     stride: u64,

@@ -6,7 +6,7 @@ use crate::skeleton::Reduction;
 /// Enough independent sums to hide an addition's latency.
 const LANES: usize = 32;
 
-pub(super) struct Fold<R: Reduction> {
+pub(crate) struct Fold<R: Reduction> {
     lanes: [R::State; LANES],
     used: usize,
 }
@@ -44,9 +44,9 @@ impl<R: Reduction> Fold<R> {
             #[inline(always)]
             move || {
                 let mut lanes = before;
-                for turn in 0..whole / LANES {
+                for item in 0..whole / LANES {
                     for (lane, state) in lanes.iter_mut().enumerate() {
-                        *state = R::push(*state, term(turn * LANES + lane));
+                        *state = R::push(*state, term(item * LANES + lane));
                     }
                 }
                 lanes
@@ -66,7 +66,7 @@ impl<R: Reduction> Fold<R> {
 
 /// Adds each term to the state beside it.
 #[inline(always)]
-pub(super) fn push_each<R: Reduction>(states: &mut [R::State], terms: &[R::Term]) {
+pub(crate) fn push_each<R: Reduction>(states: &mut [R::State], terms: &[R::Term]) {
     for (state, &term) in states.iter_mut().zip(terms) {
         *state = R::push(*state, term);
     }
@@ -74,7 +74,7 @@ pub(super) fn push_each<R: Reduction>(states: &mut [R::State], terms: &[R::Term]
 
 /// Merges `states` pairwise, using them up.
 #[inline(never)]
-pub(super) fn merge_tree<R: Reduction>(states: &mut [R::State]) -> R::State {
+pub(crate) fn merge_tree<R: Reduction>(states: &mut [R::State]) -> R::State {
     merge_pairwise::<R>(states)
 }
 

@@ -7,47 +7,24 @@
 //! Whatever is generic over a pipeline's stages is `#[inline]`. That puts it in the pipeline's own
 //! codegen unit, so that an edit to one pipeline compiles no other again.
 
-mod axes;
-mod batched;
-mod columns;
-mod convert;
-#[cfg(target_arch = "x86_64")]
-mod dots;
-mod elements;
-mod fold;
-mod histogram;
-mod multiply;
-mod product;
-mod rows;
-mod run;
-mod scan;
-mod sort;
+pub(super) mod convert;
+pub(super) mod fold;
+pub(super) mod run;
 mod table;
-mod tiles;
 
-pub use axes::axes;
-pub use batched::batched;
-pub use columns::columns;
-pub use elements::elements;
-pub use histogram::histogram;
-pub use multiply::multiply_f64;
-pub use product::{taps, tiled};
-pub use rows::{Row, can_keep_rows, rows};
 pub use run::Runs;
-pub use scan::scan;
-pub use sort::sort;
 pub use table::Table;
-pub use tiles::{Tile, tiles};
 
+pub use super::kinds::cpu::*;
 use rayon::prelude::*;
 
 use super::{Array, Arrays, Lines, RowIndex};
 use crate::Element;
 
-type Values<A> = <<A as Arrays>::Lines as Lines>::Values;
+pub(super) type Values<A> = <<A as Arrays>::Lines as Lines>::Values;
 
 /// The elements that one thread takes at a time: enough to hide the cost of handing them out.
-const TASK: u64 = 32 << 10;
+pub(super) const TASK: u64 = 32 << 10;
 
 /// Nothing precedes a kernel here.
 pub fn begin(_: &super::Space) {}
@@ -82,7 +59,7 @@ pub unsafe fn write_at<T: Element, const P: bool>(
 
 /// The results of tasks `0..count`, in order. Being dynamic, this is compiled once for each `T`.
 #[inline(never)]
-fn in_parallel<T: Send>(count: u64, task: &(dyn Fn(u64) -> T + Sync)) -> Vec<T> {
+pub(super) fn in_parallel<T: Send>(count: u64, task: &(dyn Fn(u64) -> T + Sync)) -> Vec<T> {
     match count {
         1 => vec![task(0)],
         _ => (0..count as usize).into_par_iter().map(|index| task(index as u64)).collect(),
@@ -91,7 +68,7 @@ fn in_parallel<T: Send>(count: u64, task: &(dyn Fn(u64) -> T + Sync)) -> Vec<T> 
 
 /// Runs `body` with the widest vectors that this processor has.
 #[inline(always)]
-fn vectorized<T>(body: impl FnOnce() -> T) -> T {
+pub(super) fn vectorized<T>(body: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     if has_wide_vectors() {
         #[inline]
@@ -107,13 +84,13 @@ fn vectorized<T>(body: impl FnOnce() -> T) -> T {
 
 #[cfg(target_arch = "x86_64")]
 #[inline]
-fn has_wide_vectors() -> bool {
+pub(super) fn has_wide_vectors() -> bool {
     is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
         && is_x86_feature_detected!("f16c")
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn has_wide_vectors() -> bool {
+pub(super) fn has_wide_vectors() -> bool {
     false
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The most elements in a run; the buffers of a dozen operands stay in the first-level cache.
-pub(super) const RUN: usize = 512;
+pub(crate) const RUN: usize = 512;
 
 /// How the host reaches a list of lines.
 pub trait Runs: Lines {
@@ -63,14 +63,14 @@ pub trait Runs: Lines {
 
 /// Whether [`evaluate`] uses no buffer from `column` on.
 #[inline]
-pub(super) fn is_direct<I: Runs, O: Runs>((inputs, outputs): (&I, &O), column: u64) -> bool {
+pub(crate) fn is_direct<I: Runs, O: Runs>((inputs, outputs): (&I, &O), column: u64) -> bool {
     inputs.is_direct(column, &|address| outputs.starts_at(column, address))
         && outputs.is_direct(column, &|_| false)
 }
 
 /// Evaluates `stages` at `count` elements from `column` on, and leaves their terms at `terms`.
 #[inline]
-pub(super) unsafe fn evaluate<I: Runs, O: Runs, Term>(
+pub(crate) unsafe fn evaluate<I: Runs, O: Runs, Term>(
     (inputs, outputs): (&I, &O),
     (column, count): (u64, usize),
     stages: &impl Fn(usize, I::Values) -> (O::Values, Term),
@@ -120,7 +120,7 @@ unsafe fn inner_loop<I: Runs, O: Runs, Term, F: Fn(usize, I::Values) -> (O::Valu
 
 /// Drops the index that [`evaluate`] passes.
 #[inline(always)]
-pub(super) fn pointwise<In, Out>(stages: impl Fn(In) -> Out) -> impl Fn(usize, In) -> Out {
+pub(crate) fn pointwise<In, Out>(stages: impl Fn(In) -> Out) -> impl Fn(usize, In) -> Out {
     std::convert::identity(
         #[inline(always)]
         move |_, values| stages(values),
@@ -128,7 +128,7 @@ pub(super) fn pointwise<In, Out>(stages: impl Fn(In) -> Out) -> impl Fn(usize, I
 }
 
 /// The runs that make up `start..end`, as starts and counts.
-pub(super) fn runs(start: u64, end: u64) -> impl Iterator<Item = (u64, usize)> {
+pub(crate) fn runs(start: u64, end: u64) -> impl Iterator<Item = (u64, usize)> {
     (start..end).step_by(RUN).map(move |first| (first, RUN.min((end - first) as usize)))
 }
 

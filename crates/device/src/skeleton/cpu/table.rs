@@ -25,15 +25,15 @@ impl<T: Element> Table<T> {
 impl<T: Element> Lookup<T::Value> for &Table<T> {
     #[inline(always)]
     fn at(self, index: impl Index) -> T::Value {
-        let TableOperand { address, rows, columns, alarm, name } = self.0;
+        let TableOperand { address, rows, columns, error_flag, name } = self.0;
         let (place, is_inside) = index.locate(rows, columns, 1);
         // SAFETY: the runtime gave `new` a table of `rows` × `columns`, in which `locate` found the
-        // place, and an `alarm` that is the device's atomic word.
+        // place, and an `error_flag` that is the device's atomic word.
         unsafe {
             if is_inside {
                 return (*(address as *const T).add(place as usize)).widen();
             }
-            signal(alarm, name);
+            signal(error_flag, name);
         }
         T::Value::default()
     }

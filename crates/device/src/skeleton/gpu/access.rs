@@ -52,16 +52,20 @@ pub trait Access: Lines {
     fn no_chunks<const L: usize>() -> Self::Chunks<L>;
     /// Results to be overwritten.
     fn no_results<const L: usize>() -> Self::Results<L>;
-    /// The values in one lane.
-    fn lane<const L: usize>(chunks: &Self::Chunks<L>, lane: usize) -> Self::Values;
+    /// The values in one component.
+    fn component<const L: usize>(chunks: &Self::Chunks<L>, component: usize) -> Self::Values;
     /// The chunks of `masked` for the lines whose bit is set in `mask`, and of `others` for the rest.
     fn select<const L: usize>(
         mask: u64,
         masked: &Self::Chunks<L>,
         others: &Self::Chunks<L>,
     ) -> Self::Chunks<L>;
-    /// Sets the values of one lane.
-    fn set_lane<const L: usize>(results: &mut Self::Results<L>, lane: usize, values: Self::Values);
+    /// Sets the values of one component.
+    fn set_component<const L: usize>(
+        results: &mut Self::Results<L>,
+        component: usize,
+        values: Self::Values,
+    );
     /// How many elements from `column` the first line's next aligned chunk starts.
     fn until_aligned<const L: usize>(&self, column: u64) -> u32;
 
@@ -74,8 +78,9 @@ pub trait Access: Lines {
     /// Bits that are known once the first line's address is.
     fn address_bits(&self) -> u32;
 
-    /// Starts to bring the elements at `column` into the L2 cache, in lines that differ from row to row.
-    unsafe fn prefetch(&self, column: u64);
+    /// Starts to bring the elements at `column` into the L2 cache, in dense lines that differ from
+    /// row to row, or else in `ALL`.
+    unsafe fn prefetch<const ALL: bool>(&self, column: u64);
     /// One element of each.
     unsafe fn read<const ANYWHERE: bool>(&self, column: u64) -> Self::Values;
     /// Stores one element of each.
@@ -104,7 +109,7 @@ const fn region(anywhere: bool) -> Region {
 
 impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
     #[inline(always)]
-    pub(super) fn dense_at(&self, column: u64) -> u64 {
+    pub(crate) fn dense_at(&self, column: u64) -> u64 {
         self.address.wrapping_add(column * size_of::<T>() as u64)
     }
 
@@ -128,8 +133,8 @@ impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
                 chunk = Chunk::load_shifted(region, self.dense_at(column));
             } else {
                 let mut address = self.at(column);
-                unroll!(lane in L => {
-                    chunk.insert(lane, memory::load(region, address));
+                unroll!(component in L => {
+                    chunk.insert(component, memory::load(region, address));
                     address += self.stride;
                 });
             }
@@ -148,8 +153,8 @@ impl<T: Element, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
                 chunk.store(Region::Global, self.dense_at(column));
             } else {
                 let mut address = self.at(column);
-                unroll!(lane in L => {
-                    memory::store(Region::Global, address, chunk.element(lane));
+                unroll!(component in L => {
+                    memory::store(Region::Global, address, chunk.element(component));
                     address += self.stride;
                 });
             }
@@ -163,9 +168,9 @@ impl Access for () {
 
     fn no_chunks<const L: usize>() {}
     fn no_results<const L: usize>() {}
-    fn lane<const L: usize>((): &(), _: usize) {}
+    fn component<const L: usize>((): &(), _: usize) {}
     fn select<const L: usize>(_: u64, (): &(), (): &()) {}
-    fn set_lane<const L: usize>((): &mut (), _: usize, (): ()) {}
+    fn set_component<const L: usize>((): &mut (), _: usize, (): ()) {}
     fn until_aligned<const L: usize>(&self, _: u64) -> u32 {
         0
     }
@@ -176,7 +181,7 @@ impl Access for () {
     fn address_bits(&self) -> u32 {
         0
     }
-    unsafe fn prefetch(&self, _: u64) {}
+    unsafe fn prefetch<const ALL: bool>(&self, _: u64) {}
     unsafe fn read<const ANYWHERE: bool>(&self, _: u64) {}
     unsafe fn write(&self, _: u64, (): ()) {}
     unsafe fn read_aligned<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
@@ -201,8 +206,11 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     }
 
     #[inline(always)]
-    fn lane<const L: usize>(chunks: &Self::Chunks<L>, lane: usize) -> Self::Values {
-        (chunks.0.value(if IS_PER_ROW { 0 } else { lane }), Rest::lane(&chunks.1, lane))
+    fn component<const L: usize>(chunks: &Self::Chunks<L>, component: usize) -> Self::Values {
+        (
+            chunks.0.value(if IS_PER_ROW { 0 } else { component }),
+            Rest::component(&chunks.1, component),
+        )
     }
 
     #[inline(always)]
@@ -216,9 +224,13 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     }
 
     #[inline(always)]
-    fn set_lane<const L: usize>(results: &mut Self::Results<L>, lane: usize, values: Self::Values) {
-        results.0[lane] = values.0;
-        Rest::set_lane(&mut results.1, lane, values.1);
+    fn set_component<const L: usize>(
+        results: &mut Self::Results<L>,
+        component: usize,
+        values: Self::Values,
+    ) {
+        results.0[component] = values.0;
+        Rest::set_component(&mut results.1, component, values.1);
     }
 
     #[inline(always)]
@@ -245,13 +257,17 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     }
 
     #[inline(always)]
-    unsafe fn prefetch(&self, column: u64) {
-        // SAFETY: each line that is fetched is dense, and the caller has `column` in it.
+    unsafe fn prefetch<const ALL: bool>(&self, column: u64) {
+        // SAFETY: the caller has `column` in each line, and unless it asks for all, they are dense.
         unsafe {
-            if !T::IS_POSITION && !IS_PER_ROW && self.0.pitch != 0 {
-                crate::arch::hopper::prefetch(self.0.dense_at(column));
+            if !T::IS_POSITION && !IS_PER_ROW && (ALL || self.0.pitch != 0) {
+                crate::arch::hopper::prefetch(if ALL {
+                    self.0.at(column)
+                } else {
+                    self.0.dense_at(column)
+                });
             }
-            self.1.prefetch(column);
+            self.1.prefetch::<ALL>(column);
         }
     }
 

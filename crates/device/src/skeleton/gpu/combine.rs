@@ -8,14 +8,14 @@ use crate::{
     unroll::unroll,
 };
 
-pub(super) const fn state_bytes<R: Reduction>() -> u64 {
+pub(crate) const fn state_bytes<R: Reduction>() -> u64 {
     4 * R::State::COUNT as u64
 }
 
 /// # Safety
 /// `states` has a state at `index` in `region`, which no other thread is writing.
 #[inline(always)]
-pub(super) unsafe fn load<R: Reduction>(region: Region, states: u64, index: u64) -> R::State {
+pub(crate) unsafe fn load<R: Reduction>(region: Region, states: u64, index: u64) -> R::State {
     let first = states + index * state_bytes::<R>();
     // SAFETY: `word` is below the state's count of words, and the caller has a state at `index`.
     R::EMPTY
@@ -25,7 +25,7 @@ pub(super) unsafe fn load<R: Reduction>(region: Region, states: u64, index: u64)
 /// # Safety
 /// `states` has room for a state at `index` in `region`, which no other thread is using.
 #[inline(always)]
-pub(super) unsafe fn store<R: Reduction>(region: Region, states: u64, index: u64, state: R::State) {
+pub(crate) unsafe fn store<R: Reduction>(region: Region, states: u64, index: u64, state: R::State) {
     let first = states + index * state_bytes::<R>();
     state.map_words(0, &mut |word, bits| {
         // SAFETY: `word` is within the state at `index`, which the caller has to itself.
@@ -38,7 +38,7 @@ pub(super) unsafe fn store<R: Reduction>(region: Region, states: u64, index: u64
 /// are powers of two. All of them get the same bits.
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
 #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-pub(super) unsafe fn across_lanes<R: Reduction>(
+pub(crate) unsafe fn across_lanes<R: Reduction>(
     mut state: R::State,
     low: u32,
     high: u32,
@@ -53,7 +53,7 @@ pub(super) unsafe fn across_lanes<R: Reduction>(
 
 /// Merges the states of each two lanes that are `distance`, a power of two, apart.
 #[inline(always)]
-pub(super) unsafe fn with_lane<R: Reduction>(
+pub(crate) unsafe fn with_lane<R: Reduction>(
     state: R::State,
     lane: u32,
     distance: u32,
@@ -70,7 +70,7 @@ pub(super) unsafe fn with_lane<R: Reduction>(
 /// # Safety
 /// As for [`load`], at each of those indices.
 #[inline(always)]
-pub(super) unsafe fn strided<R: Reduction>(
+pub(crate) unsafe fn strided<R: Reduction>(
     region: Region,
     states: u64,
     first: u64,
@@ -105,7 +105,7 @@ pub(super) unsafe fn strided<R: Reduction>(
 /// Whether this block is the last of `blocks` to get here; if so it sees what the others stored.
 /// The first word of dynamic shared memory carries the answer.
 #[inline(always)]
-pub(super) unsafe fn is_last_block(counter: u64, blocks: u32) -> bool {
+pub(crate) unsafe fn is_last_block(counter: u64, blocks: u32) -> bool {
     // SAFETY: the caller's: the whole block is here. The counter wraps to zero for the next launch.
     unsafe {
         sync::block_barrier();
@@ -135,7 +135,7 @@ unsafe fn across_block<R: Reduction>(state: R::State) -> R::State {
 /// Merges the states of the whole grid. One thread of the last block to finish gets the total.
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
 #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-pub(super) unsafe fn across_grid<R: Reduction>(
+pub(crate) unsafe fn across_grid<R: Reduction>(
     state: R::State,
     partials: &Partials,
 ) -> Option<R::State> {

@@ -15,15 +15,15 @@ use crate::{
 /// # Safety
 /// The whole block is here, the kernel before has finished, and `counter` is this launch's own.
 #[inline(always)]
-pub(super) unsafe fn ticket(counter: u64) -> u32 {
-    // SAFETY: the caller brings the whole block. The counter wraps to zero for the next launch.
+pub(crate) unsafe fn ticket(counter: u64) -> u32 {
+    // SAFETY: the caller brings the whole block. The last ticket zeroes the counter for the next launch.
     unsafe {
         if sync::thread_index() == 0 {
-            memory::store(
-                Region::Shared,
-                dynamic_shared(),
-                atomic::arrive(counter, sync::grid_size() - 1),
-            );
+            let ticket = count(counter);
+            if ticket + 1 == sync::grid_size() {
+                reset(counter);
+            }
+            memory::store(Region::Shared, dynamic_shared(), ticket);
         }
         sync::block_barrier();
         memory::load(Region::Shared, dynamic_shared())
@@ -31,41 +31,63 @@ pub(super) unsafe fn ticket(counter: u64) -> u32 {
 }
 
 /// # Safety
-/// `word` is a `u32` in global memory that is accessed only atomically.
+/// `word` is a `number` among the launch's counters, which are accessed only atomically.
 #[inline(always)]
-unsafe fn apply(operation: Operation, word: u64, value: u32) -> u32 {
+unsafe fn apply(operation: Operation, number: Number, word: u64, value: u64) -> u64 {
     // SAFETY: the caller's word is aligned, and has no plain accesses.
-    unsafe {
-        atomic::apply((Region::Global, Reach::Device), operation, Number::U32, word, value.into())
-            as u32
-    }
+    unsafe { atomic::apply((Region::Global, Reach::Device), operation, number, word, value) }
 }
 
-/// Sets `flag` to 1, after all that this thread has stored.
+/// Counts up, and gives the count before. It orders no other access.
 #[inline(always)]
-pub(super) unsafe fn raise(flag: u64) {
-    sync::device_fence();
-    // SAFETY: the caller's flag is one of the launch's counters.
-    unsafe { apply(Operation::Store, flag, 1) };
+pub(crate) unsafe fn count(counter: u64) -> u32 {
+    // SAFETY: the caller's counter is one of the launch's.
+    unsafe { apply(Operation::Add, Number::U32, counter, 1) as u32 }
 }
 
-/// Sets `flag` to 0, once no block waits for it any more.
+/// Zeroes a counter that has reached its end.
 #[inline(always)]
-pub(super) unsafe fn lower(flag: u64) {
-    // SAFETY: the caller's flag is one of the launch's counters.
-    unsafe { apply(Operation::Store, flag, 0) };
+pub(crate) unsafe fn reset(counter: u64) {
+    // SAFETY: the caller's counter is one of the launch's.
+    unsafe { apply(Operation::Store, Number::U32, counter, 0) };
+}
+
+/// Stores `bits` in a 64-bit `word`, with a flag that says that they are there.
+#[inline(always)]
+pub(crate) unsafe fn publish(word: u64, bits: u32) {
+    // SAFETY: the caller's word is among the launch's counters.
+    unsafe { apply(Operation::Store, Number::U64, word, 1 << 32 | u64::from(bits)) };
+}
+
+/// The bits in `word`, and whether they have been published.
+#[inline(always)]
+pub(crate) unsafe fn peek(word: u64) -> (u32, bool) {
+    // SAFETY: the caller's word is among the launch's counters.
+    let flagged = unsafe { apply(Operation::Load, Number::U64, word, 0) };
+    (flagged as u32, flagged >> 32 != 0)
+}
+
+/// Zeroes `word`, once no block waits for it any more.
+#[inline(always)]
+pub(crate) unsafe fn withdraw(word: u64) {
+    // SAFETY: the caller's word is among the launch's counters.
+    unsafe { apply(Operation::Store, Number::U64, word, 0) };
+}
+
+/// Comes between two looks at what another block is to store.
+#[inline(always)]
+pub(crate) fn spin() {
+    // The emulator runs blocks one after another.
+    #[cfg(not(target_arch = "nvptx64"))]
+    crate::emulator::fault("deadlock: it waits for a block that has not yet started".into());
 }
 
 /// Waits until `counter` is at least `count`, and then sees what was stored before that.
 #[inline(always)]
-pub(super) unsafe fn await_count(counter: u64, count: u32) {
+pub(crate) unsafe fn await_count(counter: u64, count: u32) {
     // SAFETY: the caller's counter is one of the launch's.
-    let is_early = || unsafe { apply(Operation::Load, counter, 0) } < count;
-    // The emulator runs blocks one after another.
-    #[cfg(not(target_arch = "nvptx64"))]
-    if is_early() {
-        crate::emulator::fault("deadlock: it waits for a block that has not yet started".into());
+    while unsafe { apply(Operation::Load, Number::U32, counter, 0) } < count.into() {
+        spin();
     }
-    while is_early() {}
     sync::device_fence();
 }

@@ -1,52 +1,52 @@
-//! The skeletons as GPU kernels, which the emulator runs too.
+//! The skeletons as GPU kernels, which the emulator runs too, and what they share.
 
 mod access;
-mod axes;
-mod columns;
-mod combine;
-mod elements;
-mod handover;
-mod held;
-mod histogram;
-mod map;
-mod product;
-mod rows;
-mod scan;
-mod sort;
-mod staging;
+pub(super) mod combine;
+pub(super) mod handover;
 mod table;
-mod team;
-mod tiles;
-mod transposing;
 
 pub use access::{Access, read_at, write_at};
-pub use axes::axes;
-pub use columns::columns;
-pub use elements::elements;
-pub use held::{Held, HeldRow, held_rows};
-pub use histogram::histogram;
-pub use product::{
-    HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, TAPS_SHARED_BYTES, batched, hopper_square,
-    hopper_square_shared_bytes, hopper_square_threads, hopper_wide, taps, tiled,
-    tiled_shared_bytes, tiled_threads,
-};
-pub use rows::{Row, rows};
-pub use scan::scan;
-pub use sort::{SORT_HEADER_BYTES, sort};
-pub use staging::Stage;
 pub use table::Table;
-pub use tiles::{Tile, tiles};
-pub use transposing::{
-    TRANSPOSING_SIDE, TRANSPOSING_THREADS, Transpose, transposed_line_bytes, transposing,
-};
+
+pub use super::kinds::gpu::*;
+use super::{Arrays, Lines};
+use crate::unroll::unroll;
+
+pub(super) type Values<A> = <<A as Arrays>::Lines as Lines>::Values;
+
+/// Runs `stages` on each component of a chunk, handing each term to `take`.
+#[inline(always)]
+pub(super) fn evaluate<const L: usize, I: Access, O: Access, Term>(
+    chunks: &I::Chunks<L>,
+    stages: &impl Fn(I::Values) -> (O::Values, Term),
+    mut take: impl FnMut(usize, Term),
+) -> O::Results<L> {
+    let mut results = O::no_results::<L>();
+    unroll!(component in L => {
+        let (values, term) = stages(I::component(chunks, component));
+        O::set_component(&mut results, component, values);
+        take(component, term);
+    });
+    results
+}
 
 /// The dynamic shared memory that [`elements`] and [`tiles`] need to combine `words` of state.
 pub const fn combining_bytes(words: usize) -> usize {
     (4 + 4 * words * 32).next_multiple_of(16)
 }
 
-/// The shared memory at the start of a row kernel's, for messages within a cluster.
-pub const MAILBOX_BYTES: usize = 16;
+/// Which of the kernels that share a launch side by side this block runs.
+#[inline(always)]
+pub fn member() -> u32 {
+    crate::arch::sync::block_position()[1]
+}
+
+/// Lets a block's next pass read what its last one wrote.
+#[inline(always)]
+pub unsafe fn end_pass() {
+    // SAFETY: every thread of the block returns from a pass, and comes here.
+    unsafe { crate::arch::sync::block_barrier() }
+}
 
 /// Comes before a look-up that is made outside the skeleton.
 #[inline(always)]

@@ -27,8 +27,8 @@ impl<T: Element> Table<T> {
     #[inline(always)]
     pub fn report(&self) {
         if self.has_strayed.get() {
-            // SAFETY: the runtime gave `new` an `alarm` that is the device's atomic word.
-            unsafe { memory::signal(self.operand.alarm, self.operand.name) }
+            // SAFETY: the runtime gave `new` an `error_flag` that is the device's atomic word.
+            unsafe { memory::signal(self.operand.error_flag, self.operand.name) }
         }
     }
 }
@@ -36,11 +36,18 @@ impl<T: Element> Table<T> {
 impl<T: Element> Lookup<T::Value> for &Table<T> {
     #[inline(always)]
     fn at(self, index: impl Index) -> T::Value {
+        self.at_if(true, index)
+    }
+
+    // With no branch, all of a thread's loads can be in flight at once.
+    #[inline(always)]
+    fn at_if(self, is_wanted: bool, index: impl Index) -> T::Value {
         let TableOperand { address, rows, columns, .. } = self.operand;
         let (offset, is_inside) = index.locate(rows, columns, size_of::<T>() as u64);
-        self.has_strayed.set(self.has_strayed.get() | !is_inside);
+        self.has_strayed.set(self.has_strayed.get() | (is_wanted & !is_inside));
         let address = address.wrapping_add(offset);
         // SAFETY: the table holds that many elements, and nothing writes it.
-        T::from_raw(unsafe { memory::load_if(is_inside, address, size_of::<T>()) }).widen()
+        T::from_raw(unsafe { memory::load_if(is_wanted & is_inside, address, size_of::<T>()) })
+            .widen()
     }
 }

@@ -1,0 +1,63 @@
+//! The launch of a kernel that reduces columns.
+
+use core::mem::offset_of;
+
+use kfuse_plan::order;
+
+use super::ColumnsSchedule;
+use crate::skeleton::{
+    Divisor, Partials,
+    launch::{Draft, KernelFacts, Operands, Request},
+};
+
+pub(crate) fn draft(
+    facts: &KernelFacts,
+    operands: &mut Operands,
+    request: &Request,
+) -> Result<Draft, String> {
+    let (rows, columns) = operands.lengths();
+    Ok(of_matrix(
+        facts,
+        [1, rows.div_ceil(facts.group_rows), columns],
+        facts.is_aligned(operands, 1),
+        request,
+    )
+    .1)
+}
+
+/// The schedule and the launch for one matrix of a batch. A group of rows counts as one.
+pub(crate) fn of_matrix(
+    facts: &KernelFacts,
+    lengths @ [_, rows, columns]: [usize; 3],
+    is_aligned: bool,
+    request: &Request,
+) -> (ColumnsSchedule, Draft) {
+    let (layout, state_bytes) =
+        (order::columns(lengths, facts.vector_width, request.machine), 4 * facts.state_words);
+    let group_bytes = if request.is_joined { rows * columns * state_bytes } else { 0 };
+    let schedule = ColumnsSchedule {
+        across_bits: layout.across.ilog2().into(),
+        strips: Divisor::new(layout.strips),
+        span: layout.span as u64,
+        parts: layout.parts as u64,
+        is_aligned: is_aligned.into(),
+        partials: Partials::default(),
+        group_bytes: group_bytes as u64,
+    };
+    let width = layout.across * facts.vector_width;
+    let blocks = if columns == 0 { 0 } else { layout.strips * layout.parts };
+    let slots = (layout.threads / 32 * width).max(layout.threads);
+    let shared_bytes = if layout.across == layout.threads { 0 } else { 4 + slots * state_bytes };
+    let part_bytes = if layout.parts > 1 { blocks * width * state_bytes } else { 0 };
+    let mut draft = Draft::new(schedule, blocks, layout.threads, shared_bytes);
+    draft.can_be_a_pass =
+        is_aligned && layout.parts == 1 && columns.is_multiple_of(facts.vector_width);
+    (
+        schedule,
+        draft.sharing(
+            offset_of!(ColumnsSchedule, partials),
+            group_bytes + part_bytes,
+            layout.strips,
+        ),
+    )
+}

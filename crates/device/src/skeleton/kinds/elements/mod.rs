@@ -1,0 +1,44 @@
+//! Element-wise stages, with any reductions of the whole tensor.
+
+#[cfg(not(target_arch = "nvptx64"))]
+pub(super) mod cpu;
+pub(super) mod gpu;
+#[cfg(not(target_arch = "nvptx64"))]
+pub(super) mod launch;
+
+use crate::skeleton::{Divisor, Partials, arguments::plain};
+
+plain! {
+    /// How an element-wise kernel shares out its chunks.
+    pub struct ElementsSchedule {
+        /// Consecutive chunks in a block; or 0, for one element in each thread. With no reduction it
+        /// is the block's size, and holds only past `aligned_blocks`.
+        pub span: u64,
+        /// How many leading chunks are whole and aligned in every operand, on at most two row axes
+        /// whose strides fit 32 bits. It is below 2³¹.
+        pub aligned_chunks: u64,
+        /// Divides by the chunks in a row.
+        pub by_chunks: Divisor,
+        /// Divides by the length of the inner row axis.
+        pub by_inner: Divisor,
+        /// With no reduction: the leading blocks, which take all the aligned chunks.
+        pub aligned_blocks: u64,
+        /// Their threads go in groups. This divides by a group's size, which is the chunks from one
+        /// item to the next.
+        pub by_step: Divisor,
+        /// The consecutive chunks of a group, in all its items.
+        pub reach: u64,
+        /// For whole-tensor reductions.
+        pub partials: Partials,
+    }
+}
+
+impl ElementsSchedule {
+    /// An aligned chunk's place along the inner and the outer row axis, and its first column.
+    #[inline(always)]
+    pub(super) fn locate<const L: usize>(&self, chunk: u32) -> (u32, u32, u64) {
+        let (row, across) = self.by_chunks.divide_small(chunk);
+        let (outer, inner) = self.by_inner.divide_small(row);
+        (inner, outer, u64::from(across) * L as u64)
+    }
+}

@@ -1,0 +1,135 @@
+//! Large matrix products by Hopper's `wgmma`, in persistent blocks.
+//!
+//! One thread has the tensor memory accelerator fill a ring of stages. Two warpgroups multiply
+//! them, each 64 rows of a 128×256 tile. While they finish a tile, the next one's stages arrive.
+
+use super::{
+    patch::{Patch, cell, prefetch},
+    ring::{self, Ring},
+};
+use crate::{
+    Float, Region,
+    arch::{self, hopper as hardware, memory::dynamic_shared, sync},
+    skeleton::{
+        Arrays, Reduction, Space,
+        gpu::{Access, Values},
+        kinds::product::Products,
+    },
+    unroll::unroll,
+};
+
+const HEIGHT: u32 = 128;
+const WIDTH: u32 = 256;
+const STAGES: u32 = 4;
+const MULTIPLYING_WARPS: u32 = 8;
+/// A warp finishes its 16 rows this many columns at a time.
+const SLAB: u32 = 64;
+const PATCH_BYTES: u32 = 4 * 16 * SLAB;
+const RING_OFFSET: u32 = MULTIPLYING_WARPS * PATCH_BYTES;
+
+/// The threads that [`hopper_wide`] needs.
+pub const HOPPER_WIDE_THREADS: u32 = 384;
+/// Its shared memory.
+pub const HOPPER_WIDE_SHARED_BYTES: u32 = RING_OFFSET + ring::bytes(HEIGHT + WIDTH, STAGES);
+
+/// Computes every `grid_size`th tile, and stores `stages` of it. The launch passes tensor maps.
+#[inline(always)]
+pub unsafe fn hopper_wide<T: Float, const P: usize, const L: usize, I, O, R: Reduction>(
+    space: &Space,
+    products: &impl Products,
+    operands: (I, O, R),
+    stages: impl Fn([f32; P], Values<I>) -> (Values<O>, R::Term),
+) where
+    I: Arrays<Lines: Access>,
+    O: Arrays<Lines: Access>,
+{
+    if !hardware::IS_PRESENT {
+        return;
+    }
+    let (warp, lane) = (sync::thread_index() / 32, sync::thread_index() % 32);
+    let tiles = products.tiles();
+    let mut tile = sync::block_index();
+    // SAFETY: the skeletons' contract. A stage is written only after every warp has emptied it, and
+    // read only once it is filled; each warp has a patch of its own.
+    unsafe {
+        let mut ring =
+            Ring::<HEIGHT, WIDTH>::open(hardware::shared_start() + RING_OFFSET, STAGES, 1 + P);
+        sync::await_previous_kernel();
+        if warp >= MULTIPLYING_WARPS {
+            hardware::give_up_registers();
+            while warp == MULTIPLYING_WARPS && tile < tiles {
+                let member = products.member(space, tile);
+                let (space, schedule) = (&member.space, &member.schedule);
+                let (down, across) = schedule.tile(member.block);
+                let corner = (down * HEIGHT, across * (WIDTH / P as u32));
+                if lane == 0 {
+                    ring.fill::<false, P>(
+                        schedule,
+                        (corner, member.batch),
+                        0..schedule.steps as u32,
+                    );
+                }
+                sync::warp_barrier();
+                prefetch::<WIDTH, P, I>(
+                    (space, schedule),
+                    (corner, HEIGHT),
+                    member.own(operands.0),
+                );
+                tile += sync::grid_size();
+            }
+        } else {
+            hardware::take_registers();
+            while tile < tiles {
+                let member = products.member(space, tile);
+                let (space, schedule) = (&member.space, &member.schedule);
+                let (down, across) = schedule.tile(member.block);
+                let (top, address) =
+                    (down * HEIGHT + 16 * warp, dynamic_shared() + u64::from(warp * PATCH_BYTES));
+                let rows = (space.rows as u32).saturating_sub(top).min(16);
+                let patch = |slab: u32| {
+                    Patch::whole(
+                        address,
+                        (top, across * (WIDTH / P as u32) + slab * (SLAB / P as u32)),
+                        rows,
+                    )
+                };
+                let sums = ring.multiply::<T, 16>(schedule.steps as u32, member.batch);
+                let operands = (member.own(operands.0), member.own(operands.1), operands.2);
+                let mut slab = sync::compute_now(0) as u32;
+                while slab < WIDTH / SLAB {
+                    store_slab::<P>(&sums, slab, address, lane);
+                    patch(slab).finish::<SLAB, P, L, 4, I, O, R>(
+                        (space, schedule),
+                        (lane, 32),
+                        operands,
+                        &stages,
+                    );
+                    slab += 1;
+                }
+                tile += sync::grid_size();
+            }
+        }
+    }
+}
+
+/// Moves 64 columns of a warp's sums to its patch, as many from each of `P` products.
+#[inline(always)]
+unsafe fn store_slab<const P: usize>(sums: &[[f32; 8]; 16], slab: u32, patch: u64, lane: u32) {
+    // SAFETY: the caller's: the whole warp is here.
+    unsafe {
+        sync::warp_barrier();
+        unroll!(which in 4 => if slab == which as u32 {
+            unroll!(pair in 16 => {
+                let (row, column) = (pair as u32 % 2 * 8 + lane / 4, pair as u32 / 2 * 8 + lane % 4 * 2);
+                let (product, within) = (pair / 4 / (4 / P), pair / 4 % (4 / P));
+                let (eight, first) = (&sums[(16 * product + 4 * which) / P + within], pair % 4 * 2);
+                let words = [eight[first].to_bits(), eight[first + 1].to_bits(), 0, 0];
+                let address = patch + u64::from(4 * SLAB * row) + cell(row, column);
+                arch::memory::store(Region::Shared, address, 8, words);
+            });
+            // Or the compiler would join the four, and choose each register by a chain of tests.
+            sync::keep_apart(which);
+        });
+        sync::warp_barrier();
+    }
+}

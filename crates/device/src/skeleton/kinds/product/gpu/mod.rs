@@ -1,0 +1,37 @@
+//! Matrix products (GEMM) and convolutions, with the element-wise stages after them, in one launch.
+//!
+//! ```text
+//!                   weight: a line of terms for each column
+//!                   ┌───────────┬───────────┐   With two products of one input,
+//!                   │   first   │  second   │   each has half of the tile.
+//!   input: a line   ├───────────┴───────────┤
+//!   for each row    │ warp 0 │ warp 2 │  …  │   A step is 128 bytes of each line. All threads copy
+//!   ┌───────────┐   ├────────┼────────┼─────┤   it (`loader`), or one has the TMA do so (`ring`).
+//!   └───────────┘   │ warp 1 │ warp 3 │  …  │   With `wgmma`, a warp has 16 whole rows instead.
+//!                   └───────────────────────┘
+//!   registers → `share`, which joins a split sum → `patch` in shared memory → epilogue → memory
+//! ```
+//!
+//! The epilogue takes the f32 sums from the patch in chunks along a row, so it is the same for every
+//! main loop, and its accesses are whole vectors.
+
+mod batched;
+mod few_rows;
+mod hopper_square;
+mod hopper_wide;
+mod loader;
+mod multiply;
+mod patch;
+mod ring;
+mod share;
+mod taps;
+mod tiled;
+
+pub use batched::batched;
+#[cfg(not(target_arch = "nvptx64"))]
+pub(super) use few_rows::few_rows_layout;
+pub use few_rows::{FactorWindow, few_rows, hopper_few_rows};
+pub use hopper_square::{hopper_square, hopper_square_shared_bytes, hopper_square_threads};
+pub use hopper_wide::{HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, hopper_wide};
+pub use taps::{TAPS_SHARED_BYTES, taps};
+pub use tiled::{tiled, tiled_shared_bytes, tiled_threads};

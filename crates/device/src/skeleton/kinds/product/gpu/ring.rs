@@ -1,0 +1,179 @@
+//! A ring of stages that Hopper's tensor memory accelerator fills and `wgmma` empties.
+
+use super::loader::STEP_BYTES;
+use crate::{
+    Float,
+    arch::{
+        hopper::{self as hardware, Barrier, Sums},
+        sync,
+    },
+    skeleton::{ProductSchedule, kinds::product::InBatch},
+    unroll::unroll,
+};
+
+/// The hardware's swizzle repeats after this many bytes, so stages start on a multiple.
+pub(super) const ALIGNMENT: u32 = 1024;
+
+/// The shared memory that a ring takes: `stages` of `rows`, then two barriers for each.
+pub(super) const fn bytes(rows: u32, stages: u32) -> u32 {
+    ALIGNMENT + stages * (rows * STEP_BYTES + 16)
+}
+
+/// One thread's place in the ring. A stage has `HEIGHT` rows of the input and `WIDTH` of the weight.
+/// With a `HEIGHT` of 0, one warpgroup multiplies an input that lies elsewhere.
+#[derive(Clone, Copy)]
+pub(super) struct Ring<const HEIGHT: u32, const WIDTH: u32> {
+    start: u32,
+    stages: u32,
+    slot: u32,
+    lap: u32,
+}
+
+impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
+    const STAGE_BYTES: u32 = (HEIGHT + WIDTH) * STEP_BYTES;
+
+    /// The whole block calls this, with room at `address`. The launch passes so many `maps`.
+    #[inline(always)]
+    pub unsafe fn open(address: u32, stages: u32, maps: usize) -> Self {
+        let ring = Self { start: address.next_multiple_of(ALIGNMENT), stages, slot: 0, lap: 0 };
+        // SAFETY: the caller brings the whole block, with room for the ring, and the launch passes
+        // those maps. One thread opens each stage's barriers.
+        unsafe {
+            if sync::thread_index() < stages {
+                let ring = Self { slot: sync::thread_index(), ..ring };
+                ring.filled().open(1);
+                // A warp multiplies 16 rows.
+                ring.emptied().open(HEIGHT.max(64) / 16);
+                hardware::prefetch_map((ring.slot % maps as u32).into());
+            }
+            sync::block_barrier();
+        }
+        ring
+    }
+
+    #[inline(always)]
+    fn stage(self) -> u32 {
+        self.start + self.slot * Self::STAGE_BYTES
+    }
+
+    #[inline(always)]
+    fn filled(self) -> Barrier {
+        Barrier(self.start + self.stages * Self::STAGE_BYTES + self.slot * 16)
+    }
+
+    #[inline(always)]
+    fn emptied(self) -> Barrier {
+        Barrier(self.filled().0 + 8)
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        let wraps = self.slot + 1 == self.stages;
+        (self.slot, self.lap) =
+            (if wraps { 0 } else { self.slot + 1 }, self.lap + u32::from(wraps));
+    }
+
+    /// Copies `steps` of the tile at `corner`, which `P` weights share. One thread calls this.
+    #[inline(always)]
+    pub unsafe fn fill<const IS_CONV: bool, const P: usize>(
+        &mut self,
+        schedule: &ProductSchedule,
+        (corner, batch): ((u32, u32), Option<InBatch>),
+        steps: core::ops::Range<u32>,
+    ) {
+        let (image, origin) = schedule.place(corner.0);
+        for step in steps {
+            let (input, filled) = (self.stage(), self.filled());
+            let weight = input + HEIGHT * STEP_BYTES;
+            let (tap, run) = if IS_CONV { schedule.pieces.divide_small(step) } else { (0, step) };
+            let channel = run * (STEP_BYTES / 2);
+            // SAFETY: `open` made the barriers, and the stage is written only once it is emptied.
+            // In the first lap the wait is for a lap before it, and so ends at once.
+            unsafe {
+                self.emptied().wait(self.lap + 1);
+                filled.expect(
+                    (if HEIGHT > 0 { schedule.tile_height as u32 } else { 0 } + WIDTH) * STEP_BYTES,
+                );
+                if let Some(batch) = batch {
+                    unroll!(square in 6 => if 64 * (square as u32) < HEIGHT + WIDTH {
+                        let skip = 64 * square as u32;
+                        let (factor, first) = if skip < HEIGHT { (0, corner.0 + skip) } else { (1, corner.1 + skip - HEIGHT) };
+                        let (element, line) = if batch.is_transposed[factor] { (first, channel) } else { (channel, first) };
+                        let to = input + skip * STEP_BYTES;
+                        hardware::start_square(factor as u64, [element, line, batch.matrices[factor]], to, filled);
+                    });
+                } else if IS_CONV {
+                    let reach = schedule.reach(tap);
+                    hardware::start_pixels(
+                        [channel, origin.x, origin.y, image],
+                        [reach.x, reach.y],
+                        input,
+                        filled,
+                    );
+                    hardware::start_square(1, [channel, tap, corner.1], weight, filled);
+                } else {
+                    if HEIGHT > 0 {
+                        hardware::start_box(0, (corner.0, channel), input, filled);
+                    }
+                    unroll!(product in P => {
+                        let to = weight + product as u32 * (WIDTH / P as u32) * STEP_BYTES;
+                        hardware::start_box(1 + product as u64, (corner.1, channel), to, filled);
+                    });
+                }
+            }
+            self.advance();
+        }
+    }
+
+    /// The sums of the next `steps`. Each of the block's first `HEIGHT / 64` warpgroups calls this.
+    #[inline(always)]
+    pub unsafe fn multiply<T: Float, const EIGHTS: usize>(
+        &mut self,
+        steps: u32,
+        batch: Option<InBatch>,
+    ) -> [[f32; 8]; EIGHTS]
+    where
+        [[f32; 8]; EIGHTS]: Sums,
+    {
+        let (mut sums, own) = ([[0.0; 8]; EIGHTS], sync::thread_index() / 128 * 64 * STEP_BYTES);
+        // SAFETY: the caller brings the whole warpgroup, whose rows are in each stage.
+        unsafe {
+            let input = |_, stage| stage + own;
+            match batch.map_or([false; 2], |it| it.is_transposed) {
+                [false, false] => self.add_steps::<T, 0>(&mut sums, steps, input),
+                [true, false] => self.add_steps::<T, 1>(&mut sums, steps, input),
+                [false, true] => self.add_steps::<T, 2>(&mut sums, steps, input),
+                [true, true] => self.add_steps::<T, 3>(&mut sums, steps, input),
+            }
+        }
+        sums
+    }
+
+    /// Adds the next `steps` to `sums`. `input` gives the address of a step's rows, from its number and its stage.
+    #[inline(always)]
+    pub unsafe fn add_steps<T: Float, const TURNED: u8>(
+        &mut self,
+        sums: &mut impl Sums,
+        steps: u32,
+        input: impl Fn(u32, u32) -> u32,
+    ) {
+        let (mut previous, is_leader) = (self.emptied(), sync::thread_index().is_multiple_of(32));
+        // SAFETY: the caller's: the whole warpgroup is here. A step's products run on while the next
+        // step's start, so each stage is given back one step late.
+        unsafe {
+            for step in 0..steps {
+                self.filled().wait(self.lap);
+                sums.start_step::<TURNED>(
+                    T::IS_BF16,
+                    input(step, self.stage()),
+                    self.stage() + HEIGHT * STEP_BYTES,
+                );
+                previous.arrive_if(is_leader & (step > 0));
+                previous = self.emptied();
+                self.advance();
+            }
+            sums.finish_steps();
+            previous.arrive_if(is_leader & (steps > 0));
+        }
+    }
+}

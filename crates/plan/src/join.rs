@@ -1,0 +1,322 @@
+//! Neighbouring kernels of a plan that a GPU runs together at some sizes. No join changes a bit.
+
+use crate::{
+    Boundary, Dimensions, Extent, FrameId, Graph, Kernel, KernelVariant, Operator, Precision,
+    Program, Sizes, StageId, Step, Tiling, Traversal, ValueId,
+    kernel::sorted,
+    order::{self, Machine},
+};
+
+/// The most kernels side by side, and the most operands of a join, whose parameters must fit in 4 KiB.
+const MOST_MEMBERS: usize = 4;
+const MOST_OPERANDS: usize = 40;
+/// The most rows that a prologue computes, and the most words of state in its reductions.
+const PROLOGUE_ROWS: usize = 16;
+const PROLOGUE_WORDS: usize = 8;
+/// A multiprocessor moves about so many bytes in the time that a launch takes.
+const BYTES_OF_A_LAUNCH: usize = 16 << 10;
+
+/// Consecutive launches that can be joined.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Join {
+    /// How they are joined.
+    pub kind: JoinKind,
+    /// Their kernels, as indices into [`Program::kernels`].
+    pub kernels: Vec<usize>,
+}
+
+/// How launches are joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    /// Independent element-wise kernels each have a row of one grid: horizontal fusion.
+    SideBySide,
+    /// Every block of a product computes its input for itself, which is then never stored.
+    Prologue,
+    /// This kernel runs a product, and reduces its columns in groups of rows. The second launch merges those.
+    Reduction(usize),
+    /// Each block reduces its own columns, and goes over them again for each later kernel. This kernel
+    /// stands for the last, and walks the data as the others do.
+    Passes(usize),
+}
+
+/// The shapes of one call.
+pub trait Shaped {
+    /// The shape of a frame.
+    fn frame_shape(&self, frame: Option<FrameId>) -> &[usize];
+    /// The sizes of a product.
+    fn dimensions(&self, stage: StageId) -> &Dimensions;
+}
+
+impl Shaped for Sizes {
+    fn frame_shape(&self, frame: Option<FrameId>) -> &[usize] {
+        self.frame(frame)
+    }
+
+    fn dimensions(&self, stage: StageId) -> &Dimensions {
+        self.product(stage)
+    }
+}
+
+impl Join {
+    /// The join that starts at step `first`, if there is one. It may add a kernel to `kernels`.
+    pub(crate) fn find(
+        graph: &Graph,
+        kernels: &mut Vec<Kernel>,
+        steps: &[Step],
+        first: usize,
+    ) -> Option<Self> {
+        let is_wanted =
+            |step: &&Step| !matches!(step.boundary, Some(Boundary::Cut | Boundary::Unfused));
+        let later = steps[first + 1..].iter().take_while(is_wanted).take(MOST_MEMBERS - 1);
+        let mut members: Vec<usize> =
+            [&steps[first]].into_iter().chain(later).map(|it| it.kernel).collect();
+        let all: Vec<&Kernel> = members.iter().map(|&kernel| &kernels[kernel]).collect();
+        let fits = |count: usize| {
+            count <= all.len()
+                && all[..count]
+                    .iter()
+                    .map(|it| it.operands().count() + it.tables.len())
+                    .sum::<usize>()
+                    <= MOST_OPERANDS
+        };
+        if let Some(count) =
+            (2..=MOST_MEMBERS).rfind(|&count| fits(count) && are_independent(graph, &all[..count]))
+        {
+            members.truncate(count);
+            return Some(Self { kind: JoinKind::SideBySide, kernels: members });
+        }
+        let goes_on = |before: &Step| passes(graph, &[&kernels[before.kernel], all[0]]).is_some();
+        let is_first = !(is_wanted(&&steps[first]) && steps[..first].last().is_some_and(goes_on));
+        let counts = (2..=MOST_MEMBERS).rev().filter(|&count| is_first && fits(count));
+        if let Some((count, last)) =
+            { counts }.find_map(|count| Some((count, passes(graph, &all[..count])?)))
+        {
+            members.truncate(count);
+            return Some(Self {
+                kind: JoinKind::Passes(index_of(kernels, last)),
+                kernels: members,
+            });
+        }
+        let is_handed_on = |&value: &ValueId| {
+            let readers =
+                steps.iter().enumerate().filter(|(_, it)| kernels[it.kernel].reads(graph, value));
+            !graph.is_visible(value) && readers.map(|(at, _)| at).eq([first + 1])
+        };
+        if !fits(2) || !all[0].stores.iter().all(is_handed_on) {
+            return None;
+        }
+        members.truncate(2);
+        if is_prologue(graph, all[0], all[1]) {
+            return Some(Self { kind: JoinKind::Prologue, kernels: members });
+        }
+        let reducing = with_reductions(graph, all[0], all[1])?;
+        Some(Self { kind: JoinKind::Reduction(index_of(kernels, reducing)), kernels: members })
+    }
+
+    /// The kernels whose code it runs, in order.
+    pub fn running(&self) -> impl Iterator<Item = usize> {
+        let (&last, before) = self.kernels.split_last().expect("a join has members");
+        before.iter().copied().chain([if let JoinKind::Passes(own) = self.kind {
+            own
+        } else {
+            last
+        }])
+    }
+
+    /// The values that are no longer stored.
+    pub fn spared<'a>(&self, program: &'a Program) -> &'a [ValueId] {
+        if matches!(self.kind, JoinKind::SideBySide | JoinKind::Passes(_)) {
+            &[]
+        } else {
+            &program.kernels[self.kernels[0]].stores
+        }
+    }
+
+    /// The loops of the entry that is its own. A reduction has none, since its kernels are ordinary ones.
+    pub fn variants(&self, program: &Program, precision: Precision) -> &'static [KernelVariant] {
+        match (self.kind, program.kernels[self.kernels[1]].product(&program.graph, precision)) {
+            (JoinKind::SideBySide | JoinKind::Passes(_), _) => &[KernelVariant::General],
+            (JoinKind::Prologue, Some((_, 2))) => {
+                &[KernelVariant::Small, KernelVariant::HopperSmall]
+            }
+            (JoinKind::Prologue, _) => &[KernelVariant::Small],
+            (JoinKind::Reduction(_), _) => &[],
+        }
+    }
+
+    /// Whether it can run, and should gain, at these `shapes`.
+    pub fn pays(
+        &self,
+        program: &Program,
+        precision: Precision,
+        machine: Machine,
+        shapes: &impl Shaped,
+    ) -> bool {
+        if let JoinKind::Passes(last) = self.kind {
+            let (kernel, width) = (&program.kernels[last], order::vector_width(precision));
+            let full = shapes.frame_shape(kernel.frame);
+            let Some((&columns, rows)) = full.split_last() else { return false };
+            let lengths = match kernel.traversal {
+                Traversal::Axes(axes) if axes.has(full.len() - 1, full.len()) => return false,
+                Traversal::Axes(axes) => axes.lengths(full),
+                _ => [1, rows.iter().product(), columns],
+            };
+            return self
+                .kernels
+                .iter()
+                .all(|&it| shapes.frame_shape(program.kernels[it].frame) == full)
+                && !lengths.contains(&0)
+                && lengths[2].is_multiple_of(width)
+                && order::columns(lengths, width, machine).parts == 1;
+        }
+        let (graph, mut members) =
+            (&program.graph, self.kernels.iter().map(|&it| &program.kernels[it]));
+        let Some((kernel, stage)) =
+            members.clone().find_map(|it| Some((it, it.products(graph).next()?.0)))
+        else {
+            return members.all(|kernel| {
+                let elements: usize = kernel
+                    .traversal
+                    .domain()
+                    .shape(shapes.frame_shape(kernel.frame))
+                    .iter()
+                    .product();
+                let each: usize = kernel
+                    .operands()
+                    .filter(|&it| graph.is_in_memory(it))
+                    .map(|it| graph.values[it].storage.dtype(precision).size())
+                    .sum();
+                (1..=BYTES_OF_A_LAUNCH * machine.multiprocessors).contains(&(elements * each))
+            });
+        };
+        let (dimensions, size) =
+            (shapes.dimensions(stage), kernel.product(graph, precision).map_or(4, |it| it.1));
+        let tiling = || {
+            Tiling::new(dimensions, size, machine)
+                .side_by_side(kernel.products(graph).count(), dimensions)
+        };
+        let (rows, first) = (dimensions.rows(), &program.kernels[self.kernels[0]]);
+        if rows == 0 || dimensions.columns == 0 {
+            return false;
+        }
+        if self.kind != JoinKind::Prologue {
+            return tiling().parts == 1;
+        }
+        rows <= PROLOGUE_ROWS
+            && (dimensions.channels * size).is_multiple_of(16)
+            && order::prologue_row(
+                dimensions.channels,
+                first.vector_width(graph, precision),
+                machine,
+            )
+            .is_some()
+            && {
+                // Each wave of blocks computes the rows again.
+                let tiling = tiling();
+                let waves =
+                    (tiling.count() * tiling.parts).div_ceil(2 * machine.multiprocessors.max(32));
+                self.variants(program, precision).contains(&tiling.variant)
+                    && waves * rows <= 2 * PROLOGUE_ROWS
+            }
+    }
+}
+
+fn index_of(kernels: &mut Vec<Kernel>, kernel: Kernel) -> usize {
+    kernels.iter().position(|other| *other == kernel).unwrap_or_else(|| {
+        kernels.push(kernel);
+        kernels.len() - 1
+    })
+}
+
+/// The last of `kernels` with the traversal of the first, if a block needs only its own columns of each.
+fn passes(graph: &Graph, kernels: &[&Kernel]) -> Option<Kernel> {
+    let (first, (&last, before)) = (kernels[0], kernels.split_last()?);
+    let stays_in_its_columns = |kernel: &&Kernel| {
+        let is_own = |&value: &ValueId| match graph.values[value].extent {
+            Extent::PerColumn => kernel.traversal == Traversal::Columns,
+            Extent::Full => graph.producer(value).is_some_and(|stage| {
+                graph.stages[stage].frame == kernel.frame
+                    || graph.follows_axes(stage) && kernel.traversal == first.traversal
+            }),
+            _ => false,
+        };
+        let mut gathered = kernel.stages.iter().flat_map(|&stage| graph.stored_reads(stage));
+        let is_written = |value: ValueId| {
+            let mut stores = kernels.iter().flat_map(|it| &it.stores);
+            stores.any(|&it| it == value || graph.overwritten_by(it) == Some(value))
+        };
+        kernel.group_rows(graph) == 1
+            && kernel.stores.iter().all(is_own)
+            && !gathered.any(is_written)
+    };
+    let is_plain = last.traversal == Traversal::Elements(Extent::Full)
+        && last.state_words(graph) == 0
+        && last.variants(graph, Precision::F32).len() == 1;
+    let can_join = matches!(first.traversal, Traversal::Columns | Traversal::Axes(_))
+        && before.iter().all(|it| it.traversal == first.traversal)
+        && (is_plain || last.traversal == first.traversal)
+        && kernels.iter().all(stays_in_its_columns);
+    let last = Kernel { traversal: first.traversal, ..last.clone() };
+    (can_join && last.group_rows(graph) == 1).then_some(last)
+}
+
+/// Whether `reader` reads memory that `writer` writes.
+fn reads_from(graph: &Graph, reader: &Kernel, writer: &Kernel) -> bool {
+    let written =
+        writer.stores.iter().flat_map(|&value| [Some(value), graph.overwritten_by(value)]);
+    written.flatten().any(|value| reader.reads(graph, value))
+}
+
+fn are_independent(graph: &Graph, kernels: &[&Kernel]) -> bool {
+    kernels.iter().enumerate().all(|(at, kernel)| {
+        matches!(kernel.traversal, Traversal::Elements(_))
+            && kernel.state_words(graph) == 0
+            && kernels[..at]
+                .iter()
+                .all(|other| !reads_from(graph, kernel, other) && !reads_from(graph, other, kernel))
+    })
+}
+
+fn is_prologue(graph: &Graph, first: &Kernel, second: &Kernel) -> bool {
+    let &[factor] = &first.stores[..] else { return false };
+    let is_by_rows = match first.traversal {
+        Traversal::Rows => first.state_words(graph) <= PROLOGUE_WORDS,
+        traversal => {
+            traversal == Traversal::Elements(Extent::Full) && first.state_words(graph) == 0
+        }
+    };
+    let uses = second
+        .stages
+        .iter()
+        .flat_map(|&stage| graph.stored_reads(stage))
+        .filter(|&it| it == factor);
+    let products = || second.products(graph).map(|(_, product)| product);
+    is_by_rows
+        && graph.values[factor].extent == Extent::Full
+        && [Precision::F32, Precision::Mixed].into_iter().all(|it| first.fits_registers(graph, it))
+        && products().all(|it| it.operator == Operator::Matmul && it.input == factor)
+        && products().count() > 0
+        && uses.count() == products().count()
+        && !second.loads.contains(&factor)
+        && !reads_from(graph, first, second)
+}
+
+/// The kernel that runs the product `first`, and goes on to the terms of the reductions in `second`.
+fn with_reductions(graph: &Graph, first: &Kernel, second: &Kernel) -> Option<Kernel> {
+    let is_tiled = first
+        .products(graph)
+        .any(|(_, it)| matches!(it.operator, Operator::Matmul | Operator::Conv));
+    let mut gathered = second.stages.iter().flat_map(|&stage| graph.stored_reads(stage));
+    let can_join = is_tiled
+        && second.traversal == Traversal::Columns
+        && second.frame == first.frame
+        && !second.stores.iter().any(|&value| second.streams(graph, value))
+        && !gathered.any(|value| first.stores.contains(&value));
+    let reductions = || second.reductions(graph).map(|(stage, _)| stage);
+    can_join.then(|| {
+        let (before, _) =
+            second.cone(graph, reductions().flat_map(|it| graph.stages[it].read_values()), &[]);
+        let stages = sorted(first.stages.iter().copied().chain(before).chain(reductions()));
+        Kernel::unchecked(graph, stages, (first.traversal, first.frame), |_| false)
+    })
+}
