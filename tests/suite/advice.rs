@@ -83,10 +83,10 @@ on_backends! { [cuda]
 }
 
 #[test]
-fn a_transpose_goes_through_shared_memory_unless_it_is_thin() {
-    let uses_shared_memory = ["100x16", "16x100", "100x3", "3x100"].map(|shape| {
+fn a_transpose_goes_through_shared_memory_unless_it_is_thin_or_small() {
+    let uses_shared_memory = ["9000x16", "16x9000", "90000x3", "3x90000", "100x100"].map(|shape| {
         let answer = explain(&format!("transpose_add --profile h100 --shape {shape}"));
         answer["plans"][1]["kernels"][0]["shared_bytes"] != 0
     });
-    assert_eq!(uses_shared_memory, [true, true, false, false]);
+    assert_eq!(uses_shared_memory, [true, true, false, false, false]);
 }

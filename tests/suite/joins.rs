@@ -9,8 +9,11 @@ use crate::{
     support::{Devices, assert_bits, contents, each_plan, filled, floats, noise, values},
 };
 
+/// Noise, which in a matrix is scaled so that a product keeps its input's size.
 fn drawn<T: Float>(device: &Device, shape: &[usize], seed: u32) -> Result<Tensor<T>> {
-    let values: Vec<f32> = noise(shape.iter().product(), seed).iter().map(|it| it / 32.0).collect();
+    let scale = if let &[_, width] = shape { (width as f32).sqrt() } else { 1.0 };
+    let values: Vec<f32> =
+        noise(shape.iter().product(), seed).iter().map(|it| it / scale).collect();
     floats(device, shape, &values)
 }
 
@@ -114,6 +117,16 @@ on_backends! { [emulator, cuda]
         let outs = each_plan(device, call)?;
         assert_bits(&values(&outs[1])?, &values(&outs[0])?);
         assert_eq!(cost(device, call())?.0, 1);
+    }
+
+    fn a_thread_takes_whole_columns_where_rows_are_few(on) {
+        // Whole chunks, which are joined, and ragged ones.
+        for width in [264, 267] {
+            let shape = [2, 5, if on.is_emulated() { 8 } else { 520 }, width];
+            Check::new(channel_softmax::pipeline()).shape(&shape).cases(1).run(&on.catalogue)?;
+        }
+        let columns = if on.is_emulated() { 4099 } else { 280_001 };
+        Check::new(batch_norm_relu::pipeline()).shape(&[3, columns]).cases(1).run(&on.catalogue)?;
     }
 
     fn joined_pipelines_pass_their_check(on) {

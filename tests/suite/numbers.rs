@@ -121,3 +121,10 @@ fn draws_take_no_launch_of_their_own() {
         [1; 3]
     );
 }
+
+#[test]
+fn a_cut_holds_at_a_stage_that_is_narrower_than_a_tensor() {
+    let program = asian_option::pipeline().program();
+    let cut = program.plans.iter().find(|plan| plan.name == "cut").unwrap();
+    assert_eq!(cut.steps.len(), 2);
+}

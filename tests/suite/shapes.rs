@@ -137,10 +137,12 @@ on_backends! { [emulator, cpu, cuda]
     }
 
     fn a_transposing_load_agrees_in_whole_tiles_and_ragged_ones(on) {
-        for shape in [[2, 64, 128], [3, 70, 67], [20, 17, 16]] {
+        for [batch, rows, columns] in [[2, 64, 128], [3, 70, 67], [20, 17, 16]] {
+            // A card gathers small ones with no tile.
+            let shape = [if on.is_emulated() { batch } else { 16 * batch }, rows, columns];
             Check::new(turned::pipeline()).shape(&shape).cases(4).run(&on.tests)?;
         }
-        Check::new(transpose_add::pipeline()).shape(&[136, 72]).cases(3).run(&on.catalogue)?;
+        Check::new(transpose_add::pipeline()).shape(if on.is_emulated() { &[136, 72] } else { &[328, 264] }).cases(3).run(&on.catalogue)?;
     }
 
     fn pipelines_of_several_shapes_pass_their_check(on) {

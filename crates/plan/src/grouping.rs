@@ -35,8 +35,12 @@ fn greedy(mut search: Search, ends_kernel: impl Fn(StageId) -> Option<Boundary>)
     let mut closed = (0, Boundary::Cut);
     let live = graph.live_stages();
     for &stage in &live {
+        let boundary = ends_kernel(stage);
+        // A stage that floated would pass its cut.
+        search.is_stored[graph.stages[stage].results[0]] |=
+            boundary == Some(Boundary::Cut) && search.may_float(stage);
         search.place(stage, &closed);
-        if let Some(boundary) = ends_kernel(stage) {
+        if let Some(boundary) = boundary {
             closed = (search.reasons.len(), boundary);
         }
     }

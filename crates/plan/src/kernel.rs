@@ -9,6 +9,8 @@ use crate::{
 const BYTES_IN_FLIGHT: usize = 64;
 /// Past this, loads held in registers cost more in occupancy than they gain.
 const BYTES_IN_REGISTERS: usize = 192;
+/// The instructions for each element from which stages count as long.
+const LONG_STAGES: u32 = 64;
 
 /// The most elements in a chunk. Plans are the same in every precision, so they assume this.
 pub(crate) const WIDEST_VECTOR: usize = 8;
@@ -192,6 +194,9 @@ impl Kernel {
         if has_order && self.reductions(graph).next().is_some() || self.is_last_pass(graph) {
             return order::vector_width(precision);
         }
+        if self.is_long_gather(graph) {
+            return 4;
+        }
         let widest = self
             .streamed_sizes(
                 graph,
@@ -218,6 +223,9 @@ impl Kernel {
         {
             return 1;
         }
+        if self.is_long_gather(graph) {
+            return 2;
+        }
         let bytes: usize = self.streamed_sizes(graph, precision, self.loads.iter().copied()).sum();
         let held = |extent: Extent| -> usize {
             let loads = self.loads.iter().filter(|&&value| graph.is_in_memory(value));
@@ -239,6 +247,18 @@ impl Kernel {
     /// Whether a stage has a loop of unknown length, which a thread runs for one element after another.
     pub fn has_loop(&self, graph: &Graph) -> bool {
         self.stages.iter().any(|&stage| graph.stages[stage].has_unknown_loop)
+    }
+
+    /// Whether it streams nothing in, and computes so much from its look-ups that many copies of
+    /// its stages would overflow the instruction cache.
+    fn is_long_gather(&self, graph: &Graph) -> bool {
+        let is_streamed =
+            |&it: &ValueId| graph.is_in_memory(it) && graph.values[it].extent == Extent::Full;
+        let operations = self.stages.iter().map(|&stage| graph.stages[stage].operations);
+        self.traversal == Traversal::Elements(Extent::Full)
+            && !self.tables.is_empty()
+            && !self.loads.iter().any(is_streamed)
+            && operations.fold(0, u32::saturating_add) >= LONG_STAGES
     }
 
     fn streamed_sizes(

@@ -61,32 +61,26 @@ pub fn asian_option(
     let (path,) = op::indices([paths]);
     let drift = (rate - 0.5 * volatility * volatility) * (years / steps as f32);
     let spread = volatility * sqrt(years / steps as f32);
-    let payoff =
-        relu(spot * mean_growth(seed, path as u64, steps, [drift, spread], is_geometric) - strike);
+    // A sum gives a thread four paths in turn. Where paths are few, the plan `cut` gives each a thread.
+    #[cut]
+    let payoff = {
+        let (mut growth, mut total, mut left) = (0.0, 0.0, steps);
+        let mut counter = path as u64 * u64::from(steps.div_ceil(4));
+        while left > 0 {
+            // Four numbers in a row share their counter, so the compiler draws them at once.
+            let mut advance = |date: u32| {
+                growth +=
+                    mul_add(spread, random::normal(seed, counter << 2 | u64::from(date)), drift);
+                let term = if is_geometric { growth } else { exp(growth) };
+                total += if date < left { term } else { 0.0 };
+            };
+            let _ = (advance(0), advance(1), advance(2), advance(3));
+            (counter, left) = (counter + 1, left.saturating_sub(4));
+        }
+        let average = total / steps as f32;
+        relu(spot * if is_geometric { exp(average) } else { average } - strike)
+    };
     mean(payoff) * exp(-rate * years)
-}
-
-/// The mean price along one path, as a multiple of its start.
-#[inline(always)]
-fn mean_growth(
-    seed: u64,
-    path: u64,
-    steps: u32,
-    [drift, spread]: [f32; 2],
-    is_geometric: bool,
-) -> f32 {
-    let (groups, mut growth, mut total) = (steps.div_ceil(4), 0.0, 0.0);
-    for group in 0..groups {
-        // Four numbers in a row share their counter, so the compiler draws them at once.
-        let mut advance = |date: u32| {
-            let index = (path * u64::from(groups) + u64::from(group)) << 2 | u64::from(date);
-            growth += mul_add(spread, random::normal(seed, index), drift);
-            let term = if is_geometric { growth } else { exp(growth) };
-            total += if date < steps - 4 * group { term } else { 0.0 };
-        };
-        let _ = (advance(0), advance(1), advance(2), advance(3));
-    }
-    if is_geometric { exp(total / steps as f32) } else { total / steps as f32 }
 }
 
 /// A token for each row of logits. It is drawn from the `top_k` likeliest, and of those from the fewest

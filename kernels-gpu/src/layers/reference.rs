@@ -2,6 +2,8 @@
 
 use kfuse::Exact;
 
+pub use crate::catalogue::reference::silu;
+
 /// How a filter moves over channels-last images.
 struct Sweep {
     pixels: Exact,
@@ -89,8 +91,4 @@ pub fn relu6(x: Exact) -> Exact {
 
 pub fn sigmoid(x: Exact) -> Exact {
     x.map(|x| 1.0 / (1.0 + libm::exp(-x)))
-}
-
-pub fn silu(x: Exact) -> Exact {
-    &x * sigmoid(x.clone())
 }

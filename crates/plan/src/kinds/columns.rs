@@ -87,7 +87,7 @@ pub fn columns(
     let chunks = columns.div_ceil(vector_width).max(1);
     // With few rows, merging would cost more than the terms, and there are columns enough for every thread.
     if rows <= FEW_ROWS && chunks >= 32 && batches * chunks >= 256 * machine.multiprocessors {
-        let threads = (1 << chunks.ilog2()).min(128);
+        let threads = (1 << chunks.ilog2()).min(64);
         return Columns {
             threads,
             across: threads,

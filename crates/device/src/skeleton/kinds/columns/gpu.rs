@@ -104,18 +104,29 @@ pub(crate) unsafe fn block_of_columns<
             row += step;
         }
         let states_at = group_states + if GROUP > 1 { schedule.group_bytes } else { 0 };
-        // A thread that has whole columns finishes each of them. Otherwise it may get one of the block's.
-        let (mut column, mut count) = (column, L as u64);
-        if step > 1 && R::State::COUNT > 0 {
-            let total = combine_parts::<L, IS_PASS, R>(states, (schedule, states_at), part, strip);
-            (states[0], count) = total.map_or((R::EMPTY, 0), |total| (total, 1));
-            column = first_column + u64::from(thread);
+        if R::State::COUNT == 0 {
+            return;
         }
-        let end = if R::State::COUNT > 0 { space.columns.min(column + count) } else { 0 };
-        while column < end {
-            finish(column, R::finish(states[0], space.rows));
-            unroll!(component in L => states[component] = states[(component + 1).min(L - 1)]);
-            column += 1;
+        // A thread that has whole columns finishes each of them. They wait in shared memory, since a
+        // loop over registers would hold many more. Otherwise it may get one column of the block's.
+        let slot = |component: u32| u64::from(component * sync::block_size() + thread);
+        let (mut total, mut column, mut count) = (states[0], column, L as u32);
+        if step == 1 {
+            unroll!(component in L => combine::store::<R>(Region::Shared, dynamic_shared() + 4, slot(component as u32), states[component]));
+        } else {
+            let combined =
+                combine_parts::<L, IS_PASS, R>(states, (schedule, states_at), part, strip);
+            let Some(combined) = combined else { return };
+            (total, column, count) = (combined, first_column + u64::from(thread), 1);
+        }
+        let mut done = 0;
+        while column + u64::from(done) < space.columns {
+            finish(column + u64::from(done), R::finish(total, space.rows));
+            done += 1;
+            if done == count {
+                break;
+            }
+            total = combine::load::<R>(Region::Shared, dynamic_shared() + 4, slot(done));
         }
     }
 }

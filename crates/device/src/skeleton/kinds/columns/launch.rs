@@ -46,8 +46,8 @@ pub(crate) fn of_matrix(
     };
     let width = layout.across * facts.vector_width;
     let blocks = if columns == 0 { 0 } else { layout.strips * layout.parts };
-    let slots = (layout.threads / 32 * width).max(layout.threads);
-    let shared_bytes = if layout.across == layout.threads { 0 } else { 4 + slots * state_bytes };
+    let warps = if layout.across == layout.threads { 1 } else { layout.threads / 32 };
+    let shared_bytes = 4 + (warps * width).max(layout.threads) * state_bytes;
     let part_bytes = if layout.parts > 1 { blocks * width * state_bytes } else { 0 };
     let mut draft = Draft::new(schedule, blocks, layout.threads, shared_bytes);
     draft.can_be_a_pass =

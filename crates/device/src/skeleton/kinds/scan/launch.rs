@@ -31,7 +31,7 @@ pub(crate) fn draft(
         groups: Divisor::new(groups),
         totals: totals as u64,
         totals_offset: 4 * counts as u64,
-        ahead: if is_chained { 3 * request.machine.multiprocessors } else { 0 } as u64,
+        ahead: if is_chained { 2 * request.machine.multiprocessors } else { 0 } as u64,
         partials: Partials::default(),
     };
     let has_vectors = facts.variants.contains(&KernelVariant::Vectors)
