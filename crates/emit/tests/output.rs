@@ -33,7 +33,7 @@ fn entries(module: &Module) -> Vec<String> {
 
 #[test]
 fn each_variant_of_each_kernel_has_an_entry() {
-    let kernels = ["0", "0held", "0spread", "1", "2", "2held", "2spread"];
+    let kernels = ["0", "0inregisters", "0spread", "1", "2", "2inregisters", "2spread"];
     assert_eq!(entries(&centred(&[Precision::F32])), kernels.map(|it| format!("centred_{it}_f32")));
 }
 
