@@ -1,7 +1,7 @@
 //! Kernels that share a launch: side by side, as a product's prologue, or as a reduction after one.
 
 use kfuse::{Call, Device, Float, Outputs, Plan, Result, Tensor, bf16, f16, lab::Check};
-use kfuse_kernels::{batch_norm_relu, channel_softmax, expected_loss, mlp};
+use kfuse_kernels::{batch_norm_relu, channel_softmax, expected_loss, min_max_scale, mlp};
 use kfuse_test_kernels::joins::*;
 
 use crate::{
@@ -126,7 +126,7 @@ on_backends! { [emulator, cuda]
             Check::new(channel_softmax::pipeline()).shape(&shape).cases(1).run(&on.catalogue)?;
         }
         let columns = if on.is_emulated() { 4099 } else { 280_001 };
-        Check::new(batch_norm_relu::pipeline()).shape(&[3, columns]).cases(1).run(&on.catalogue)?;
+        Check::new(min_max_scale::pipeline()).shape(&[3, columns]).cases(1).run(&on.catalogue)?;
     }
 
     fn joined_pipelines_pass_their_check(on) {

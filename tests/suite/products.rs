@@ -237,7 +237,8 @@ on_backends! { [emulator, cpu, cuda]
             let ways = [[true, true], [false, false], [false, true], [true, false]];
             for transposed in ways.into_iter().take(if m > 8 { 4 } else { 1 }) {
                 multiplies_a_batch::<f32>(&on.catalogue, [m, k, n], transposed)?;
-                for device in cards(on).iter().filter(|_| k < 1000) {
+                let later_card = on.is_emulated().then(|| Device::emulator_for(100));
+                for device in [&on.catalogue].into_iter().chain(&later_card).filter(|_| k < 1000) {
                     multiplies_a_batch::<f16>(device, [m, k, n], transposed)?;
                 }
             }

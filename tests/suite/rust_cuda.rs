@@ -151,7 +151,7 @@ fn explain_and_bench_take_such_a_kernel_on_cuda() {
     let run = |words: &[&str]| Cli::new(ptx()).main_with(["kfuse"].iter().chain(words));
     assert_eq!(run(&["explain", "tiled_product"]), ExitCode::SUCCESS);
     let out = folder.path().to_str().unwrap();
-    assert_eq!(run(&["bench", "histogram,tiled_product", "--out", out]), ExitCode::SUCCESS);
+    assert_eq!(run(&["bench", "warp_sum,tiled_product", "--out", out]), ExitCode::SUCCESS);
     let rows = fs::read_to_string(folder.path().join("results.csv")).unwrap();
     assert_eq!(rows.lines().filter(|line| line.contains(",kernel,")).count(), 6, "{rows}");
 }
