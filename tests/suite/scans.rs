@@ -1,6 +1,6 @@
 //! Scans, and folds of an author's own.
 
-use kfuse::{ErrorKind, Tensor, lab::Check};
+use kfuse::{Device, ErrorKind, Float, Result, Tensor, bf16, lab::Check};
 use kfuse_kernels::{column_cumsum, cumsum, ewma, max_drawdown};
 use kfuse_test_kernels::ordered::*;
 
@@ -8,6 +8,25 @@ use crate::support::{
     PLANS, assert_bits, assert_fails, assert_gives, contents, each_plan, filled, floats, launches,
     noise, row, values,
 };
+
+/// A short row alone has a thread for each chunk, a batch that fills the card has fewer, and a misaligned row has no vectors.
+fn scans_alike<T: Float>(device: &Device) -> Result<()> {
+    for width in [8, 40, 256, 520, 1024, 2048, 17_000] {
+        let rows = (10_000 * device.info().multiprocessors / width).max(3);
+        let all = noise(rows * width, 2);
+        let (batch, last) =
+            (floats::<T>(device, &[rows, width], &all)?, &all[(rows - 1) * width..]);
+        let (alone, shifted) =
+            (row::<T>(device, last)?, row::<T>(device, &[&[0.0], last].concat())?);
+        let (sums, averages) =
+            (values(&cumsum::run(device, &batch)?)?, values(&ewma::run(device, &batch, 0.1)?)?);
+        for view in [alone.view(), shifted.strided(1, &[width], &[1])?] {
+            assert_gives(device, || cumsum::call(view), &sums[(rows - 1) * width..])?;
+            assert_gives(device, || ewma::call(view, 0.1), &averages[(rows - 1) * width..])?;
+        }
+    }
+    Ok(())
+}
 
 on_backends! { [emulator, cpu, cuda]
     fn each_scan_gives_what_numpy_would(on) {
@@ -46,12 +65,9 @@ on_backends! { [emulator, cpu, cuda]
         }
     }
 
-    fn a_row_is_scanned_with_the_same_bits_alone_and_in_a_batch(on) {
-        let (width, device) = (17_000, &on.catalogue);
-        let all = noise(3 * width, 2);
-        let together = values(&cumsum::run(device, &floats::<f32>(device, &[3, width], &all)?)?)?;
-        let last = row::<f32>(device, &all[2 * width..])?;
-        assert_gives(device, || cumsum::call(&last), &together[2 * width..])?;
+    fn a_row_is_scanned_with_the_same_bits_alone_in_a_batch_and_misaligned(on) {
+        scans_alike::<f32>(&on.catalogue)?;
+        scans_alike::<bf16>(&on.catalogue)?;
     }
 
     fn scans_pass_their_check(on) {

@@ -39,9 +39,7 @@ pub(super) fn body(
     let scalars = emitter.hoist(&[Extent::Scalar]);
     let call = match kernel.traversal {
         _ if role == Role::Prologue => emitter.rows(KernelVariant::InRegisters, false),
-        Traversal::Scan { is_reverse, .. } => {
-            emitter.scan(is_reverse, variant == KernelVariant::Vectors)
-        }
+        Traversal::Scan { is_reverse, .. } => emitter.scan(is_reverse, variant),
         Traversal::Rows if role == Role::Cpu => emitter.rows_on_cpu(),
         Traversal::Rows => emitter.rows(variant, false),
         Traversal::Tiles => emitter.tiles(),

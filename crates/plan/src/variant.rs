@@ -9,11 +9,15 @@ pub enum KernelVariant {
     General,
     /// Element-wise stages, with the loads that lie across the rows turned in shared memory.
     Transposing,
-    /// A scan whose chunks are all whole and aligned.
+    /// A scan whose chunks are all whole and aligned, and whose lines each stay in one block.
     Vectors,
+    /// The same where each tile of a line has a block, and looks back at those before it.
+    Chained,
+    /// A scan in which a warp's lanes take 32 neighbouring lines.
+    Across,
     /// Aligned rows, in registers.
     InRegisters,
-    /// The same over four times the threads, which is quicker while the card has room for them.
+    /// The same, or a scan by vectors, with a thread for each chunk. That is quicker while the card has room for them.
     Spread,
     /// As `InRegisters`, but for the [late loads](Kernel::late_loads), which leaves registers for more rows.
     Lean,

@@ -1,13 +1,13 @@
 //! The body of a scan: a closure for its terms, one for the stages after it, and one for each line's results.
 
-use kfuse_plan::{StageId, ValueId};
+use kfuse_plan::{KernelVariant, StageId, ValueId};
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{format_ident, quote};
 
 use crate::body::{Emitter, named, names};
 
 impl Emitter<'_> {
-    pub(crate) fn scan(&mut self, is_reverse: bool, by_vectors: bool) -> TokenStream {
+    pub(crate) fn scan(&mut self, is_reverse: bool, variant: KernelVariant) -> TokenStream {
         let reduction =
             |stage: StageId| self.graph.stages[stage].reduction.expect("the stage reduces");
         let (ordered, free): (Vec<_>, Vec<_>) =
@@ -40,8 +40,13 @@ impl Emitter<'_> {
             self.reductions().into_iter().any(|it| !self.graph.stages[it].keeps_domain());
         let (totals, reduced) = (self.results(&ordered), self.results(&free));
         let finish = self.finish(&quote!(first, (#totals, #reduced)), &quote!(0), true);
+        let form = format_ident!("{}", format!("{variant:?}"));
+        let (items, form) = match variant {
+            KernelVariant::Spread => (quote!(1), quote!(#form<U>)),
+            _ => (quote!(U), quote!(#form)),
+        };
         quote! {
-            backend::scan::<L, U, #is_reverse, #finishes, #by_vectors, _, _, _, _>(
+            backend::scan::<L, #items, #is_reverse, #finishes, skeleton::scan_form::#form, _, _, _, _>(
                 &arguments.space,
                 &arguments.schedule,
                 (#inputs, #outputs, #scans, #folds),

@@ -57,10 +57,12 @@ impl Kind for PrefixScan {
     }
 
     fn variants(&self, _: &Graph, kernel: &Kernel, _: Precision) -> &'static [KernelVariant] {
+        use KernelVariant::{Across, Chained, General, Spread, Vectors};
         match kernel.traversal {
             // Such an axis cannot be the last, along which the elements lie.
-            Traversal::Scan { axis: ..-1, .. } => &[KernelVariant::General],
-            _ => &[KernelVariant::General, KernelVariant::Vectors],
+            Traversal::Scan { axis: ..-1, .. } => &[General, Across],
+            Traversal::Scan { axis: -1, .. } => &[General, Vectors, Chained, Spread],
+            _ => &[General, Vectors, Across],
         }
     }
 

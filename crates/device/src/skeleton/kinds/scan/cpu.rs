@@ -20,7 +20,7 @@ pub unsafe fn scan<
     const U: usize,
     const IS_REVERSE: bool,
     const FINISHES: bool,
-    const BY_VECTORS: bool,
+    Form,
     I,
     O,
     S: Reduction,

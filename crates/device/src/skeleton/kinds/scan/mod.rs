@@ -5,6 +5,7 @@ pub(super) mod cpu;
 pub(super) mod gpu;
 #[cfg(not(target_arch = "nvptx64"))]
 pub(super) mod launch;
+pub mod scan_form;
 
 use crate::skeleton::{Divisor, Partials, arguments::plain};
 

@@ -7,8 +7,7 @@
 use super::team::Team;
 use crate::{
     Region,
-    arch::{memory::dynamic_shared, sync},
-    memory,
+    arch::sync,
     skeleton::{
         Reduction, ScanSchedule, Words,
         gpu::{combine, handover},
@@ -76,7 +75,7 @@ impl Chain<'_> {
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
     pub unsafe fn look_back<S: Reduction>(&self, tile: u32, mut total: S::State) -> S::State {
-        let (team, bits) = (self.team, self.schedule.thread_bits as u32);
+        let (team, bits) = (self.team, self.team.thread_bits);
         let mut level = Level { first: 0, count: self.schedule.tiles as u32, index: tile };
         let (mut prefix, mut is_complete) = (S::EMPTY, team.position == 0);
         // SAFETY: the caller brings the whole block, and one thread publishes each total.
@@ -110,31 +109,24 @@ impl Chain<'_> {
         prefix
     }
 
-    /// Counts this tile as having looked back, and tells the block's first thread how many did so before.
+    /// Counts `tile` as having looked back. The last tile waits for all, and leaves the group's
+    /// memory as the next launch expects it. The others wait for nothing, and so make room sooner.
     #[inline(always)]
-    pub unsafe fn check_out(&self) -> u32 {
-        if sync::thread_index() == 0 {
-            // SAFETY: the counter is this group's, and each of its tiles comes here once.
-            unsafe { handover::count(self.finished_tiles()) }
-        } else {
-            0
-        }
-    }
-
-    /// The last tile to check out leaves the group's memory as the next launch expects it.
-    #[inline(always)]
-    pub unsafe fn leave<S: Reduction>(&self, earlier: u32) {
-        // SAFETY: the caller brings the whole block, which has long read its ticket from that word.
+    pub unsafe fn leave<S: Reduction>(&self, tile: u32) {
+        let tiles = self.schedule.tiles as u32;
+        // SAFETY: the caller brings the whole block, past the barriers of its look-back. Each of the
+        // group's tiles comes here once, and all the others have earlier tickets than the last.
         unsafe {
             if sync::thread_index() == 0 {
-                memory::store(Region::Shared, dynamic_shared(), earlier);
+                handover::count(self.finished_tiles());
             }
-            sync::block_barrier();
-            if memory::load::<u32>(Region::Shared, dynamic_shared()) + 1
-                == self.schedule.tiles as u32
-            {
+            if tile + 1 == tiles {
+                if sync::thread_index() == 0 {
+                    handover::await_count(self.finished_tiles(), tiles);
+                    handover::reset(self.finished_tiles());
+                }
+                sync::block_barrier();
                 self.clear::<S>();
-                handover::reset(self.finished_tiles());
             }
         }
     }
