@@ -45,6 +45,14 @@ on_backends! { [emulator, cpu, cuda]
         }
     }
 
+    fn argmax_finds_each_place_around_the_aligned_chunks_of_a_row(on) {
+        // An odd width gives the rows every alignment. Each has its maximum twice, first near one end.
+        let (width, places) = (4099, || (0..9).chain(4089..4099).flat_map(|place| [place; 8]));
+        let cells = places().flat_map(|place| (0..width).map(move |at| f32::from(at == place || at == width - 1)));
+        let x = floats::<kfuse::bf16>(&on.catalogue, &[places().count(), width], &cells.collect::<Vec<_>>())?;
+        assert_eq!(argmax::run(&on.catalogue, &x)?.to_vec()?, places().map(|it| it as i64).collect::<Vec<_>>());
+    }
+
     fn rope_swaps_the_halves_of_each_head(on) {
         let device = &on.catalogue;
         let x = floats::<f32>(device, &[2, 2, 4], &(1..=16).map(|value| value as f32).collect::<Vec<_>>())?;

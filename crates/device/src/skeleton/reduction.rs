@@ -29,6 +29,8 @@ pub trait Reduction: Copy + Sync {
     const EMPTY: Self::State;
     /// Whether swapping the arguments of [`Self::merge`] keeps the bits.
     const COMMUTES: bool;
+    /// Whether every grouping of the terms keeps them too.
+    const IS_EXACT: bool = false;
 
     /// Adds a term.
     fn push(state: Self::State, term: Self::Term) -> Self::State;
@@ -39,7 +41,7 @@ pub trait Reduction: Copy + Sync {
 }
 
 macro_rules! simple {
-    ($($(#[$doc:meta])* $name:ident: $float:ty = $empty:expr, $merge:expr, $finish:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident$(($exact:ident))?: $float:ty = $empty:expr, $merge:expr, $finish:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
@@ -50,6 +52,7 @@ macro_rules! simple {
             type Result = $float;
             const EMPTY: $float = $empty;
             const COMMUTES: bool = true;
+            $(const $exact: bool = true;)?
 
             #[inline(always)]
             fn push(state: $float, term: $float) -> $float {
@@ -73,9 +76,9 @@ simple! {
     /// The mean; NaN of nothing.
     Mean: f32 = 0.0, core::ops::Add::add, |state, count| state / count as f32;
     /// The largest term; −∞ of nothing.
-    Max: f32 = f32::NEG_INFINITY, max, |state, _| state;
+    Max(IS_EXACT): f32 = f32::NEG_INFINITY, max, |state, _| state;
     /// The smallest term; +∞ of nothing.
-    Min: f32 = f32::INFINITY, min, |state, _| state;
+    Min(IS_EXACT): f32 = f32::INFINITY, min, |state, _| state;
     /// The product; 1 of nothing.
     Product: f32 = 1.0, core::ops::Mul::mul, |state, _| state;
     /// [`Sum`], of f64s.
@@ -83,9 +86,9 @@ simple! {
     /// [`Mean`], of f64s.
     DoubleMean: f64 = 0.0, core::ops::Add::add, |state, count| state / count as f64;
     /// [`Max`], of f64s.
-    DoubleMax: f64 = f64::NEG_INFINITY, math64::max, |state, _| state;
+    DoubleMax(IS_EXACT): f64 = f64::NEG_INFINITY, math64::max, |state, _| state;
     /// [`Min`], of f64s.
-    DoubleMin: f64 = f64::INFINITY, math64::min, |state, _| state;
+    DoubleMin(IS_EXACT): f64 = f64::INFINITY, math64::min, |state, _| state;
     /// [`Product`], of f64s.
     DoubleProduct: f64 = 1.0, core::ops::Mul::mul, |state, _| state;
 }
@@ -100,6 +103,7 @@ impl<const EMPTY: u8> Reduction for Logical<EMPTY> {
     type State = u32;
     type Result = u8;
     const EMPTY: u32 = 0;
+    const IS_EXACT: bool = true;
     const COMMUTES: bool = true;
 
     #[inline(always)]
@@ -157,6 +161,7 @@ impl Reduction for IntegerSum {
     type State = i64;
     type Result = i64;
     const EMPTY: i64 = 0;
+    const IS_EXACT: bool = true;
     const COMMUTES: bool = true;
 
     #[inline(always)]
@@ -224,6 +229,7 @@ impl Reduction for ArgMax {
     type Result = i64;
     // A row of −∞ keeps this column, and any other leaves it behind.
     const EMPTY: Self::State = (f32::NEG_INFINITY, 0);
+    const IS_EXACT: bool = true;
     const COMMUTES: bool = true;
 
     #[inline(always)]
@@ -249,6 +255,7 @@ impl Reduction for () {
     type State = ();
     type Result = ();
     const EMPTY: () = ();
+    const IS_EXACT: bool = true;
     const COMMUTES: bool = true;
 
     #[inline(always)]
@@ -265,6 +272,7 @@ impl<A: Reduction, B: Reduction> Reduction for (A, B) {
     type Result = (A::Result, B::Result);
     const EMPTY: Self::State = (A::EMPTY, B::EMPTY);
     const COMMUTES: bool = A::COMMUTES && B::COMMUTES;
+    const IS_EXACT: bool = A::IS_EXACT && B::IS_EXACT;
 
     #[inline(always)]
     fn push(state: Self::State, term: Self::Term) -> Self::State {

@@ -107,11 +107,15 @@ impl<const L: usize> Row<L> {
     ) -> R::Result {
         let stages = wrap_terms(&terms);
         let mut state = R::EMPTY;
-        let mut offset = self.team.thread * L as u32;
-        let is_aligned = inputs.are_aligned::<L>(self.start);
+        // Where order is free, chunks follow the memory, and need no shift.
+        let head =
+            if R::IS_EXACT { inputs.until_aligned::<L>(self.start).min(self.length) } else { 0 };
+        let tail = head + (self.length - head) / L as u32 * L as u32;
+        let mut offset = head + self.team.thread * L as u32;
+        let is_aligned = inputs.are_aligned::<L>(self.column(head));
         // SAFETY: the skeletons' contract. Every offset is within the part.
         unsafe {
-            while offset + L as u32 <= self.length {
+            while offset < tail {
                 let chunks = match is_aligned {
                     true => inputs.read_aligned::<L, true>(self.column(offset)),
                     false => inputs.read_chunks::<L, true>(self.column(offset)),
@@ -121,7 +125,13 @@ impl<const L: usize> Row<L> {
                 state = R::merge(state, own);
                 offset += self.team.threads * L as u32;
             }
-            while offset < self.length {
+            let mut loose = self.team.thread;
+            while R::IS_EXACT && loose < head + (self.length - tail) {
+                let column = self.column(if loose < head { loose } else { tail + (loose - head) });
+                state = R::merge(state, R::push(R::EMPTY, terms(inputs.read::<true>(column))));
+                loose += self.team.threads;
+            }
+            while !R::IS_EXACT && offset < self.length {
                 state = R::push(state, terms(inputs.read::<true>(self.column(offset))));
                 offset += 1;
             }
