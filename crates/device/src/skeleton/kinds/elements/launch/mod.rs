@@ -14,6 +14,9 @@ use crate::skeleton::{
     launch::{Draft, KernelFacts, Operands, Request},
 };
 
+/// A multiprocessor that has so many bytes to load gets them sooner with a thread for each chunk.
+const BYTES_THAT_FILL: usize = 80 << 10;
+
 pub(crate) fn draft(
     facts: &KernelFacts,
     operands: &mut Operands,
@@ -62,7 +65,9 @@ pub(crate) fn share_out(
         let share = chunks.div_ceil(machine.multiprocessors);
         let (threads, most) = match share {
             ..=2048 => {
-                let items = share.div_ceil(512).clamp(1, facts.unroll);
+                let bytes: usize = facts.stageable.iter().map(|it| it.1 * facts.vector_width).sum();
+                let most = if share * bytes < BYTES_THAT_FILL { facts.unroll } else { 1 };
+                let items = share.div_ceil(512).clamp(1, most);
                 (share.next_power_of_two().clamp(32, 256), items)
             }
             // Loads are in flight nearly all the time where there is little to compute. From
