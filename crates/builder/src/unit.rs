@@ -59,6 +59,9 @@ impl Unit {
                     text = text.replacen("\n{\n", "\n.pragma \"nounroll\";\n{\n", 1)
                 }
                 "kfuse_two_warpgroups" => text = text.replacen("\n)\n", TWO_WARPGROUPS, 1),
+                "kfuse_512_threads" => {
+                    text = text.replacen("\n)\n", "\n)\n.maxntid 512, 1, 1\n", 1)
+                }
                 "kfuse_fetch_parameters" => text += &parameters::fetch(&text).unwrap_or_default(),
                 "begin inline asm" => is_written_by_hand = true,
                 "end inline asm" => is_written_by_hand = false,

@@ -118,6 +118,9 @@ pub(crate) fn device_fence() {
 }
 
 #[inline]
+pub(crate) fn declare_512_threads() {}
+
+#[inline]
 pub(crate) fn release_next_kernel() {}
 
 #[inline]

@@ -218,3 +218,10 @@ pub(crate) fn fetch_parameters() {
     // SAFETY: this emits a comment.
     unsafe { asm!("// kfuse_fetch_parameters", options(nostack)) }
 }
+
+/// The builder turns this comment into the entry's bound, so that its registers let such a block launch.
+#[inline(always)]
+pub(crate) fn declare_512_threads() {
+    // SAFETY: this emits a comment.
+    unsafe { asm!("// kfuse_512_threads", options(nomem, nostack)) }
+}

@@ -23,6 +23,7 @@ pub unsafe fn histogram<const L: usize, const U: usize, I, O>(
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
+    sync::declare_512_threads();
     let (bins, is_private) = (schedule.bins, schedule.is_private != 0);
     let own = |bin: u64| dynamic_shared() + PRIVATE_BINS_OFFSET + 4 * bin;
     // SAFETY: the skeletons' contract. Every bin is tested against `bins`, for which the launch has

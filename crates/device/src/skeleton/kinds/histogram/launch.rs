@@ -12,7 +12,7 @@ use crate::skeleton::{
 const MAX_BINS: usize = 1 << 24;
 /// The bins that a block keeps in shared memory: 32 KiB.
 const MOST_PRIVATE: usize = 8192;
-/// The most threads in a block. Each may then have 128 registers.
+/// The most threads in a block, as the kernel declares.
 const THREADS: usize = 512;
 
 pub(crate) fn draft(
@@ -31,8 +31,8 @@ pub(crate) fn draft(
     let (rows, columns) = operands.lengths();
     let (chunks, units) =
         ((rows * columns).div_ceil(facts.vector_width), request.machine.multiprocessors);
-    let threads = chunks.next_power_of_two().clamp(256, THREADS);
-    let most_blocks = if chunks < 16 * THREADS * units { units } else { 2 * units };
+    let (threads, most_blocks) =
+        if chunks < 16 * THREADS * units { (THREADS / 2, units) } else { (THREADS, 2 * units) };
     let span = chunks.div_ceil(most_blocks).max(1).next_multiple_of(threads);
     let blocks = chunks.div_ceil(span).max(1);
     elements.span = span as u64;
