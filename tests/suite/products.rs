@@ -5,7 +5,7 @@ use kfuse::{
         plan::{KernelVariant, Tiling},
         skeleton::cpu::multiply_f64,
     },
-    Backend, Device, ErrorKind, Float, Pipeline, Plan, Precision, Result, bf16, f16,
+    Backend, Device, Element, ErrorKind, Float, Pipeline, Plan, Precision, Result, bf16, f16,
     lab::Check,
 };
 use kfuse_kernels::{layers::*, *};
@@ -249,6 +249,31 @@ on_backends! { [emulator, cpu, cuda]
             multiplies_a_batch::<bf16>(&on.catalogue, large[sizes], transposed)?;
         }
         Check::new(scores_times_values::pipeline()).cases(16).run(&on.tests)?;
+    }
+
+    fn an_epilogue_that_waits_for_the_next_tiles_steps_is_exact(on) {
+        // Several wide tiles for each block, in pairs and alone, ragged both ways; and few steps, or many.
+        let shapes = if on.is_emulated() { [[500, 520, 248], [380, 1100, 504]] } else { [[4090, 520, 4088], [4200, 1100, 3064]] };
+        for sizes @ [m, k, n] in shapes {
+            let [left, first, second, extra] = [([m, k], 1), ([n, k], 2), ([n, k], 3), ([m, n], 4)].map(|(shape, seed)| integers(&shape, seed));
+            let [one, other] = [&first, &second].map(|right| product_of(&left, right, sizes));
+
+            let device = &on.tests;
+            let (x, w) = (floats::<bf16>(device, &[m, k], &left)?, floats(device, &[n, k], &first)?);
+            let tiling = tiling::<bf16>(device, product_plus::pipeline(), [x.shape(), w.shape()], [0; 3]);
+            assert!(!device.info().machine().has_wgmma || tiling.variant == KernelVariant::HopperWide, "{tiling:?}");
+            let expected = one.iter().map(|&sum| bf16::rounded(bf16::rounded(sum) + 3.0));
+            let found = product_plus::call(&x, &w, 3.0).plan(Plan::Fused).run(device)?;
+            assert!(expected.eq(values(&found)?), "{sizes:?}");
+
+            let (x, wide) = (floats::<f16>(device, &[m, k], &left)?, floats(device, &[m, n], &extra)?);
+            let (first, second) = (floats(device, &[n, k], &first)?, floats(device, &[n, k], &second)?);
+            let expected = (0..m * n).map(|at| f16::rounded(one[at]) - 2.0 * f16::rounded(other[at]) + extra[at]);
+            let found = rounded_pair::call(&x, &first, &second, &wide).plan(Plan::Fused).run(device)?;
+            assert!(expected.eq(found.to_vec()?), "{sizes:?}");
+        }
+        let sizes = if on.is_emulated() { [248, 520, 248] } else { [2040, 520, 2040] };
+        multiplies_a_batch::<bf16>(&on.catalogue, sizes, [false, true])?;
     }
 
     fn convolutions_are_exact_for_every_setting(on) {

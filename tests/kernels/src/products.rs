@@ -64,6 +64,13 @@ pub fn exact_pair(x: Tensor, first: Tensor, second: Tensor, bias: PerColumn) -> 
     one - 2.0 * other + bias
 }
 
+/// The same where each is rounded, and a wider operand makes the chunks short.
+#[pipeline(precisions(f16))]
+pub fn rounded_pair(x: Tensor, first: Tensor, second: Tensor, extra: Tensor<f32>) -> Tensor<f32> {
+    let (one, other) = (matmul(x, first), matmul(x, second));
+    one - 2.0 * other + extra
+}
+
 /// Attention's scores and its weighted sum: a transposed factor, a computed one, and a shared one.
 #[pipeline(precisions(f32), sizes(batch, heads, tokens, size))]
 pub fn scores_times_values(

@@ -29,7 +29,7 @@ pub(crate) unsafe fn await_blocks() {
     wait(WaitKind::Barrier(Scope::Cluster));
 }
 
-fn address_in(rank: u32, address: u64) -> u64 {
+pub(super) fn address_in(rank: u32, address: u64) -> u64 {
     let offset = address - dynamic_shared();
     machine::with(|machine| {
         if rank >= machine.geometry.cluster {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::{
-    fault,
+    cluster, fault,
     machine::{self, Access},
     memory::{check, dynamic_shared, dynamic_shared_bytes},
     scheduler::WaitKind,
@@ -47,12 +47,18 @@ impl Barrier {
     }
 
     pub unsafe fn expect(self, bytes: u32) {
-        self.count(1, -i64::from(bytes));
+        self.count(own_rank(), 1, -i64::from(bytes));
     }
 
     pub unsafe fn arrive_if(self, arrives: bool) {
         if arrives {
-            self.count(1, 0);
+            self.count(own_rank(), 1, 0);
+        }
+    }
+
+    pub unsafe fn arrive_in_if(self, rank: u32, arrives: bool) {
+        if arrives {
+            self.count(rank, 1, 0);
         }
     }
 
@@ -61,9 +67,10 @@ impl Barrier {
         wait(WaitKind::Lap(self, lap));
     }
 
-    fn count(self, arrivals: i64, bytes: i64) {
+    fn count(self, rank: u32, arrivals: i64, bytes: i64) {
         machine::with(|machine| {
-            let Some(lap) = machine.barriers.0.get_mut(&(machine.block, self.0)) else {
+            let block = machine.block - machine.rank() + rank;
+            let Some(lap) = machine.barriers.0.get_mut(&(block, self.0)) else {
                 fault("it arrives at a barrier that is not open".into())
             };
             lap.awaited = (lap.awaited.0 - arrivals, lap.awaited.1 - bytes);
@@ -73,6 +80,12 @@ impl Barrier {
         });
     }
 }
+
+fn own_rank() -> u32 {
+    machine::with(|machine| machine.rank())
+}
+
+pub(crate) fn fence_barriers() {}
 
 pub(crate) fn declare_two_warpgroups() {}
 
@@ -97,15 +110,28 @@ pub(crate) unsafe fn prefetch_map(map: u64) {
 }
 
 pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, barrier: Barrier) {
-    copy(map as usize, &[column, row], [0; 2], to, barrier);
+    copy(map as usize, &[column, row], [0; 2], (own_rank(), to), barrier);
 }
 
 pub(crate) unsafe fn start_square(map: u64, first: [u32; 3], to: u32, barrier: Barrier) {
-    copy(map as usize, &first, [0; 2], to, barrier);
+    copy(map as usize, &first, [0; 2], (own_rank(), to), barrier);
+}
+
+pub(crate) unsafe fn start_box_to_both(
+    map: u64,
+    (row, column): (u32, u32),
+    to: u32,
+    barrier: Barrier,
+) {
+    (0..2).for_each(|rank| copy(map as usize, &[column, row], [0; 2], (rank, to), barrier));
+}
+
+pub(crate) unsafe fn start_square_to_both(map: u64, first: [u32; 3], to: u32, barrier: Barrier) {
+    (0..2).for_each(|rank| copy(map as usize, &first, [0; 2], (rank, to), barrier));
 }
 
 pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, barrier: Barrier) {
-    copy(0, &first, reach, to, barrier);
+    copy(0, &first, reach, (own_rank(), to), barrier);
 }
 
 /// The host's address of `bytes` at `address`.
@@ -130,9 +156,9 @@ fn swizzled(line: u32, element: u32) -> usize {
 }
 
 #[inline(never)]
-fn copy(map: usize, first: &[u32], reach: [u32; 2], to: u32, barrier: Barrier) {
+fn copy(map: usize, first: &[u32], reach: [u32; 2], (rank, to): (u32, u32), barrier: Barrier) {
     let map = machine::with(|machine| machine.tensor_maps[map].clone());
-    let to = lines(to, map.lines);
+    let to = cluster::address_in(rank, lines(to, map.lines) as u64) as *mut u16;
     for line in 0..map.lines {
         let source = map.line(&first[1..], reach, line);
         for (element, channel) in (0..map.piece).zip(u64::from(first[0])..) {
@@ -143,7 +169,7 @@ fn copy(map: usize, first: &[u32], reach: [u32; 2], to: u32, barrier: Barrier) {
             unsafe { *to.add(swizzled(line, element)) = from.map_or(0, |it| *(it as *const u16)) };
         }
     }
-    barrier.count(0, (map.lines * LINE_BYTES).into());
+    barrier.count(rank, 0, (map.lines * LINE_BYTES).into());
 }
 
 /// A thread's sums of a warpgroup's 64 rows: half as many as there are columns.

@@ -47,6 +47,19 @@ impl Barrier {
         }
     }
 
+    /// The same at this address in block `rank` of the cluster.
+    #[inline(always)]
+    pub unsafe fn arrive_in_if(self, rank: u32, arrives: bool) {
+        // SAFETY: the caller has seen that block open the barrier, and that block waits for this arrival.
+        unsafe {
+            asm!(
+                "{{ .reg .pred p; .reg .b32 a; setp.ne.u32 p, {}, 0; @p mapa.shared::cluster.u32 a, {}, {};",
+                "@p mbarrier.arrive.shared::cluster.b64 _, [a]; }}",
+                in(reg32) u32::from(arrives), in(reg32) self.0, in(reg32) rank, options(nostack)
+            );
+        }
+    }
+
     /// Waits for the end of `lap`, of which only the lowest bit counts.
     #[inline(always)]
     pub unsafe fn wait(self, lap: u32) {
@@ -61,6 +74,13 @@ impl Barrier {
             }
         }
     }
+}
+
+/// Lets the cluster see the barriers that this thread has opened, once its blocks have met.
+#[inline(always)]
+pub(crate) fn fence_barriers() {
+    // SAFETY: a fence only orders accesses.
+    unsafe { asm!("fence.mbarrier_init.release.cluster;", options(nostack)) }
 }
 
 /// The builder turns this comment into the entry's bound of 256 threads.
@@ -144,7 +164,42 @@ pub(crate) unsafe fn start_square(map: u64, first: [u32; 3], to: u32, barrier: B
     }
 }
 
-/// The same for a convolution's input, which is map 0: the cells at `reach` from the filter's first,
+/// [`start_box`], to that address and that barrier in both blocks of a cluster (multicast).
+#[inline(always)]
+pub(crate) unsafe fn start_box_to_both(
+    map: u64,
+    (row, column): (u32, u32),
+    to: u32,
+    barrier: Barrier,
+) {
+    // SAFETY: the caller has room for the box in both blocks, and both barriers come to expect it.
+    unsafe {
+        asm!(
+            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, {};",
+            "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster",
+            "[{}], [m, {{{}, {}}}], [{}], {}; }}",
+            in(reg64) 128 * map, in(reg32) to, in(reg32) column, in(reg32) row, in(reg32) barrier.0,
+            in(reg16) 0b11u16, options(nostack)
+        );
+    }
+}
+
+/// The same for [`start_square`].
+#[inline(always)]
+pub(crate) unsafe fn start_square_to_both(map: u64, first: [u32; 3], to: u32, barrier: Barrier) {
+    // SAFETY: the caller has room for the box in both blocks, and both barriers come to expect it.
+    unsafe {
+        asm!(
+            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, {};",
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster",
+            "[{}], [m, {{{}, {}, {}}}], [{}], {}; }}",
+            in(reg64) 128 * map, in(reg32) to, in(reg32) first[0], in(reg32) first[1], in(reg32) first[2],
+            in(reg32) barrier.0, in(reg16) 0b11u16, options(nostack)
+        );
+    }
+}
+
+/// [`start_box`] for a convolution's input, which is map 0: the cells at `reach` from the filter's first,
 /// for a run of outputs. `first` is a channel, and the run's first cell across, down and by image.
 #[inline(always)]
 pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, barrier: Barrier) {

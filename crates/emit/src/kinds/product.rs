@@ -1,12 +1,24 @@
 //! The body of a product, whose epilogue is a closure.
 
-use kfuse_plan::{KernelVariant, Operator, StageId};
+use kfuse_plan::{KernelVariant, Operator, StageId, ValueId};
 use proc_macro2::TokenStream;
 use quote::quote;
 
 use crate::body::{Emitter, Role, named, names};
 
 impl Emitter<'_> {
+    /// The type to which all of the kernel's sums are rounded, or `f32` if they differ.
+    fn type_of_sums(&self) -> TokenStream {
+        let results =
+            self.kernel.products(self.graph).map(|(id, _)| self.graph.stages[id].results[0]);
+        let results: Vec<_> = results.collect();
+        let storage = |&id: &ValueId| self.graph.values[id].storage;
+        match results.iter().all(|it| storage(it) == storage(&results[0])) {
+            true => self.stored_type(results[0]),
+            false => quote!(f32),
+        }
+    }
+
     pub(crate) fn product(&self, stage: StageId, variant: KernelVariant) -> TokenStream {
         let product = self.graph.stages[stage].product.expect("the traversal names a product");
         let (ty, is_conv) = (self.stored_type(product.input), product.operator == Operator::Conv);
@@ -37,7 +49,10 @@ impl Emitter<'_> {
             }
             KernelVariant::Small | KernelVariant::HopperSmall => square(64),
             KernelVariant::Large | KernelVariant::HopperLarge => square(128),
-            KernelVariant::HopperWide => quote!(hopper_wide::<#ty, #count, L, _, _, _>),
+            KernelVariant::HopperWide => {
+                let rounded = self.type_of_sums();
+                quote!(hopper_wide::<#ty, #rounded, #count, L, _, _, _>)
+            }
             KernelVariant::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
             _ => unreachable!("{variant:?} is no variant of a product"),
         };

@@ -80,7 +80,13 @@ pub(crate) fn draft(
         output: Divisor::new(sweep.output),
     });
     let (all, side) = (tiling.count() * parts, tile[1] as u32);
+    let (tiles_down, units) =
+        (tiles[0] / dimensions.batches().0.max(1), request.machine.multiprocessors);
+    let is_paired =
+        variant == KernelVariant::HopperWide && tiles_down.is_multiple_of(2) && units > 1;
+    let sharers = 1 + usize::from(is_paired);
     let mut schedule = ProductSchedule {
+        sharers: sharers as u64,
         second_weight,
         input,
         weight,
@@ -91,7 +97,7 @@ pub(crate) fn draft(
         taps: dimensions.taps() as u64,
         filter_width: Divisor::new(dimensions.sweeps[1].filter),
         tile_height: tile[0] as u64,
-        tiles_down: (tiles[0] / dimensions.batches().0.max(1)) as u64,
+        tiles_down: tiles_down as u64,
         tiles_across: tiles[1] as u64,
         steps: steps as u64,
         span: tiling.span() as u64,
@@ -115,11 +121,9 @@ pub(crate) fn draft(
             schedule.window_steps = window_steps.into();
             (all, tiled_threads(side, size), shared_bytes)
         }
-        KernelVariant::HopperWide => (
-            all.min(request.machine.multiprocessors),
-            HOPPER_WIDE_THREADS,
-            HOPPER_WIDE_SHARED_BYTES,
-        ),
+        KernelVariant::HopperWide => {
+            (all.min(units / sharers * sharers), HOPPER_WIDE_THREADS, HOPPER_WIDE_SHARED_BYTES)
+        }
         _ if has_maps => (all, hopper_square_threads(side), hopper_square_shared_bytes(side)),
         KernelVariant::Taps => (all, 64 * size as u32, TAPS_SHARED_BYTES),
         _ => (all, tiled_threads(side, size), tiled_shared_bytes(side, target, is_clustered)),
@@ -158,9 +162,10 @@ pub(crate) fn draft(
             offset_of!(ProductSchedule, partials),
         ),
     };
-    let lines_of = |factor: usize| if factor == 0 { tile[0] } else { tile[1] / products };
+    let lines_of =
+        |factor: usize| if factor == 0 { tile[0] } else { tile[1] / products.max(sharers) };
     Ok(Draft {
-        cluster: if is_clustered { parts } else { 1 },
+        cluster: if is_clustered { parts } else { sharers },
         variant,
         tensor_maps: (0..=products)
             .filter(|_| has_maps)

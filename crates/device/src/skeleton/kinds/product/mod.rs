@@ -76,6 +76,8 @@ plain! {
         pub second_weight: Factor,
         /// The steps of the input that a prologue computes at a time.
         pub window_steps: u64,
+        /// The blocks that fetch the weights of their tiles together: 1 or 2.
+        pub sharers: u64,
     }
 
     /// A batch of matrix products.
@@ -132,11 +134,18 @@ pub struct Member {
 pub trait Products {
     /// The tiles of all.
     fn tiles(&self) -> u32;
+    /// As [`ProductSchedule::sharers`].
+    fn sharers(&self) -> u32;
     /// The product of `block`, which counts through all.
     fn member(&self, space: &Space, block: u32) -> Member;
 }
 
 impl Products for ProductSchedule {
+    #[inline(always)]
+    fn sharers(&self) -> u32 {
+        self.sharers as u32
+    }
+
     #[inline(always)]
     fn tiles(&self) -> u32 {
         self.tiles_down as u32 * self.tiles_across as u32
@@ -149,6 +158,11 @@ impl Products for ProductSchedule {
 }
 
 impl Products for BatchedSchedule {
+    #[inline(always)]
+    fn sharers(&self) -> u32 {
+        self.first.sharers as u32
+    }
+
     #[inline(always)]
     fn tiles(&self) -> u32 {
         self.batches.rows as u32 * self.first.tiles()

@@ -201,7 +201,7 @@ pub unsafe fn few_rows<T: Float, const P: usize, const L: usize, I, O>(
             sync::block_barrier();
             first += window_steps;
         }
-        share.put_mma(&sums, (0, left), multiplies);
+        share.put_mma::<T, 4>(&sums, (0, left), multiplies);
         share.gather().finish::<SIDE, P, L, 1, I, O, ()>(
             (space, schedule),
             (thread, threads),
@@ -232,7 +232,8 @@ pub unsafe fn hopper_few_rows<T: Float, const P: usize, const L: usize, I, O>(
     // reads from a step's start end within the ring. Barriers part each window's stores from its products.
     unsafe {
         let share = Share::<SIDE, SIDE>::new::<P>(space, schedule, sync::block_index(), PATCH);
-        let mut ring = Ring::<0, SIDE>::open(base + window.step(window_steps), RING_STAGES, 1 + P);
+        let mut ring =
+            Ring::<0, SIDE>::open(base + window.step(window_steps), RING_STAGES, 1 + P, None);
         let Range { start, end } = share.steps(schedule);
         let ahead = |step: u32| end.min(step + RING_STAGES);
         share.await_cluster();

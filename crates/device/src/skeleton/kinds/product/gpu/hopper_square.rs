@@ -72,14 +72,15 @@ pub unsafe fn hopper_square<
     // SAFETY: the skeletons' contract. Rows of a stage that no box fills give sums that are dropped.
     unsafe {
         let share = Share::<SIDE, SIDE>::new::<P>(space, schedule, member.block, patch);
-        let mut ring = Ring::<SIDE, SIDE>::open(hopper::shared_start() + ring, in_flight, 1 + P);
+        let mut ring =
+            Ring::<SIDE, SIDE>::open(hopper::shared_start() + ring, in_flight, 1 + P, None);
         let steps = share.steps(schedule);
         share.await_cluster();
         sync::await_previous_kernel_after(share.corner.0 ^ share.corner.1 ^ steps.end);
 
         let mut sums = [[0.0; 8]; EIGHTS];
         if thread < 2 * SIDE {
-            sums = ring.multiply::<T, EIGHTS>(steps.end - steps.start, member.batch);
+            ring.multiply::<T>(&mut sums, steps.end - steps.start, member.batch);
         } else if thread == 2 * SIDE {
             ring.fill::<IS_CONV, P>(schedule, (share.corner, member.batch), steps);
         }

@@ -2,8 +2,10 @@
 //!
 //! One thread has the tensor memory accelerator fill a ring of stages. Two warpgroups multiply
 //! them, each 64 rows of a 128×256 tile. While they finish a tile, the next one's stages arrive.
+//! Two blocks whose tiles lie one below the other form a cluster, and fetch their weights only once.
 
 use super::{
+    deferred::Deferred,
     patch::{Patch, cell, prefetch},
     ring::{self, Ring},
 };
@@ -11,7 +13,7 @@ use crate::{
     Float, Region,
     arch::{self, hopper as hardware, memory::dynamic_shared, sync},
     skeleton::{
-        Arrays, Reduction, Space,
+        Arrays, Reduction, Space, Words,
         gpu::{Access, Values},
         kinds::product::Products,
     },
@@ -23,7 +25,9 @@ const WIDTH: u32 = 256;
 const STAGES: u32 = 4;
 const MULTIPLYING_WARPS: u32 = 8;
 /// A warp finishes its 16 rows this many columns at a time.
-const SLAB: u32 = 64;
+pub(super) const SLAB: u32 = 64;
+/// With fewer steps to hide behind, an epilogue is quicker with several chunks in flight.
+const FEWEST_STEPS_TO_DEFER: u32 = 8;
 const PATCH_BYTES: u32 = 4 * 16 * SLAB;
 const RING_OFFSET: u32 = MULTIPLYING_WARPS * PATCH_BYTES;
 
@@ -33,8 +37,10 @@ pub const HOPPER_WIDE_THREADS: u32 = 384;
 pub const HOPPER_WIDE_SHARED_BYTES: u32 = RING_OFFSET + ring::bytes(HEIGHT + WIDTH, STAGES);
 
 /// Computes every `grid_size`th tile, and stores `stages` of it. The launch passes tensor maps.
+///
+/// The factors are `T`, and the stages round each sum to `S`.
 #[inline(always)]
-pub unsafe fn hopper_wide<T: Float, const P: usize, const L: usize, I, O, R: Reduction>(
+pub unsafe fn hopper_wide<T: Float, S: Float, const P: usize, const L: usize, I, O, R: Reduction>(
     space: &Space,
     products: &impl Products,
     operands: (I, O, R),
@@ -52,8 +58,12 @@ pub unsafe fn hopper_wide<T: Float, const P: usize, const L: usize, I, O, R: Red
     // SAFETY: the skeletons' contract. A stage is written only after every warp has emptied it, and
     // read only once it is filled; each warp has a patch of its own.
     unsafe {
-        let mut ring =
-            Ring::<HEIGHT, WIDTH>::open(hardware::shared_start() + RING_OFFSET, STAGES, 1 + P);
+        let mut ring = Ring::<HEIGHT, WIDTH>::open(
+            hardware::shared_start() + RING_OFFSET,
+            STAGES,
+            1 + P,
+            Some(products.sharers()),
+        );
         sync::await_previous_kernel();
         if warp >= MULTIPLYING_WARPS {
             hardware::give_up_registers();
@@ -77,24 +87,56 @@ pub unsafe fn hopper_wide<T: Float, const P: usize, const L: usize, I, O, R: Red
                 );
                 tile += sync::grid_size();
             }
+            if warp == MULTIPLYING_WARPS && lane == 0 {
+                ring.close();
+            }
         } else {
             hardware::take_registers();
+            let (address, columns) =
+                (dynamic_shared() + u64::from(warp * PATCH_BYTES), space.columns as u32);
+            let can_defer = Deferred::<S, P, L, I, O>::IS_POSSIBLE && R::State::COUNT == 0;
+            let mut deferred = Deferred::<S, P, L, I, O>::none(address, (operands.0, operands.1));
             while tile < tiles {
                 let member = products.member(space, tile);
                 let (space, schedule) = (&member.space, &member.schedule);
                 let (down, across) = schedule.tile(member.block);
-                let (top, address) =
-                    (down * HEIGHT + 16 * warp, dynamic_shared() + u64::from(warp * PATCH_BYTES));
-                let rows = (space.rows as u32).saturating_sub(top).min(16);
+                let (steps, mut sums) = (schedule.steps as u32, [[0.0; 8]; 16]);
+                // One warpgroup starts with a chunk, so that each multiplies while the other finishes one.
+                let (mut steps_left, mut turn) = (steps, warp / 4);
+                while steps_left > 0 {
+                    let is_sharing = can_defer && deferred.left() > 0;
+                    let count = if is_sharing { turn } else { steps_left };
+                    ring.multiply::<T>(&mut sums, count, member.batch);
+                    (steps_left, turn) = (steps_left - count, 1);
+                    let due = deferred.left().saturating_sub(1).min(2 * steps_left);
+                    while can_defer && deferred.left() > due {
+                        deferred.finish_one(
+                            columns,
+                            #[inline(always)]
+                            |sums, values| stages(sums, values).0,
+                        );
+                    }
+                }
+                let corner = (down * HEIGHT + 16 * warp, across * (WIDTH / P as u32));
+                let rows = (space.rows as u32).saturating_sub(corner.0).min(16);
                 let patch = |slab: u32| {
-                    Patch::whole(
-                        address,
-                        (top, across * (WIDTH / P as u32) + slab * (SLAB / P as u32)),
-                        rows,
-                    )
+                    Patch::whole(address, (corner.0, corner.1 + slab * (SLAB / P as u32)), rows)
                 };
-                let sums = ring.multiply::<T, 16>(schedule.steps as u32, member.batch);
                 let operands = (member.own(operands.0), member.own(operands.1), operands.2);
+                tile += sync::grid_size();
+                if can_defer
+                    && tile < tiles
+                    && schedule.is_aligned != 0
+                    && steps >= FEWEST_STEPS_TO_DEFER
+                {
+                    deferred = Deferred::new(
+                        (address, (operands.0, operands.1)),
+                        &sums,
+                        (corner, rows, columns),
+                    );
+                    continue;
+                }
+                deferred = Deferred::none(address, (operands.0, operands.1));
                 let mut slab = sync::compute_now(0) as u32;
                 while slab < WIDTH / SLAB {
                     store_slab::<P>(&sums, slab, address, lane);
@@ -106,10 +148,21 @@ pub unsafe fn hopper_wide<T: Float, const P: usize, const L: usize, I, O, R: Red
                     );
                     slab += 1;
                 }
-                tile += sync::grid_size();
             }
         }
     }
+}
+
+/// Two neighbouring sums of a slab: in the upper or lower eight rows by turns, eight columns further on for each two.
+#[inline(always)]
+pub(super) fn pair_of_slab<const P: usize>(
+    sums: &[[f32; 8]; 16],
+    slab: usize,
+    pair: usize,
+) -> [f32; 2] {
+    let (product, within) = (pair / 4 / (4 / P), pair / 4 % (4 / P));
+    let (eight, first) = (&sums[(16 * product + 4 * slab) / P + within], pair % 4 * 2);
+    [eight[first], eight[first + 1]]
 }
 
 /// Moves 64 columns of a warp's sums to its patch, as many from each of `P` products.
@@ -121,9 +174,8 @@ unsafe fn store_slab<const P: usize>(sums: &[[f32; 8]; 16], slab: u32, patch: u6
         unroll!(which in 4 => if slab == which as u32 {
             unroll!(pair in 16 => {
                 let (row, column) = (pair as u32 % 2 * 8 + lane / 4, pair as u32 / 2 * 8 + lane % 4 * 2);
-                let (product, within) = (pair / 4 / (4 / P), pair / 4 % (4 / P));
-                let (eight, first) = (&sums[(16 * product + 4 * which) / P + within], pair % 4 * 2);
-                let words = [eight[first].to_bits(), eight[first + 1].to_bits(), 0, 0];
+                let [first, second] = pair_of_slab::<P>(sums, which, pair);
+                let words = [first.to_bits(), second.to_bits(), 0, 0];
                 let address = patch + u64::from(4 * SLAB * row) + cell(row, column);
                 arch::memory::store(Region::Shared, address, 8, words);
             });

@@ -16,6 +16,7 @@
 //! main loop, and its accesses are whole vectors.
 
 mod batched;
+mod deferred;
 mod few_rows;
 mod hopper_square;
 mod hopper_wide;

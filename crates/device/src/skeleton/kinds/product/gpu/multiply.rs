@@ -1,7 +1,8 @@
 //! One warp's products over one step in shared memory.
 //!
 //! A warp has `8 * ROWS` rows and 32 columns. Sum `[i][j]` of lane `l` is that of row `8 * i + l / 4`
-//! and column `8 * (j / 2) + 2 * (l % 4) + j % 2`: the layout of `mma`, which the f32 loop shares.
+//! and column `8 * (j / 2) + 2 * (l % 4) + j % 2`: the layout of `mma`, which the f32 loop
+//! shares but for the numbering of its lanes.
 
 use super::loader::{STEP_BYTES, swizzled};
 use crate::{
@@ -13,6 +14,21 @@ use crate::{
 };
 
 pub(super) type Sums<const ROWS: usize> = [[f32; 8]; ROWS];
+
+#[inline(always)]
+fn has_tensor_cores<T: Float>() -> bool {
+    size_of::<T>() == 2 && matrix::has_mma(T::IS_BF16)
+}
+
+/// This thread's lane in the layout of the sums.
+///
+/// Shared memory serves a warp's vectors in half the time if each lane asks for the same one as the
+/// lane 1 away, or else 2 away. With two bits swapped, that holds for both factors.
+#[inline(always)]
+pub(super) fn lane_of_sums<T: Float>() -> u32 {
+    let lane = sync::thread_index() % 32;
+    if has_tensor_cores::<T>() { lane } else { lane & !6 | (lane & 2) << 1 | (lane & 4) >> 1 }
+}
 
 /// A warp's lines of one factor in a stage: see [`Loader`](super::loader::Loader).
 #[derive(Clone, Copy)]
@@ -111,7 +127,7 @@ unsafe fn as_they_lie<T: Float, const ROWS: usize, const A: bool, const B: bool>
     );
     // SAFETY: the caller's: the whole warp is here, and the stage has those lines.
     unsafe {
-        if size_of::<T>() == 2 && matrix::has_mma(T::IS_BF16) {
+        if has_tensor_cores::<T>() {
             by_tensor_cores(sums, T::IS_BF16, input, weight);
         } else {
             by_multiply_adds::<T, ROWS, A, B>(sums, input, weight);
@@ -151,7 +167,7 @@ unsafe fn by_multiply_adds<T: Float, const ROWS: usize, const A: bool, const B: 
     input: Lines<A>,
     weight: Lines<B>,
 ) {
-    let (lane, bytes) = (sync::thread_index() % 32, 4 * size_of::<T>() as u32);
+    let (lane, bytes) = (lane_of_sums::<T>(), 4 * size_of::<T>() as u32);
     // Two items at a time hide most of the loads, in a quarter of the code that all would take.
     // A large tile of a transposed factor has registers for only one.
     let items = if ROWS == 8 && (A || B) { 1 } else { 2 };

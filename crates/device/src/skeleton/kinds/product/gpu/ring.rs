@@ -4,6 +4,7 @@ use super::loader::STEP_BYTES;
 use crate::{
     Float,
     arch::{
+        cluster,
         hopper::{self as hardware, Barrier, Sums},
         sync,
     },
@@ -27,6 +28,8 @@ pub(super) struct Ring<const HEIGHT: u32, const WIDTH: u32> {
     stages: u32,
     slot: u32,
     lap: u32,
+    /// The blocks whose tiles have the same weights, if it can be two. Each brings half of those for both.
+    sharers: Option<u32>,
 }
 
 impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
@@ -34,8 +37,9 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
 
     /// The whole block calls this, with room at `address`. The launch passes so many `maps`.
     #[inline(always)]
-    pub unsafe fn open(address: u32, stages: u32, maps: usize) -> Self {
-        let ring = Self { start: address.next_multiple_of(ALIGNMENT), stages, slot: 0, lap: 0 };
+    pub unsafe fn open(address: u32, stages: u32, maps: usize, sharers: Option<u32>) -> Self {
+        let ring =
+            Self { start: address.next_multiple_of(ALIGNMENT), stages, slot: 0, lap: 0, sharers };
         // SAFETY: the caller brings the whole block, with room for the ring, and the launch passes
         // those maps. One thread opens each stage's barriers.
         unsafe {
@@ -43,12 +47,45 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
                 let ring = Self { slot: sync::thread_index(), ..ring };
                 ring.filled().open(1);
                 // A warp multiplies 16 rows.
-                ring.emptied().open(HEIGHT.max(64) / 16);
+                ring.emptied().open(sharers.unwrap_or(1) * HEIGHT.max(64) / 16);
                 hardware::prefetch_map((ring.slot % maps as u32).into());
+            }
+            if ring.is_paired() {
+                hardware::fence_barriers();
+                cluster::announce();
+                cluster::await_blocks();
             }
             sync::block_barrier();
         }
         ring
+    }
+
+    #[inline(always)]
+    fn is_paired(self) -> bool {
+        self.sharers == Some(2)
+    }
+
+    /// The thread that fills calls this last. A block must outlive the other one's arrivals.
+    #[inline(always)]
+    pub unsafe fn close(mut self) {
+        for _ in 0..if self.is_paired() { self.stages } else { 0 } {
+            // SAFETY: `open` made the barrier, and every warp gives back each stage that was filled.
+            unsafe { self.emptied().wait(self.lap + 1) };
+            self.advance();
+        }
+    }
+
+    /// Tells each block that fills the stage of this `emptied` that this warp has done with it.
+    #[inline(always)]
+    unsafe fn give_back(self, emptied: Barrier, is_due: bool) {
+        let lane = sync::thread_index() % 32;
+        // SAFETY: the barrier is open in each of those blocks, which `close` keeps alive.
+        unsafe {
+            match self.sharers {
+                Some(count) => emptied.arrive_in_if(lane, is_due & (lane < count)),
+                None => emptied.arrive_if(is_due & (lane == 0)),
+            }
+        }
     }
 
     #[inline(always)]
@@ -81,7 +118,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
         (corner, batch): ((u32, u32), Option<InBatch>),
         steps: core::ops::Range<u32>,
     ) {
-        let (image, origin) = schedule.place(corner.0);
+        let ((image, origin), half) = (schedule.place(corner.0), sync::block_index() % 2);
         for step in steps {
             let (input, filled) = (self.stage(), self.filled());
             let weight = input + HEIGHT * STEP_BYTES;
@@ -100,7 +137,12 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
                         let (factor, first) = if skip < HEIGHT { (0, corner.0 + skip) } else { (1, corner.1 + skip - HEIGHT) };
                         let (element, line) = if batch.is_transposed[factor] { (first, channel) } else { (channel, first) };
                         let to = input + skip * STEP_BYTES;
-                        hardware::start_square(factor as u64, [element, line, batch.matrices[factor]], to, filled);
+                        let first = [element, line, batch.matrices[factor]];
+                        if factor == 0 || !self.is_paired() {
+                            hardware::start_square(factor as u64, first, to, filled);
+                        } else if square as u32 % 2 == half {
+                            hardware::start_square_to_both(1, first, to, filled);
+                        }
                     });
                 } else if IS_CONV {
                     let reach = schedule.reach(tap);
@@ -115,7 +157,18 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
                     if HEIGHT > 0 {
                         hardware::start_box(0, (corner.0, channel), input, filled);
                     }
-                    unroll!(product in P => {
+                    if self.is_paired() {
+                        let skip = half * (WIDTH / 2);
+                        let (map, line) =
+                            if P == 1 { (1, corner.1 + skip) } else { (1 + half, corner.1) };
+                        hardware::start_box_to_both(
+                            map.into(),
+                            (line, channel),
+                            weight + skip * STEP_BYTES,
+                            filled,
+                        );
+                    }
+                    unroll!(product in P => if !self.is_paired() {
                         let to = weight + product as u32 * (WIDTH / P as u32) * STEP_BYTES;
                         hardware::start_box(1 + product as u64, (corner.1, channel), to, filled);
                     });
@@ -125,31 +178,28 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
         }
     }
 
-    /// The sums of the next `steps`. Each of the block's first `HEIGHT / 64` warpgroups calls this.
+    /// Adds the next `steps` to `sums`. Each of the block's first `HEIGHT / 64` warpgroups calls this.
     #[inline(always)]
-    pub unsafe fn multiply<T: Float, const EIGHTS: usize>(
+    pub unsafe fn multiply<T: Float>(
         &mut self,
+        sums: &mut impl Sums,
         steps: u32,
         batch: Option<InBatch>,
-    ) -> [[f32; 8]; EIGHTS]
-    where
-        [[f32; 8]; EIGHTS]: Sums,
-    {
-        let (mut sums, own) = ([[0.0; 8]; EIGHTS], sync::thread_index() / 128 * 64 * STEP_BYTES);
+    ) {
+        let own = sync::thread_index() / 128 * 64 * STEP_BYTES;
         // SAFETY: the caller brings the whole warpgroup, whose rows are in each stage.
         unsafe {
             let input = |_, stage| stage + own;
             match batch.map_or([false; 2], |it| it.is_transposed) {
-                [false, false] => self.add_steps::<T, 0>(&mut sums, steps, input),
-                [true, false] => self.add_steps::<T, 1>(&mut sums, steps, input),
-                [false, true] => self.add_steps::<T, 2>(&mut sums, steps, input),
-                [true, true] => self.add_steps::<T, 3>(&mut sums, steps, input),
+                [false, false] => self.add_steps::<T, 0>(sums, steps, input),
+                [true, false] => self.add_steps::<T, 1>(sums, steps, input),
+                [false, true] => self.add_steps::<T, 2>(sums, steps, input),
+                [true, true] => self.add_steps::<T, 3>(sums, steps, input),
             }
         }
-        sums
     }
 
-    /// Adds the next `steps` to `sums`. `input` gives the address of a step's rows, from its number and its stage.
+    /// The same, where `input` gives the address of a step's rows, from its number and its stage.
     #[inline(always)]
     pub unsafe fn add_steps<T: Float, const TURNED: u8>(
         &mut self,
@@ -157,7 +207,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
         steps: u32,
         input: impl Fn(u32, u32) -> u32,
     ) {
-        let (mut previous, is_leader) = (self.emptied(), sync::thread_index().is_multiple_of(32));
+        let mut previous = self.emptied();
         // SAFETY: the caller's: the whole warpgroup is here. A step's products run on while the next
         // step's start, so each stage is given back one step late.
         unsafe {
@@ -168,12 +218,12 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
                     input(step, self.stage()),
                     self.stage() + HEIGHT * STEP_BYTES,
                 );
-                previous.arrive_if(is_leader & (step > 0));
+                self.give_back(previous, step > 0);
                 previous = self.emptied();
                 self.advance();
             }
             sums.finish_steps();
-            previous.arrive_if(is_leader & (steps > 0));
+            self.give_back(previous, steps > 0);
         }
     }
 }

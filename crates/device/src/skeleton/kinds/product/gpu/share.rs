@@ -1,8 +1,11 @@
 //! The meeting of a split sum's parts.
 
-use super::patch::{Patch, cell};
+use super::{
+    multiply::lane_of_sums,
+    patch::{Patch, cell},
+};
 use crate::{
-    Region,
+    Float, Region,
     arch::{
         cluster,
         memory::{self, dynamic_shared},
@@ -138,13 +141,13 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
 
     /// Hands on the sums of a warp that has them as `mma` does, from a row and column of the tile on.
     #[inline(always)]
-    pub unsafe fn put_mma<const ROWS: usize>(
+    pub unsafe fn put_mma<T: Float, const ROWS: usize>(
         &self,
         sums: &[[f32; 8]; ROWS],
         (top, left): (u32, u32),
         has_sums: bool,
     ) {
-        let lane = sync::thread_index() % 32;
+        let lane = lane_of_sums::<T>();
         // SAFETY: the caller's warps have each cell of the tile once.
         self.by_route(
             #[inline(always)]

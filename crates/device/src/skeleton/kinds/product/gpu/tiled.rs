@@ -152,7 +152,7 @@ pub(super) unsafe fn compute<
         if share.route() != Route::Cluster {
             sync::block_barrier();
         }
-        share.put_mma(&sums, (top, left), multiplies);
+        share.put_mma::<T, ROWS>(&sums, (top, left), multiplies);
         share.gather()
     }
 }
