@@ -11,6 +11,7 @@ _SIZES = {
     "top_k": "rows k others",
     "sample": "rows k others",
     "asian_option": "paths steps",
+    "moving_average": "rows columns length",
 }
 
 
@@ -77,6 +78,19 @@ _MATRICES = [
     ("dropout_add_norm", "tuned", "bf16", _MATRIX),
     ("asian_option", "tuned", "f32", "4096x16 65536x64 1048576x256"),
     ("top_k sample", "tuned", "f32", "4x8x248 1x50x128206 256x50x128206"),
+    ("layer_norm_backward", "tuned", "f32", "16384x1024"),
+    ("jacobi_step_2d focal_loss local_range", "tuned", "f32", "4096x4096"),
+    ("moving_average", "tuned", "f32", "4096x2520x20"),
+    ("kl_divergence", "tuned", "f32", "2048x8192"),
+    ("softmax_backward", "tuned", "bf16", "16384x2048"),
+    ("adaptive_norm", "tuned", "bf16", "16x1024x1152"),
+    ("quantize_int8", "tuned", "bf16", "8192x4096"),
+    ("haversine", "tuned", "f32", "16777216"),
+    ("channels_last", "tuned", "f16", "32x256x56x56"),
+    ("embed_with_places", "tuned", "bf16", "16384x768x50257"),
+    ("clip_outliers", "tuned", "f32", "131072x128"),
+    ("compound", "tuned", "f32", "8192x2520"),
+    ("capped_logits", "tuned", "bf16", "2048x1024x8192"),
     ("add fma scaled_add_relu", "baseline", "f32 f16", _FLAT),
     ("dot", "block", "f32 f16 mixed", _FLAT),
     # At the largest size one launch of these takes most of a second.

@@ -14,7 +14,7 @@ from liger_kernel.ops.swiglu import LigerSiLUMulFunction
 
 from .cases import Case
 from .contender import Contender, Rules, calling
-from .operations import EPS
+from .untuned import EPS
 
 # Its norms refuse a wider row.
 WIDEST = 65_536

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from . import untuned
 from .cases import Case
+from .untuned import EPS
 
 DTYPES = {"f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-ALPHA, ADD, EPS, RATE, VOLATILITY = 1.5, 0.25, 1e-5, 0.05, 0.3
+ALPHA, ADD, RATE, VOLATILITY = 1.5, 0.25, 0.05, 0.3
 STEP_SIZE, BETA1, BETA2, STEP = 1e-3, 0.9, 0.999, 10
 SMOOTH, SLOPE = (1, 2, 1), (-1, 0, 1)
 SMOOTHING, SPACING = 0.5, 0.25
@@ -57,6 +59,13 @@ def rms_norm_backward(x: Tensor, gain: Tensor, grad: Tensor) -> tuple[Tensor, ..
     normed, pull = x * scale, wide(grad) * gain
     dx = (pull - normed * (pull * normed).mean(-1, keepdim=True)) * scale
     return dx.to(x.dtype), (grad * normed).sum(0)
+
+
+def layer_norm_backward(x: Tensor, gain: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
+    variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
+    statistics = mean, torch.rsqrt(variance + EPS)
+    backward = torch.ops.aten.native_layer_norm_backward
+    return tuple(backward(grad, x, x.shape[-1:], *statistics, gain, gain, [True] * 3))
 
 
 def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -132,6 +141,17 @@ def jacobi(u: Any, padded: Any, f: Any) -> tuple[Any, Any]:
     return following, ((following - u) ** 2).sum() ** 0.5
 
 
+def jacobi_2d(u: Any, padded: Any, f: Any) -> tuple[Any, Any]:
+    around = padded[1:-1, :-2] + padded[1:-1, 2:] + padded[:-2, 1:-1] + padded[2:, 1:-1]
+    following = (around - SPACING**2 * f) * 0.25
+    return following, ((following - u) ** 2).sum() ** 0.5
+
+
+def moving_average(x: Tensor, *, length: int) -> Tensor:
+    counts = torch.arange(1, x.shape[-1] + 1, device=x.device).clamp(max=length)
+    return functional.pad(x, (length - 1, 0)).unfold(-1, length, 1).sum(-1) / counts
+
+
 def embedding_backward(grad: Tensor, index: Tensor, *, count: int) -> Any:
     return torch.ops.aten.embedding_dense_backward(grad, index, count, -1, False)
 
@@ -164,6 +184,10 @@ STATISTICS: dict[str, Callable[[Tensor, list[Tensor]], Tensor]] = {
 }
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **untuned.FUNCTIONS,
+    "layer_norm_backward": layer_norm_backward,
+    "jacobi_step_2d": lambda u, f: jacobi_2d(u, functional.pad(u, (1,) * 4), f),
+    "moving_average": moving_average,
     "dropout_add_norm": dropout_add_norm,
     "asian_option": asian_option,
     "sample": sample,
@@ -217,7 +241,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 _DOMAINS = {"spot": (10, 200), "strike": (10, 200), "years": (0.1, 5), "v": (0.01, 1)}
-_DOMAINS |= {"prices": (1, 200), "mean": (0, 1), "std": (0.2, 1)}
+_DOMAINS |= {"prices": (1, 200), "mean": (0, 1), "std": (0.2, 1), "returns": (-0.01, 0.01)}
+_DOMAINS |= {"label": (0, 1), "y": (0, 1), "start": (-1, 1), "end": (-1, 1)}
+_LINEAR_LAYERS = ("linear_relu", "linear_gelu_residual", "expected_loss", "capped_logits")
 
 
 def sized(function: Callable[..., Any], case: Case) -> Callable[..., Any]:
@@ -248,7 +274,15 @@ def shapes_of(case: Case) -> dict[str, tuple[int, ...]]:
             return dict.fromkeys(("x", "logits"), (rows, k + others))
         case "asian_option", _:
             return {"spot": ()}
-        case "linear_relu" | "linear_gelu_residual" | "expected_loss", (rows, terms, columns):
+        case "moving_average", (rows, columns, _):
+            return {"x": (rows, columns)}
+        case "adaptive_norm", (sequences, _, width):
+            return dict.fromkeys(("scale", "shift"), (sequences, 1, width))
+        case "channels_last", (_, channels, _, _):
+            return {"bias": (channels,)}
+        case "embed_with_places", (rows, width, count):
+            return {"table": (count, width), "index": (rows,), "places": (rows, width)}
+        case op, (rows, terms, columns) if op in _LINEAR_LAYERS:
             outputs = {"bias": (columns,), "residual": (rows, columns)}
             return {"x": (rows, terms), "w": (columns, terms), **outputs}
     angles = (full[0], 1, full[-1])

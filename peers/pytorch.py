@@ -10,7 +10,8 @@ from torch import Tensor
 
 from .cases import Case
 from .contender import Call, Contender, Rules, calling
-from .operations import BETA1, BETA2, EDGES_STAGES, EPS, FUNCTIONS, STEP, STEP_SIZE, in_turn, sized
+from .operations import BETA1, BETA2, EDGES_STAGES, FUNCTIONS, STEP, STEP_SIZE, in_turn, sized
+from .untuned import EPS
 
 
 def version() -> str:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from torch import Tensor
 
+from . import xla_untuned
 from .cases import Case
 from .contender import Call, Contender, Rules
 from .operations import (
@@ -17,7 +18,6 @@ from .operations import (
     BETA1,
     BETA2,
     DROPPED,
-    EPS,
     RATE,
     SLOPE,
     SMOOTH,
@@ -29,8 +29,10 @@ from .operations import (
     VOLATILITY,
     correlate,
     jacobi,
+    jacobi_2d,
     sized,
 )
+from .untuned import EPS
 
 
 def version() -> str:
@@ -43,6 +45,15 @@ def standardize(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
 
 def rms_norm(x: Array, gain: Array) -> Array:
     return x * lax.rsqrt((x * x).mean(-1, keepdims=True) + EPS) * gain
+
+
+def layer_norm(x: Array, gain: Array, bias: Array) -> Array:
+    return standardize(x, -1) * gain + bias
+
+
+def moving_average(x: Array, *, length: int) -> Any:
+    sums = lax.reduce_window(x, 0.0, lax.add, (1, length), (1, 1), ((0, 0), (length - 1, 0)))
+    return sums / jnp.minimum(jnp.arange(1, x.shape[-1] + 1), length)
 
 
 def adam_step(weight: Array, m: Array, v: Array, grad: Array) -> tuple[Array, ...]:
@@ -125,6 +136,9 @@ def sample(logits: Array, *, k: int) -> Array:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **xla_untuned.FUNCTIONS,
+    "jacobi_step_2d": lambda u, f: jacobi_2d(u, jnp.pad(u, 1), f),
+    "moving_average": moving_average,
     "dropout_add_norm": dropout_add_norm,
     "asian_option": asian_option,
     "sample": sample,
@@ -143,7 +157,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "masked_softmax": lambda x, mask: jax.nn.softmax(x * ALPHA + mask),
     "log_sum_exp": lambda x: jax.nn.logsumexp(x, -1),
     "row_sums": lambda x: x.sum(-1),
-    "layer_norm": lambda x, gain, bias: standardize(x, -1) * gain + bias,
+    "layer_norm": layer_norm,
+    "layer_norm_backward": lambda x, gain, grad: jax.vjp(layer_norm, x, gain, gain)[1](grad),
     "rms_norm": rms_norm,
     "add_rms_norm": lambda x, residual, gain: (x + residual, rms_norm(x + residual, gain)),
     "rms_norm_backward": lambda x, gain, grad: jax.vjp(rms_norm, x, gain)[1](grad),
@@ -167,6 +182,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 # These keep their type, which is f64, or what tensor cores multiply, or what a scatter adds.
 UNWIDENED: dict[str, Callable[..., Any]] = {
+    **xla_untuned.UNWIDENED,
     "mlp": mlp,
     "jacobi_step": lambda u, f: jacobi(u, jnp.pad(u, 1), f),
     "batched_matmul": lambda a, b: a @ b,

@@ -45,7 +45,7 @@ catalogue! {
     element_wise_pipelines_agree: add fma scaled_add_relu add_scale swiglu bias_relu bias_gelu adam_step;
     whole_reductions_agree: dot standardize portfolio_value;
     row_reductions_agree: softmax masked_softmax log_sum_exp row_sums layer_norm rms_norm add_rms_norm;
-    column_reductions_agree: batch_norm_relu rms_norm_backward;
+    column_reductions_agree: batch_norm_relu rms_norm_backward layer_norm_backward;
     look_ups_agree: rope cross_entropy argmax;
     matrix_products_agree: linear_relu linear_gelu_residual expected_loss batched_matmul linear squeeze excite;
     convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;
@@ -54,9 +54,11 @@ catalogue! {
     scans_agree: cumsum column_cumsum max_drawdown ewma moving_average;
     random_pipelines_agree: dropout_add_norm asian_option sample;
     sorts_and_scatters_agree: top_k histogram embedding_backward;
-    stencils_agree: edges edges_f32 jacobi_step;
+    stencils_agree: edges edges_f32 jacobi_step jacobi_step_2d;
     a_language_models_layers_agree: embed normed_linear token_logits update_cache attend_cached;
     the_held_out_pipelines_agree: huber_loss cosine_similarity min_max_scale;
+    untuned_reductions_agree: focal_loss kl_divergence softmax_backward adaptive_norm quantize_int8 clip_outliers;
+    the_other_untuned_pipelines_agree: haversine channels_last embed_with_places compound capped_logits local_range;
     the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;
 }
 

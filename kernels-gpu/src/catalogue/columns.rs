@@ -43,3 +43,30 @@ pub fn rms_norm_backward(
     let dgain = column_sum(grad * x * scale);
     (dx, dgain)
 }
+
+/// The gradients of `layer_norm` with respect to `x`, `gain` and its bias, from `grad`, that of its output.
+#[pipeline(
+    precisions(f32),
+    shapes("16384x1024"),
+    reference = |x, gain, grad, eps| {
+        let centered = x - x.row_mean();
+        let scale = 1.0 / ((&centered * &centered).row_mean() + eps).map(libm::sqrt);
+        let (normed, pull) = (centered * &scale, grad * gain);
+        let dx = (&pull - pull.row_mean() - (&pull * &normed).row_mean() * &normed) * scale;
+        [dx, (grad * normed).column_sum(), grad.column_sum()]
+    },
+)]
+pub fn layer_norm_backward(
+    x: Tensor,
+    gain: PerColumn,
+    grad: Tensor,
+    #[domain(1e-6..=1e-3)] eps: f32,
+) -> (Tensor, PerColumn, PerColumn) {
+    let (mean, variance) = row_mean_variance(x);
+    let scale = rsqrt(variance + eps);
+    let along = row_mean(grad * gain * (x - mean)) * scale * scale;
+    let dx = (mul_add(mean - x, along, grad * gain) - row_mean(grad * gain)) * scale;
+    let dgain = column_sum(grad * (x - mean) * scale);
+    let dbias = column_sum(grad);
+    (dx, dgain, dbias)
+}

@@ -18,6 +18,7 @@ mod rows;
 mod scans;
 mod sorting;
 mod stencil;
+mod untuned;
 mod views;
 mod whole;
 
@@ -36,5 +37,6 @@ pub use rows::*;
 pub use scans::*;
 pub use sorting::*;
 pub use stencil::*;
+pub use untuned::*;
 pub use views::*;
 pub use whole::*;

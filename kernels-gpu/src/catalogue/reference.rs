@@ -70,3 +70,19 @@ pub fn add_by_index(values: &Exact, index: &Exact, [count, width]: [usize; 2]) -
     }
     Exact::from_fn(&[count, width], move |at| sums[at])
 }
+
+/// Gives the 3×3 pixels around an element of `image`, row by row. Beyond an edge they are the nearest.
+pub fn neighbourhood(image: &Exact) -> impl Fn(usize) -> [f64; 9] + use<> {
+    let mut axes = image.shape().iter().rev().copied();
+    let (width, height) = (axes.next().unwrap_or(1), axes.next().unwrap_or(1));
+    let pixels = image.to_vec();
+    move |index| {
+        let (top, row, column) =
+            (index / width / height * height, index / width % height, index % width);
+        core::array::from_fn(|tap| {
+            let row = (row + tap / 3).saturating_sub(1).min(height - 1);
+            let column = (column + tap % 3).saturating_sub(1).min(width - 1);
+            pixels[(top + row) * width + column]
+        })
+    }
+}

@@ -43,24 +43,32 @@ fn edges_in_f64(image: &kfuse::Exact) -> kfuse::Exact {
     const SMOOTH: [f64; 3] = [1.0, 2.0, 1.0];
     const SLOPE: [f64; 3] = [-1.0, 0.0, 1.0];
     let filter = |source: &kfuse::Exact, down: [f64; 3], across: [f64; 3]| {
-        let mut axes = source.shape().iter().rev().copied();
-        let (width, height) = (axes.next().unwrap_or(1), axes.next().unwrap_or(1));
-        let pixels = source.to_vec();
+        let near = super::reference::neighbourhood(source);
         kfuse::Exact::from_fn(source.shape(), move |index| {
-            let (top, row, column) =
-                (index / width / height * height, index / width % height, index % width);
-            let tap = |tap: usize| {
-                let row = (row + tap / 3).saturating_sub(1).min(height - 1);
-                let column = (column + tap % 3).saturating_sub(1).min(width - 1);
-                down[tap / 3] * across[tap % 3] * pixels[(top + row) * width + column]
-            };
-            (0..9).map(tap).sum()
+            let taps = near(index).into_iter().enumerate();
+            taps.map(|(tap, pixel)| down[tap / 3] * across[tap % 3] * pixel).sum()
         })
     };
     let blurred = filter(image, SMOOTH, SMOOTH);
     let magnitude =
         filter(&blurred, SMOOTH, SLOPE).zip(&filter(&blurred, SLOPE, SMOOTH), libm::hypot);
     magnitude.zip(&magnitude.max(), |value, peak| if peak > 0.0 { value / peak } else { 0.0 })
+}
+
+/// The same as [`jacobi_step`] on a plane, in f32.
+#[pipeline(precisions(f32), sizes(height, width), shapes("4096x4096"), reference = jacobi_in_f64)]
+pub fn jacobi_step_2d(
+    #[shape(height, width)] u: Tensor,
+    #[shape(height, width)] f: Tensor,
+    #[domain(0.001..=1.0)] spacing: f32,
+) -> (Tensor, Scalar) {
+    let next = {
+        let across = op::offset(u, -1, -1, Zero) + op::offset(u, -1, 1, Zero);
+        let down = op::offset(u, -2, -1, Zero) + op::offset(u, -2, 1, Zero);
+        (across + down - spacing * spacing * f) * 0.25
+    };
+    let change = sqrt(sum((next - u) * (next - u)));
+    (next, change)
 }
 
 /// One Jacobi step for Poisson's equation ∇²u = f on a grid of this `spacing`, with zero beyond its faces;
@@ -93,7 +101,7 @@ fn jacobi_in_f64(u: &kfuse::Exact, f: &kfuse::Exact, spacing: &kfuse::Exact) -> 
         });
         pairs.sum()
     });
-    let next = (around - spacing * spacing * f) / 6.0;
+    let next = (around - spacing * spacing * f) / (2 * u.shape().len()) as f64;
     let change = (&next - u).map(|it| it * it).sum().map(libm::sqrt);
     [next, change]
 }
