@@ -87,9 +87,9 @@ impl Join {
         }
         let goes_on = |before: &Step| passes(graph, &[&kernels[before.kernel], all[0]]).is_some();
         let is_first = !(is_wanted(&&steps[first]) && steps[..first].last().is_some_and(goes_on));
-        let counts = (2..=MOST_MEMBERS).rev().filter(|&count| is_first && fits(count));
+        let mut counts = (2..=MOST_MEMBERS).rev().filter(|&count| is_first && fits(count));
         if let Some((count, last)) =
-            { counts }.find_map(|count| Some((count, passes(graph, &all[..count])?)))
+            counts.find_map(|count| Some((count, passes(graph, &all[..count])?)))
         {
             members.truncate(count);
             return Some(Self {
@@ -152,72 +152,87 @@ impl Join {
         machine: Machine,
         shapes: &impl Shaped,
     ) -> bool {
-        if let JoinKind::Passes(last) = self.kind {
-            let (kernel, width) = (&program.kernels[last], order::vector_width(precision));
-            let full = shapes.frame_shape(kernel.frame);
-            let Some((&columns, rows)) = full.split_last() else { return false };
-            let lengths = match kernel.traversal {
-                Traversal::Axes(axes) if axes.has(full.len() - 1, full.len()) => return false,
-                Traversal::Axes(axes) => axes.lengths(full),
-                _ => [1, rows.iter().product(), columns],
-            };
-            return self
-                .kernels
-                .iter()
-                .all(|&it| shapes.frame_shape(program.kernels[it].frame) == full)
-                && !lengths.contains(&0)
-                && lengths[2].is_multiple_of(width)
-                && order::columns(lengths, width, machine).parts == 1;
-        }
-        let (graph, mut members) =
-            (&program.graph, self.kernels.iter().map(|&it| &program.kernels[it]));
-        let Some((kernel, stage)) =
-            members.clone().find_map(|it| Some((it, it.products(graph).next()?.0)))
-        else {
-            return members.all(|kernel| {
-                let elements: usize = kernel
-                    .traversal
-                    .domain()
-                    .shape(shapes.frame_shape(kernel.frame))
-                    .iter()
-                    .product();
-                let each: usize = kernel
-                    .operands()
-                    .filter(|&it| graph.is_in_memory(it))
-                    .map(|it| graph.values[it].storage.dtype(precision).size())
-                    .sum();
-                (1..=BYTES_OF_A_LAUNCH * machine.multiprocessors).contains(&(elements * each))
-            });
-        };
-        let (dimensions, size) =
-            (shapes.dimensions(stage), kernel.product(graph, precision).map_or(4, |it| it.1));
-        let tiling = || {
-            Tiling::new(dimensions, size, machine)
-                .side_by_side(kernel.products(graph).count(), dimensions)
-        };
-        let (rows, first) = (dimensions.rows(), &program.kernels[self.kernels[0]]);
-        if rows == 0 || dimensions.columns == 0 {
-            return false;
-        }
-        if self.kind != JoinKind::Prologue {
-            return tiling().parts == 1;
-        }
-        rows <= PROLOGUE_ROWS
-            && (dimensions.channels * size).is_multiple_of(16)
-            && order::prologue_row(
-                dimensions.channels,
-                first.vector_width(graph, precision),
-                machine,
-            )
-            .is_some()
-            && {
-                // Each wave of blocks computes the rows again.
-                let tiling = tiling();
-                let waves =
-                    (tiling.count() * tiling.parts).div_ceil(2 * machine.multiprocessors.max(32));
-                self.variants(program, precision).contains(&tiling.variant)
-                    && waves * rows <= 2 * PROLOGUE_ROWS
+        let (graph, member) = (&program.graph, |at: usize| &program.kernels[self.kernels[at]]);
+        let mut members = (0..self.kernels.len()).map(member);
+        let call = Call { graph, precision, machine, shapes };
+        match self.kind {
+            JoinKind::SideBySide => members.all(|kernel| call.is_brief(kernel)),
+            JoinKind::Passes(last) => {
+                let (last, shape) =
+                    (&program.kernels[last], |it: &Kernel| shapes.frame_shape(it.frame));
+                members.all(|it| shape(it) == shape(last)) && call.keeps_columns_in_blocks(last)
             }
+            JoinKind::Reduction(_) => call.tiling(member(0)).is_some_and(|it| it.parts == 1),
+            JoinKind::Prologue => call.tiling(member(1)).is_some_and(|tiling| {
+                self.variants(program, precision).contains(&tiling.variant)
+                    && call.has_few_rows(member(0), member(1), tiling)
+            }),
+        }
+    }
+}
+
+/// What decides whether a join pays.
+struct Call<'a, S> {
+    graph: &'a Graph,
+    precision: Precision,
+    machine: Machine,
+    shapes: &'a S,
+}
+
+impl<S: Shaped> Call<'_, S> {
+    /// Whether `kernel` moves too little to outlast a launch.
+    fn is_brief(&self, kernel: &Kernel) -> bool {
+        let elements: usize =
+            kernel.traversal.domain().shape(self.shapes.frame_shape(kernel.frame)).iter().product();
+        let arrays = kernel.operands().filter(|&it| self.graph.is_in_memory(it));
+        let each: usize =
+            arrays.map(|it| self.graph.values[it].storage.dtype(self.precision).size()).sum();
+        (1..=BYTES_OF_A_LAUNCH * self.machine.multiprocessors).contains(&(elements * each))
+    }
+
+    /// Whether each block of `kernel` has whole chunks of columns to itself.
+    fn keeps_columns_in_blocks(&self, kernel: &Kernel) -> bool {
+        let (full, width) =
+            (self.shapes.frame_shape(kernel.frame), order::vector_width(self.precision));
+        let Some((&columns, rows)) = full.split_last() else { return false };
+        let lengths = match kernel.traversal {
+            Traversal::Axes(axes) if axes.has(full.len() - 1, full.len()) => return false,
+            Traversal::Axes(axes) => axes.lengths(full),
+            _ => [1, rows.iter().product(), columns],
+        };
+        !lengths.contains(&0)
+            && lengths[2].is_multiple_of(width)
+            && order::columns(lengths, width, self.machine).parts == 1
+    }
+
+    /// The sizes of the kernel's product, and the bytes in a factor's element.
+    fn product(&self, kernel: &Kernel) -> Option<(&Dimensions, usize)> {
+        let (stage, _) = kernel.products(self.graph).next()?;
+        Some((self.shapes.dimensions(stage), kernel.product(self.graph, self.precision)?.1))
+    }
+
+    /// Its layout, unless its result is empty.
+    fn tiling(&self, kernel: &Kernel) -> Option<Tiling> {
+        let (dimensions, size) =
+            self.product(kernel).filter(|(it, _)| it.rows() > 0 && it.columns > 0)?;
+        Some(
+            Tiling::new(dimensions, size, self.machine)
+                .side_by_side(kernel.products(self.graph).count(), dimensions),
+        )
+    }
+
+    /// Whether every block of `product` can afford to run `first` for itself.
+    fn has_few_rows(&self, first: &Kernel, product: &Kernel, tiling: Tiling) -> bool {
+        let Some((dimensions, size)) = self.product(product) else { return false };
+        // Each wave of blocks computes the rows again.
+        let waves =
+            (tiling.count() * tiling.parts).div_ceil(2 * self.machine.multiprocessors.max(32));
+        let (rows, vector_width) =
+            (dimensions.rows(), first.vector_width(self.graph, self.precision));
+        rows <= PROLOGUE_ROWS
+            && waves * rows <= 2 * PROLOGUE_ROWS
+            && (dimensions.channels * size).is_multiple_of(16)
+            && order::prologue_row(dimensions.channels, vector_width, self.machine).is_some()
     }
 }
 
