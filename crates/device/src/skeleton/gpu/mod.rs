@@ -30,6 +30,12 @@ pub(super) fn evaluate<const L: usize, I: Access, O: Access, Term>(
     results
 }
 
+/// The thread's index. What follows from it is cheap, and would hold registers if it were hoisted out of a loop.
+#[inline(always)]
+pub(super) fn thread_now() -> u32 {
+    crate::arch::sync::compute_now(crate::arch::sync::thread_index().into()) as u32
+}
+
 /// The dynamic shared memory that [`elements`] and [`tiles`] need to combine `words` of state.
 pub const fn combining_bytes(words: usize) -> usize {
     (4 + 4 * words * 32).next_multiple_of(16)

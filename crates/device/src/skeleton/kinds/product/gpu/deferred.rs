@@ -16,7 +16,7 @@ use crate::{
     memory,
     skeleton::{
         Arrays, Chunk, RowIndex,
-        gpu::{Access, Values},
+        gpu::{Access, Values, thread_now},
     },
     unroll::unroll,
 };
@@ -105,7 +105,7 @@ where
 
     #[inline(always)]
     unsafe fn store(&self, slabs: &[[u32; 16]; 2]) {
-        let lane = sync::compute_now(sync::thread_index().into()) as u32 % 32;
+        let lane = thread_now() % 32;
         // SAFETY: the whole warp is here, and has read what the patch held. Each word has one lane.
         unsafe {
             sync::warp_barrier();
@@ -121,7 +121,7 @@ where
     /// The next chunk's slab, and its row and its first column in that.
     #[inline(always)]
     fn place(&self) -> (u32, u32, u32) {
-        let (lane, each) = (sync::thread_index() % 32, Self::ITEMS / 4);
+        let (lane, each) = (thread_now() % 32, Self::ITEMS / 4);
         let line = self.item % each * (32 / Self::LANES) + lane / Self::LANES;
         (self.item / each, line, lane % Self::LANES * L as u32)
     }

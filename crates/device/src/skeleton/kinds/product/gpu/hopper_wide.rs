@@ -14,7 +14,7 @@ use crate::{
     arch::{self, hopper as hardware, memory::dynamic_shared, sync},
     skeleton::{
         Arrays, Reduction, Space, Words,
-        gpu::{Access, Values},
+        gpu::{Access, Values, thread_now},
         kinds::product::Products,
     },
     unroll::unroll,
@@ -99,7 +99,6 @@ pub unsafe fn hopper_wide<T: Float, S: Float, const P: usize, const L: usize, I,
             while tile < tiles {
                 let member = products.member(space, tile);
                 let (space, schedule) = (&member.space, &member.schedule);
-                let (down, across) = schedule.tile(member.block);
                 let (steps, mut sums) = (schedule.steps as u32, [[0.0; 8]; 16]);
                 // One warpgroup starts with a chunk, so that each multiplies while the other finishes one.
                 let (mut steps_left, mut turn) = (steps, warp / 4);
@@ -117,6 +116,8 @@ pub unsafe fn hopper_wide<T: Float, S: Float, const P: usize, const L: usize, I,
                         );
                     }
                 }
+                let (thread, (down, across)) = (thread_now(), schedule.tile(member.block));
+                let (warp, lane) = (thread / 32, thread % 32);
                 let corner = (down * HEIGHT + 16 * warp, across * (WIDTH / P as u32));
                 let rows = (space.rows as u32).saturating_sub(corner.0).min(16);
                 let patch = |slab: u32| {
