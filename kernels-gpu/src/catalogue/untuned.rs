@@ -32,15 +32,13 @@ pub fn focal_loss(logits: Tensor, #[domain(0.0..=1.0)] label: Tensor) -> Scalar 
 #[pipeline(
     precisions(f32),
     shapes("2048x8192"),
+    tolerance = 1e-5,
     reference = |teacher, student| {
         let (p, q) = (teacher - reference::log_sum_exp(teacher), student - reference::log_sum_exp(student));
         (p.map(libm::exp) * (p - q)).row_sum()
     },
 )]
-pub fn kl_divergence(
-    #[domain(-2.0..=2.0)] teacher: Tensor,
-    #[domain(-2.0..=2.0)] student: Tensor,
-) -> PerRow {
+pub fn kl_divergence(teacher: Tensor, student: Tensor) -> PerRow {
     let p = teacher - op::row_log_sum_exp(teacher);
     let q = student - op::row_log_sum_exp(student);
     row_sum(exp(p) * (p - q))
