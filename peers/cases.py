@@ -78,6 +78,7 @@ _MATRICES = [
     ("dropout_add_norm", "tuned", "bf16", _MATRIX),
     ("asian_option", "tuned", "f32", "4096x16 65536x64 1048576x256"),
     ("top_k sample", "tuned", "f32", "4x8x248 1x50x128206 256x50x128206"),
+    ("attention causal_attention", "tuned", "bf16", "1x8x128x64 16x32x1024x64 4x16x4096x128"),
     ("layer_norm_backward", "tuned", "f32", "16384x1024"),
     ("jacobi_step_2d focal_loss local_range", "tuned", "f32", "4096x4096"),
     ("moving_average", "tuned", "f32", "4096x2520x20"),

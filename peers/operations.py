@@ -112,6 +112,15 @@ def mlp(x: Tensor, gain: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tens
     return torch.addmm(x, functional.silu(normed @ gate.T) * (normed @ up.T), down.T)
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor, is_causal: bool = False) -> Tensor:
+    attend = functools.partial(functional.scaled_dot_product_attention, is_causal=is_causal)
+    if q.dtype == torch.float64:
+        # No fused kernel takes f64, and all the scores at once would fill the card.
+        heads = zip(*(it.flatten(0, 1) for it in (q, k, v)), strict=True)
+        return torch.stack([attend(*head) for head in heads]).reshape(q.shape)
+    return attend(q, k, v)
+
+
 def group_norm_silu(x: Tensor, gain: Tensor, bias: Tensor, *, groups: int) -> Tensor:
     normed = functional.group_norm(x.permute(0, 3, 1, 2), groups, gain, bias, EPS)
     return functional.silu(normed, inplace=True).permute(0, 2, 3, 1)
@@ -223,6 +232,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
     "expected_loss": lambda x, w: (x @ w.T).neg_().relu_().mean(0),
     "mlp": mlp,
+    "attention": lambda q, k, v: attention(q, k, v),
+    "causal_attention": lambda q, k, v: attention(q, k, v, is_causal=True),
     "batched_matmul": lambda a, b: a @ b,
     "group_norm_silu": group_norm_silu,
     "channel_softmax": lambda x: x.softmax(1),

@@ -1,17 +1,20 @@
 """Eager PyTorch, `torch.compile`, and cuBLAS and cuBLASLt as PyTorch calls them."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .cases import Case
 from .contender import Call, Contender, Rules, calling
 from .operations import BETA1, BETA2, EDGES_STAGES, FUNCTIONS, STEP, STEP_SIZE, in_turn, sized
 from .untuned import EPS
+
+ATTENTION_KERNELS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
 
 
 def version() -> str:
@@ -60,6 +63,14 @@ def fused_adam(operands: list[Tensor]) -> Call:
     return call
 
 
+def with_kernel(attention: Callable[..., Tensor], kernel: SDPBackend) -> Callable[..., Tensor]:
+    def attend(*operands: Tensor) -> Tensor:
+        with sdpa_kernel(kernel):
+            return attention(*operands)
+
+    return attend
+
+
 def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
     function = sized(FUNCTIONS[case.op], case)
     yield Contender("eager", fused_adam if case.op == "adam_step" else calling(function), "eager")
@@ -68,6 +79,8 @@ def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
         yield Contender(peer, calling(compiled(function)))
         if case.op == "edges":
             yield Contender(peer, calling(in_turn(map(compiled, EDGES_STAGES))), "staged")
+    for peer, kernel in ATTENTION_KERNELS.items() if case.op.endswith("attention") else ():
+        yield Contender(peer, calling(with_kernel(function, kernel)))
     if case.op == "dot":
         yield Contender("cublas", calling(torch.dot))
     if case.op == "linear_relu":

@@ -90,6 +90,11 @@ def mlp(x: Array, gain: Array, gate: Array, up: Array, down: Array) -> Array:
     return x + (jax.nn.silu(normed @ gate.T) * (normed @ up.T)) @ down.T
 
 
+def attention(q: Array, k: Array, v: Array, is_causal: bool = False) -> Array:
+    q, k, v = (it.swapaxes(1, 2) for it in (q, k, v))
+    return jax.nn.dot_product_attention(q, k, v, is_causal=is_causal).swapaxes(1, 2)
+
+
 def group_norm_silu(x: Array, gain: Array, bias: Array, *, groups: int) -> Array:
     grouped = x.reshape(x.shape[0], -1, groups, x.shape[-1] // groups)
     return jax.nn.silu(standardize(grouped, (1, 3)).reshape(x.shape) * gain + bias)
@@ -184,6 +189,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 UNWIDENED: dict[str, Callable[..., Any]] = {
     **xla_untuned.UNWIDENED,
     "mlp": mlp,
+    "attention": attention,
+    "causal_attention": lambda q, k, v: attention(q, k, v, is_causal=True),
     "jacobi_step": lambda u, f: jacobi(u, jnp.pad(u, 1), f),
     "batched_matmul": lambda a, b: a @ b,
     "embedding_backward": embedding_backward,

@@ -21,6 +21,10 @@ struct Testing;
 struct Products;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/attention.md")]
+struct Attention;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 

@@ -22,6 +22,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 EPS, SEED = 1e-5, 7
 ROW_SHAPES = [(512, 128), (64, 4096), (8, 50257), (4, 131072)]
 PRODUCT_SHAPES = [(2047, 1000, 2304), (255, 1023, 1025), (16, 4096, 4096)]
+HEAD_SHAPES = [(2, 3, 777, 64), (1, 2, 2048, 128), (1, 2, 300, 256)]
 SETTINGS = {"stride": 2, "padding": 1}
 
 
@@ -73,6 +74,10 @@ def preprocess(image, mean, std, dtype):
     planes = image.permute(2, 0, 1)[None].to(mean.dtype)
     resized = functional.interpolate(planes, (56, 96), mode="bilinear")[0]
     return ((resized / 255 - mean[:, None, None]) / std[:, None, None]).to(dtype)
+
+
+def attention(q, k, v, is_causal=False):
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=0.03)
 
 
 def ewma(x):
@@ -133,6 +138,8 @@ def sample(logits):
 
 # Each operation's tensor operands, its numbers, its shapes, and the same thing in PyTorch.
 OPERATIONS = {
+    "attention": ("q k v", {"scale": 0.03}, HEAD_SHAPES, attention),
+    "causal_attention": ("q k v", {"scale": 0.03}, HEAD_SHAPES, lambda *qkv: attention(*qkv, True)),
     "softmax": ("x", {}, ROW_SHAPES, lambda x: x.softmax(-1)),
     "masked_softmax": (
         "x mask",

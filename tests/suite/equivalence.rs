@@ -16,7 +16,11 @@ macro_rules! catalogue {
     ($($test:ident: $($pipeline:ident)*;)*) => {
         on_backends! { [emulator, cpu, cuda]
             $(fn $test(on) {
-                $(Check::new($pipeline::pipeline()).run(&on.catalogue)?;)*
+                $(
+                    // The emulator takes a second for each case of attention, whatever its size.
+                    let cases = if on.is_emulated() && stringify!($pipeline).contains("atten") { 5 } else { 24 };
+                    Check::new($pipeline::pipeline()).cases(cases).run(&on.catalogue)?;
+                )*
             })*
         }
 
@@ -51,6 +55,8 @@ catalogue! {
     convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;
     channel_wise_layers_agree: depthwise_bn_relu6 depthwise_bn_silu max_pool mean_pixel gated;
     pipelines_of_several_shapes_agree: mlp group_norm_silu channel_softmax transpose_add preprocess;
+    attention_agrees: attention causal_attention;
+    variants_of_attention_agree: windowed_attention alibi_attention capped_attention;
     scans_agree: cumsum column_cumsum max_drawdown ewma moving_average;
     random_pipelines_agree: dropout_add_norm asian_option sample;
     sorts_and_scatters_agree: top_k histogram embedding_backward;

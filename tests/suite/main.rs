@@ -32,6 +32,7 @@ macro_rules! on_backends {
 }
 
 mod advice;
+mod attention;
 mod bench_command;
 mod cards;
 mod checker;

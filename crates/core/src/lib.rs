@@ -17,8 +17,8 @@ extern crate self as kfuse;
 mod built_in;
 
 pub use kfuse_device::{
-    Atomic, Element, Fields, Float, Fold, Global, Integer, Shared, Window, bf16, f16, math, math64,
-    random, shared_array, thread, warp,
+    At, Atomic, Element, Fields, Float, Fold, Global, Integer, Shared, Window, bf16, f16, math,
+    math64, random, shared_array, thread, warp,
 };
 /// Derives [`Fields`](trait@Fields), which a [`Fold`] needs.
 pub use kfuse_macros::Fields;
@@ -145,6 +145,7 @@ pub use kfuse_macros::kernel;
 /// | `other::inline(x, …)` | the stages of another pipeline |
 /// | `matmul(x, w)` | `[…, K]` times the transpose of `[N, K]` |
 /// | `op::matmul(a, b)` | `[…, M, K]` times `[…, K, N]`, broadcast as in NumPy |
+/// | `op::attention(q, k, v, \|score, at\| …, \|at\| …)` | attention over `[batch, heads, tokens, size]`, with each score adjusted and masked by its place, an [`At`] |
 /// | `conv2d(x, w, stride = 2, padding = 1, dilation = 1)` | `[…, H, W, C]` by `[O, height, width, C]` |
 /// | `depthwise_conv2d(x, w, …)` | the same by `[height, width, C]`, each channel by itself |
 /// | `max_pool2d(x, size = 3, …)`, `mean_pool2d(…)`, `global_mean_pool2d(x)` | pooling of `[…, H, W, C]` |

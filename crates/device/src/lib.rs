@@ -20,6 +20,7 @@
 #[cfg_attr(target_arch = "nvptx64", path = "ptx/mod.rs")]
 #[cfg_attr(not(target_arch = "nvptx64"), path = "host/mod.rs")]
 mod arch;
+mod at;
 #[doc(hidden)]
 pub mod atomic;
 mod element;
@@ -44,6 +45,7 @@ mod window;
 pub use arch::approx::with_jitter;
 #[doc(hidden)]
 pub use arch::exact::double;
+pub use at::At;
 pub use element::{Atomic, Element, Float, Integer};
 #[doc(hidden)]
 pub use fold::MAX_FIELDS;

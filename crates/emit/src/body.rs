@@ -44,6 +44,7 @@ pub(super) fn body(
         Traversal::Rows => emitter.rows(variant, false),
         Traversal::Tiles => emitter.tiles(),
         Traversal::Product(stage) => emitter.product(stage, variant),
+        Traversal::Attention(stage) => emitter.attention(stage, variant),
         _ => emitter.streamed(variant),
     };
     let tables = kernel.tables.iter().map(|&table| named("table", table));
@@ -175,11 +176,16 @@ impl Emitter<'_> {
         code
     }
 
-    pub(crate) fn call(&self, stage: StageId) -> TokenStream {
+    /// A call of the function that holds the stage's expression.
+    pub(crate) fn function_call(&self, stage: StageId) -> TokenStream {
         let (function, stage) = (self.module.hidden(stage), &self.graph.stages[stage]);
         let tables = stage.tables.iter().map(|&table| named("table", table));
         let arguments = stage.reads.iter().map(argument).chain(tables);
-        let call = quote!(super::super::#function(#(#arguments),*));
+        quote!(super::super::#function(#(#arguments),*))
+    }
+
+    pub(crate) fn call(&self, stage: StageId) -> TokenStream {
+        let (call, stage) = (self.function_call(stage), &self.graph.stages[stage]);
         match stage.reduction.map(|reduction| reduction.fold) {
             _ if stage.product.is_some() => named("product", stage.results[0]).into_token_stream(),
             Some(fold @ (Fold::ArgMax | Fold::ArgMin)) => {

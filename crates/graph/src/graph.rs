@@ -327,6 +327,11 @@ impl Stage {
         self.reduction.is_none_or(|it| it.scan().is_some())
     }
 
+    /// Whether each result needs only its own element of what it reads, and any look-ups.
+    pub fn is_element_wise(&self) -> bool {
+        self.product.is_none() && self.reduction.is_none() && !self.has_window()
+    }
+
     /// Whether the expression reads a neighbourhood.
     pub fn has_window(&self) -> bool {
         self.reads.iter().any(|read| read.window.is_some())

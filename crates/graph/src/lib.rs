@@ -4,6 +4,7 @@
 //! `kfuse`; whatever that crate does not re-export may change in any release.
 #![forbid(unsafe_code)]
 
+mod attention;
 mod builder;
 mod derived;
 mod frames;
@@ -15,6 +16,7 @@ mod rules;
 mod sizes;
 mod types;
 
+pub use attention::AttentionCounts;
 pub use builder::{GraphBuilder, GraphError, MAX_OPERANDS, MAX_RADIUS, MAX_STAGES, StageSpec};
 pub use derived::{Counted, Derived, Outline, Size, View};
 pub use frames::{Frame, FrameId};

@@ -1,6 +1,6 @@
-//! Matrix products, convolutions and pooling: stages that give a tensor of a new shape.
+//! Matrix products, convolutions, pooling and attention: stages that give a tensor of a new shape.
 
-use crate::{Graph, ValueId};
+use crate::{AttentionCounts, Graph, ValueId, attention};
 
 /// The longest axis, and the most rows or terms, of a product. Kernels count them, and the bytes
 /// from one padded row to the next, in 32 bits.
@@ -15,6 +15,10 @@ pub struct Product {
     pub input: ValueId,
     /// The matrix or the filters.
     pub weight: Option<ValueId>,
+    /// Attention's values. Its queries are the input, and its keys the weight.
+    pub values: Option<ValueId>,
+    /// The table of pages, where attention's keys and values lie in a paged cache.
+    pub pages: Option<ValueId>,
     /// Each of [`SETTINGS`], down and across.
     pub settings: [[Setting; 2]; 4],
 }
@@ -39,6 +43,8 @@ pub enum Operator {
     MeanPool,
     /// The mean of each image.
     GlobalMeanPool,
+    /// `[B, H, queries, size]` over the keys and values of `[B, H or fewer, keys, size]`.
+    Attention,
 }
 
 /// A stride, say: a literal, or a number that the caller passes.
@@ -81,6 +87,8 @@ pub struct Dimensions {
     pub channels: usize,
     /// The result's last axis.
     pub columns: usize,
+    /// Zeros, but for attention.
+    pub attention: AttentionCounts,
 }
 
 impl Operator {
@@ -104,12 +112,13 @@ impl Operator {
             Self::MaxPool => "max_pool2d",
             Self::MeanPool => "mean_pool2d",
             Self::GlobalMeanPool => "global_mean_pool2d",
+            Self::Attention => "op::attention",
         }
     }
 
     /// Whether it has a second factor.
     pub const fn has_weight(self) -> bool {
-        self.mixes_channels() || matches!(self, Self::Depthwise)
+        self.mixes_channels() || matches!(self, Self::Depthwise | Self::Attention)
     }
 
     /// Whether each result sums over all channels.
@@ -121,7 +130,7 @@ impl Operator {
     pub const fn inner_axes(self) -> usize {
         match self {
             Self::Matmul => 1,
-            Self::BatchedMatmul => 2,
+            Self::BatchedMatmul | Self::Attention => 2,
             _ => 3,
         }
     }
@@ -146,9 +155,9 @@ impl Operator {
 }
 
 impl Product {
-    /// The input, then any weight.
+    /// The input, then any weight and values.
     pub fn factors(&self) -> impl Iterator<Item = ValueId> + use<> {
-        [self.input].into_iter().chain(self.weight)
+        [self.input].into_iter().chain(self.weight).chain(self.values)
     }
 
     /// Its sizes, from each input's shape and each number's value; or why they do not fit.
@@ -165,6 +174,10 @@ impl Product {
             let shown: Vec<String> = self.factors().map(shown).collect();
             Err(format!("{} of {}: {why}", operator.name(), shown.join(" and ")))
         };
+        if let (Some(keys), Some(values)) = (weight, self.values) {
+            return attention::dimensions([x, keys, shape(values)], self.pages.map(&shape))
+                .or_else(|why| refuse(&why));
+        }
         let [size, stride, padding, dilation] = self.settings.map(|pair| {
             pair.map(|setting| match setting {
                 Setting::Fixed(value) => value as usize,
@@ -239,7 +252,14 @@ impl Product {
         if counts.into_iter().any(|lengths| count(lengths) >= MAX_PRODUCT_LENGTH) {
             return refuse("rows, columns and terms each number under 10^9; run it in slices");
         }
-        Ok(Dimensions { operator, images, sweeps, channels, columns })
+        Ok(Dimensions {
+            operator,
+            images,
+            sweeps,
+            channels,
+            columns,
+            attention: AttentionCounts::default(),
+        })
     }
 }
 
@@ -274,8 +294,14 @@ impl Dimensions {
         self.taps() * if self.operator.mixes_channels() { self.channels } else { 1 }
     }
 
-    /// Its multiplications and additions.
+    /// Its multiplications and additions. Attention counts them as if it had no mask.
     pub fn flops(&self) -> f64 {
+        if self.operator == Operator::Attention {
+            return 2.0
+                * self.rows() as f64
+                * self.attention.keys as f64
+                * (self.channels + self.columns) as f64;
+        }
         let each = if self.operator.has_weight() { 2.0 } else { 1.0 };
         each * self.rows() as f64 * self.columns as f64 * self.terms() as f64
     }

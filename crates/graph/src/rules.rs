@@ -62,6 +62,13 @@ pub(crate) fn check_random_reads(graph: &Graph, spec: &StageSpec) -> Result<(), 
             "`{what}` takes floats of one type, of at most 32 bits: change the type of `{name}`"
         );
     }
+    for read in spec.reads {
+        let Value { name, extent, .. } = value(read.value);
+        require!(
+            *extent == Extent::Scalar,
+            "the closures of `{what}` see numbers, scalars and look-ups, and `{name}` is none of those: index it by `at`"
+        );
+    }
     for &setting in product.settings.as_flattened() {
         let Setting::Input(id) = setting else { continue };
         let name = &value(id).name;

@@ -29,6 +29,7 @@ impl Form {
         match graph.products().next() {
             _ if !sizes.is_empty() => Self::Named(sizes),
             None => Self::Plain,
+            _ if has(Operator::Attention) => Self::Named(&["batch", "heads", "tokens", "size"]),
             _ if has(Operator::Conv) => Self::Convolution,
             _ if has(Operator::Matmul) || has(Operator::BatchedMatmul) => Self::Matrices,
             _ => Self::Images,
@@ -94,7 +95,7 @@ impl Variant {
             return Ok(Sizes { frames: vec![shape.to_vec()], values, ..Sizes::default() });
         };
         let graph = &pipeline.program().graph;
-        let is_named = matches!(self.form(), Form::Named(_));
+        let is_named = !pipeline.definition().sizes.is_empty();
         let shapes = match is_named {
             true => self
                 .inputs()
@@ -129,9 +130,11 @@ impl Variant {
             let frame_of = |id: ValueId| graph.values[id].frame.filter(|_| !graph.is_input(id));
             let earlier: Option<Vec<usize>> =
                 frame_of(product.input).and_then(|frame| frames[frame].clone());
-            for (id, usual) in
-                product.factors().zip(factor_shapes(product, self.form(), shape, earlier))
-            {
+            let usual = match product.operator {
+                Operator::Attention => vec![shape.to_vec(); 3],
+                _ => factor_shapes(product, self.form(), shape, earlier).to_vec(),
+            };
+            for (id, usual) in product.factors().zip(usual) {
                 let own = values[id].get_or_insert_with(|| {
                     if graph.is_input(id) { declared(id, &usual) } else { usual }
                 });

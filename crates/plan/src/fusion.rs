@@ -31,6 +31,8 @@ pub enum Boundary {
     TooManyLiveValues,
     /// Only element-wise stages, and a second product of the same input, share a product's kernel.
     BesideProduct,
+    /// Only element-wise stages share attention's kernel.
+    BesideAttention,
     /// A scan takes only scans of the same way, and reductions of rows whose order is free.
     BesideScan,
     /// A sort or a histogram takes only the element-wise stages before it.
@@ -56,6 +58,7 @@ impl fmt::Display for Boundary {
             Self::BesideProduct => {
                 "a product's tiles take only element-wise stages, and one more `matmul` of the same input"
             }
+            Self::BesideAttention => "attention takes only element-wise stages with it",
             Self::BesideScan => {
                 "a scan takes with it only like scans beside it, and reductions of rows that need no order of sums"
             }

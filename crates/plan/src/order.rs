@@ -9,6 +9,7 @@
 
 use crate::Precision;
 pub use crate::kinds::{
+    attention::{AttentionLayout, KEY_PARTS, attention},
     columns::{Columns, GROUP_ROWS, columns},
     elements::{GridReduction, grid_reduction, is_tiny},
     rows::{ITEMS_IN_REGISTERS, Row, prologue_row, row},

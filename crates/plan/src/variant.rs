@@ -33,6 +33,12 @@ pub enum KernelVariant {
     HopperWide,
     /// A thread for each chunk of channels: depthwise filters and pooling.
     Taps,
+    /// Attention, for heads of up to 64 elements.
+    Head64,
+    /// Up to 128.
+    Head128,
+    /// Up to 256.
+    Head256,
 }
 
 impl KernelVariant {

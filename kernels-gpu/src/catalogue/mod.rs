@@ -1,6 +1,7 @@
 //! The catalogue. A new pipeline is one function in one of these files.
 #![forbid(unsafe_code)]
 
+mod attentions;
 mod axes;
 mod broadcast;
 mod columns;
@@ -22,6 +23,7 @@ mod untuned;
 mod views;
 mod whole;
 
+pub use attentions::*;
 pub use axes::*;
 pub use broadcast::*;
 pub use columns::*;

@@ -10,7 +10,7 @@ mod reference;
 
 use kfuse::prelude::*;
 
-use crate::{rms_norm, softmax};
+use crate::rms_norm;
 
 /// The row of `table` for each token.
 #[pipeline(precisions(f32, bf16), sizes(batch, tokens, width, vocabulary), shapes("1x2048x2048x128256"), reference = reference::embed)]
@@ -100,7 +100,7 @@ pub fn attend_cached(
     #[shape(batch, groups, slots, 2 * half)] values: Tensor,
     #[shape(width, groups * members * 2 * half)] w: Tensor,
 ) -> Tensor {
-    let (tokens, slots, size) = (op::len(qkv, 1), op::len(keys, 2), op::len(keys, 3));
+    let (slots, size) = (op::len(keys, 2), op::len(keys, 3));
     let (sequence, head, place, channel) = op::indices([
         op::len(qkv, 0),
         op::len(qkv, 2) - 2 * op::len(keys, 1),
@@ -114,16 +114,13 @@ pub fn attend_cached(
         );
         query(channel) * cos[(slot, channel)] + query(partner(channel, size)) * sin[(slot, channel)]
     };
-    // A group's queries are the rows of one product, so that its keys are read once.
-    let grouped = op::flatten(op::unflatten(query, 1, [op::len(keys, 1), _]), 2, 3);
-    let score: f32 = op::matmul(grouped, op::transpose(keys));
-    let last: i64 =
-        nearest(start[op::position(score, -4)], op::position(score, -2) % tokens.max(1), slots);
-    let masked: f32 = if column() <= last { score * rsqrt(size as f32) } else { f32::NEG_INFINITY };
-    let found = op::matmul(softmax::inline(masked), values);
-    let heads = op::reshape(
-        found,
-        [op::len(query, 0), op::len(query, 1), op::len(query, 2), op::len(query, 3)],
+    let scale = rsqrt(size as f32);
+    let heads = op::attention(
+        query,
+        keys,
+        values,
+        |score, _| score * scale,
+        |at| at.key <= nearest(start[at.batch], at.query.into(), slots) as i32,
     );
     x + matmul(op::flatten(op::transpose(heads, 1, 2), 2, 3), w)
 }

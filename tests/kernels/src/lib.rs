@@ -1,6 +1,7 @@
 //! Kernels that exist to test kfuse.
 #![no_std]
 
+pub mod attending;
 pub mod doubles;
 pub mod faulty;
 pub mod grids;

@@ -68,4 +68,14 @@ fn length_from_a_stage(x: Tensor, count: u32) -> Tensor {
     head::inline(x, odd)
 }
 
+#[pipeline]
+fn attention_with_no_closure(q: Tensor, k: Tensor, v: Tensor) -> Tensor {
+    op::attention(q, k, v)
+}
+
+#[pipeline]
+fn tensor_in_a_score(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor {
+    op::attention(q, k, v, |score, _| score + bias)
+}
+
 fn main() {}

@@ -1,5 +1,6 @@
 //! The call of each kind of kernel's skeleton.
 
+mod attention;
 mod product;
 mod rows;
 mod scan;

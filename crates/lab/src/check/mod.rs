@@ -1,6 +1,7 @@
 //! Property tests: every plan agrees, each stage is right, and the whole is accurate.
 
 pub(crate) mod accuracy;
+mod attention;
 mod doubles;
 pub(crate) mod equivalence;
 mod folds;

@@ -6,7 +6,7 @@ use kfuse_plan::{DType, Dimensions, Operator};
 use crate::array::{Array, coordinates, from_f64, to_f64};
 
 /// Tensor cores cut a sum's low bits off, which loses twice what rounding does.
-const STEP_ERROR: f64 = f32::EPSILON as f64;
+pub(super) const STEP_ERROR: f64 = f32::EPSILON as f64;
 
 /// The first element of `result` that is wrong, and what it should be.
 pub(super) fn check(

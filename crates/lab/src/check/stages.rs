@@ -4,13 +4,13 @@
 //! Most stages must match by bits. Back ends differ only in their approximate instructions, so a
 //! stage that uses one may be as far off as jittering those instructions moves it.
 
-use kfuse_device::{Element, parallel, with_jitter};
-use kfuse_plan::{Axis, DType, Edge, Extent, Fold, Position, Source, Stage, StageId};
+use kfuse_device::{Element, parallel, skeleton::scoring::Question, with_jitter};
+use kfuse_plan::{Axis, DType, Edge, Extent, Fold, Operator, Position, Source, Stage, StageId};
 use kfuse_runtime::{
     Device, FoldQuestion, HostTable, Layout, Pipeline, Plan, Result, Shape, error,
 };
 
-use super::{doubles, folds, ordered::Ordered, products, trace::Trace};
+use super::{attention::Attention, doubles, folds, ordered::Ordered, products, trace::Trace};
 use crate::{
     array::{Array, coordinates, from_f64, is_same, narrow, show, to_f64, widen},
     inputs::Values,
@@ -209,8 +209,22 @@ impl Trace {
             Some(product) => {
                 let factors: Vec<&Array> =
                     product.factors().map(|factor| self.array(factor)).collect();
-                products::check(self.sizes.product(id), &factors, result)
-                    .map(|(at, expected)| (at, 0, format!("{expected:?}")))
+                let dimensions = self.sizes.product(id);
+                let wrong = if product.operator == Operator::Attention {
+                    let own = scope.arguments(0, 0);
+                    let ask =
+                        &|question: Question| expression(&[&own, &question.words()[..]].concat());
+                    Attention {
+                        dimensions,
+                        factors: &factors,
+                        is_paged: product.pages.is_some(),
+                        ask,
+                    }
+                    .check(result)
+                } else {
+                    products::check(dimensions, &factors, result)
+                };
+                wrong.map(|(at, expected)| (at, 0, format!("{expected:?}")))
             }
             None if let Some(reduction) = stage.reduction
                 && (reduction.in_order().is_some()

@@ -1,5 +1,6 @@
 //! How cases are generated. Every choice shrinks towards small, dense and aligned.
 
+use kfuse_plan::{Dimensions, Operator, order};
 use kfuse_runtime::Shape;
 use proptest::{collection::vec, prelude::*};
 
@@ -82,15 +83,29 @@ fn product_shape(form: Form, budget: usize) -> impl Strategy<Value = Shape> {
 /// Lengths of 1 or more. The operands may be any function of them, so it is those that are kept within the budget.
 fn named_shape(variant: Variant, count: usize, budget: usize) -> impl Strategy<Value = Shape> {
     let length = prop_oneof![6 => 1..=5usize, 4 => 1..=40usize, 4 => (1..=12usize).prop_map(|n| 8 * n), 1 => 60..=700usize];
+    let products =
+        variant.subject.pipeline().into_iter().flat_map(|it| it.program().graph.products());
+    // Attention refuses a head that is too long.
+    let has_limit = products.into_iter().any(|(_, it)| it.operator == Operator::Attention);
     let is_too_large = move |lengths: &[usize]| {
         let Ok(shape) = Shape::new(lengths) else { return true };
-        variant.sizes(&shape, |_| 1).is_ok_and(|sizes| {
+        variant.sizes(&shape, |_| 1).map_or(has_limit, |sizes| {
             sizes.values.iter().any(|shape| shape.iter().product::<usize>() > budget)
-                || sizes.products.iter().map(|(_, it)| it.flops()).sum::<f64>()
+                || sizes.products.iter().map(|(_, it)| padded_flops(it)).sum::<f64>()
                     > 60.0 * budget as f64
         })
     };
     vec(length, count).prop_map(move |lengths| halved(lengths, &is_too_large))
+}
+
+/// Attention takes a whole block for each head, however small, and on the emulator that is what takes the time.
+fn padded_flops(product: &Dimensions) -> f64 {
+    if product.operator != Operator::Attention {
+        return product.flops();
+    }
+    let layout = order::attention(product, 2);
+    let steps = layout.matrices * layout.tiles * product.attention.keys.div_ceil(64).max(1);
+    product.flops().max((steps * layout.head_size * 512) as f64)
 }
 
 /// `lengths`, with the longest halved while they are too large.

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use kfuse_plan::{
-    Axis, DType, Fold, Graph, GraphError, Passing, Position, Read, Reduction, StageSpec, ValueId,
+    Axis, DType, Fold, Graph, GraphError, Operator, Passing, Position, Read, Reduction, StageSpec,
+    ValueId,
 };
 use proc_macro2::{Span, TokenStream};
 use syn::{Error, Expr, Ident, ItemFn, Result, Stmt, UnOp, ext::IdentExt, spanned::Spanned};
 
 use super::{
+    attention,
     callees::{self, Callee},
     doubles,
     expression::{self, Reader},
@@ -233,11 +235,16 @@ impl Body<'_> {
         let context = Context { owner, hidden };
         let call = product::operator(expression)
             .filter(|_| reduction.is_none() && destination.overwrites.is_none());
-        let product = call.map(|call| product::parse(self, call, context)).transpose()?;
-        // The skeleton computes a product, so its stage has no expression of its own.
-        let nothing = syn::parse_quote!(0.0);
-        let mut source =
-            Reader::read(self, if product.is_some() { &nothing } else { expression }, context)?;
+        let (product, own) = match (call, Op::of(expression)) {
+            (Some((Operator::Attention, _)), Some(call)) => {
+                Some(attention::parse(self, &call, context)?)
+            }
+            // The skeleton computes a product, so its stage has no expression of its own.
+            (Some(call), _) => Some((product::parse(self, call, context)?, syn::parse_quote!(0.0))),
+            (None, _) => None,
+        }
+        .unzip();
+        let mut source = Reader::read(self, own.as_ref().unwrap_or(expression), context)?;
         if let Some(Reduction { axis, .. }) = reduction.filter(|it| it.fold.finds_place()) {
             let place = if axis == Axis::Row { Position::Column } else { Position::Term };
             let read = Read { value: self.recipe.position(place), window: None };

@@ -140,6 +140,8 @@ impl Body<'_> {
         let product = stage.product.map(|product| Product {
             input: values[product.input],
             weight: product.weight.map(|weight| values[weight]),
+            values: product.values.map(|it| values[it]),
+            pages: product.pages.map(|it| values[it]),
             settings: product.settings.map(|pair| pair.map(setting)),
             ..product
         });

@@ -106,9 +106,7 @@ impl Reader<'_, '_> {
     }
 
     pub fn derived(&mut self, name: &str, derived: Derived, span: Span) -> Result<Expr> {
-        let values = &self.body.recipe.graph().values;
-        let known = values.iter().position(|value| value.derived.as_ref() == Some(&derived));
-        let value = known.map_or_else(|| self.body.derive(name, derived, span), Ok)?;
+        let value = self.body.derive_once(name, derived, span)?;
         Ok(self.stand_in(value, span))
     }
 }

@@ -1,5 +1,6 @@
 //! `#[pipeline]`: syntax → graph. The planner and the emitter do the rest.
 
+mod attention;
 mod body;
 mod callees;
 mod definition;
@@ -10,6 +11,7 @@ mod expression;
 mod inference;
 mod inline;
 mod look_ups;
+mod mask;
 mod neighbours;
 mod op;
 mod operations;

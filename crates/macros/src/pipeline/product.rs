@@ -12,8 +12,10 @@ use super::{
 /// The operator that `expression` is a call of.
 pub(super) fn operator(expression: &Expr) -> Option<(Operator, &ExprCall)> {
     let Expr::Call(call) = ungrouped(expression) else { return None };
-    if Op::of(expression).is_some_and(|call| call.name == "matmul") {
-        return Some((Operator::BatchedMatmul, call));
+    match Op::of(expression).as_ref().map(|call| &*call.name) {
+        Some("matmul") => return Some((Operator::BatchedMatmul, call)),
+        Some("attention") => return Some((Operator::Attention, call)),
+        _ => {}
     }
     let name = plain_name(&call.func)?;
     Some((Operator::BARE.into_iter().find(|operator| name == operator.name())?, call))
@@ -81,5 +83,5 @@ pub(super) fn parse(
         padding.unwrap_or(zero),
         dilation.unwrap_or(one),
     ];
-    Ok(Product { operator, input, weight, settings })
+    Ok(Product { operator, input, weight, values: None, pages: None, settings })
 }

@@ -133,8 +133,12 @@ fn stage_tokens(spec: StageSpec) -> TokenStream {
     })
 }
 
-fn product_tokens(Product { operator, input, weight, settings }: Product) -> TokenStream {
-    let (operator, weight) = (variant(operator), optional(weight.map(|weight| quote!(#weight))));
+fn product_tokens(
+    Product { operator, input, weight, values, pages, settings }: Product,
+) -> TokenStream {
+    let operator = variant(operator);
+    let [weight, values, pages] =
+        [weight, values, pages].map(|it| optional(it.map(|id| quote!(#id))));
     let settings = settings.map(|pair| {
         let pair = pair.map(|setting| match setting {
             Setting::Fixed(number) => quote!(plan::Setting::Fixed(#number)),
@@ -142,7 +146,7 @@ fn product_tokens(Product { operator, input, weight, settings }: Product) -> Tok
         });
         quote!([#(#pair),*])
     });
-    quote!(plan::Product { operator: #operator, input: #input, weight: #weight, settings: [#(#settings),*] })
+    quote!(plan::Product { operator: #operator, input: #input, weight: #weight, values: #values, pages: #pages, settings: [#(#settings),*] })
 }
 
 fn derived_tokens(derived: &Derived) -> TokenStream {

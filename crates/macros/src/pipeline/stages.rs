@@ -1,7 +1,7 @@
 //! Each stage as a plain scalar function, which every kernel and the checker call.
 
 use kfuse_emit::anchored;
-use kfuse_plan::{DType, Fold, Read, Stage};
+use kfuse_plan::{DType, Fold, Operator, Read, Stage};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 
@@ -45,6 +45,7 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             bools.map(|Argument { name, .. }| quote_spanned!(anchor=> let #name = #name != 0;));
         let (name, expression) = (pipeline.module.hidden(id), &source.expression);
         let (result, expression) = match stage.reduction.map(|reduction| reduction.fold) {
+            _ if is_attention(stage) => (quote_spanned!(anchor=> impl ::kfuse::__private::skeleton::scoring::Scoring), quote_spanned!(anchor=> #expression)),
             Some(Fold::IntegerSum) => (quote_spanned!(anchor=> i64), quote_spanned!(anchor=> i64::from(#expression))),
             Some(Fold::Order | Fold::Count) => (quote_spanned!(anchor=> u32), quote_spanned!(anchor=> #expression)),
             Some(Fold::Custom) => (quote_spanned!(anchor=> impl ::kfuse::Fold), quote_spanned!(anchor=> #expression)),
@@ -54,7 +55,7 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             Some(fold) if !source.is_bool && fold.dtype() != DType::F64 => (quote_spanned!(anchor=> f32), quote_spanned!(anchor=> #expression)),
             _ => (seen_type(stage.results[0]), quote_spanned!(anchor=> #expression)),
         };
-        let annotation = (!is_custom(stage)).then(|| quote_spanned!(anchor=> : #result));
+        let annotation = (!is_custom(stage) && !is_attention(stage)).then(|| quote_spanned!(anchor=> : #result));
         let statements = quote_spanned! {anchor=>
             #(#bools)*
             #(#references)*
@@ -71,7 +72,7 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             #[allow(unreachable_pub, clippy::must_use_candidate, clippy::missing_panics_doc, clippy::redundant_pub_crate)]
             #[allow(dead_code, non_snake_case, unused_braces, unused_parens, unused_variables)]
 #[allow(clippy::double_parens)]
-            #[allow(clippy::let_and_return, clippy::too_many_arguments, clippy::useless_conversion)]
+            #[allow(clippy::let_and_return, clippy::manual_range_contains, clippy::too_many_arguments, clippy::useless_conversion)]
             #[allow(clippy::inline_always, clippy::missing_const_for_fn, clippy::single_call_fn)]
             #function
         }
@@ -79,12 +80,16 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
     functions.collect()
 }
 
+fn is_attention(stage: &Stage) -> bool {
+    stage.product.is_some_and(|it| it.operator == Operator::Attention)
+}
+
 fn is_custom(stage: &Stage) -> bool {
     stage.reduction.is_some_and(|it| it.fold == Fold::Custom)
 }
 
 /// The functions with one signature: the bits of each argument in turn, windows row by row;
-/// and its tables. The author's folds, whose terms are no numbers, come in a second list.
+/// and its tables. Attention takes a question after those bits. The author's folds, whose terms are no numbers, come in a second list.
 pub(super) fn tables(pipeline: &Pipeline) -> (TokenStream, TokenStream) {
     let mut folds = Vec::new();
     let entries = pipeline.module.program.graph.stages.iter().enumerate().map(|(id, stage)| {
@@ -101,6 +106,9 @@ pub(super) fn tables(pipeline: &Pipeline) -> (TokenStream, TokenStream) {
         let arguments =
             arguments.chain((0..stage.tables.len()).map(|table| quote!(tables[#table])));
         let call = quote!(super::#name(#(#arguments),*));
+        if is_attention(stage) {
+            return quote!(|raw, tables| ::kfuse::__private::skeleton::scoring::Question::answer(&raw[#next..], &#call));
+        }
         if is_custom(stage) {
             folds.push(quote!((#id, |raw, tables, question| ::kfuse::__private::answer_fold(question, || #call))));
             return quote!(|_, _| 0);

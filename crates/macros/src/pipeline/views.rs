@@ -58,10 +58,15 @@ impl Body<'_> {
 
     /// A view of `value` as it is. A look-up would see an operand as its readers broadcast it.
     pub fn unbroadcast(&mut self, value: ValueId, span: Span) -> Result<ValueId> {
-        let (values, view) = (&self.recipe.graph().values, Derived::View(value, View::Same));
-        let name = values[value].name.clone();
-        let known = values.iter().position(|it| it.derived.as_ref() == Some(&view));
-        known.map_or_else(|| self.derive(&name, view, span), Ok)
+        let name = self.recipe.graph().values[value].name.clone();
+        self.derive_once(&name, Derived::View(value, View::Same), span)
+    }
+
+    /// The value that is `derived`, which is added only if the graph lacks it.
+    pub fn derive_once(&mut self, name: &str, derived: Derived, span: Span) -> Result<ValueId> {
+        let known =
+            self.recipe.graph().values.iter().position(|it| it.derived.as_ref() == Some(&derived));
+        known.map_or_else(|| self.derive(name, derived, span), Ok)
     }
 
     fn view(&mut self, call: &Op, context: Context) -> Result<Option<Derived>> {

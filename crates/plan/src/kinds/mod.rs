@@ -1,5 +1,6 @@
 //! The kinds of kernel. Each module has its rule for fusing, its order of sums, and its cost.
 
+pub(crate) mod attention;
 mod axes;
 pub(crate) mod columns;
 pub(crate) mod elements;
@@ -67,6 +68,8 @@ macro_rules! register {
 
 // The first of these that some stage calls for is a kernel's kind.
 register! {
+    /// As this stage's attention gives its results.
+    Attention(StageId) => attention::Attention,
     /// As this stage's product gives its results.
     Product(StageId) => product::Gemm,
     /// In two-dimensional tiles with a border.

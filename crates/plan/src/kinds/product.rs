@@ -26,10 +26,7 @@ impl Kind for Gemm {
     }
 
     fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
-        let mut others = stages.iter().filter(|&&id| {
-            let stage = &graph.stages[id];
-            stage.product.is_some() || stage.reduction.is_some() || stage.has_window()
-        });
+        let mut others = stages.iter().filter(|&&id| !graph.stages[id].is_element_wise());
         let input = |id: StageId| {
             graph.stages[id].product.filter(|it| it.operator == Operator::Matmul).map(|it| it.input)
         };

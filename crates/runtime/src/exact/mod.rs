@@ -1,5 +1,6 @@
 //! Arrays of f64 in which an author says what a pipeline should compute.
 
+mod attention;
 mod operators;
 mod ordering;
 mod products;

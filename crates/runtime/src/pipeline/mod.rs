@@ -167,6 +167,7 @@ impl Pipeline {
                         Traversal::Axes(_)
                             | Traversal::Tiles
                             | Traversal::Product(_)
+                            | Traversal::Attention(_)
                             | Traversal::Scan { .. }
                             | Traversal::Sort(_)
                     )

@@ -20,6 +20,8 @@ pub(crate) enum Need {
     WholeVectors,
     /// One of the last two axes is dense, and each line along it starts on 16 bytes.
     Matrices,
+    /// The same where that is the last axis.
+    Heads,
 }
 
 /// An operand as lines: its last axis, once for each place along the others.
@@ -33,7 +35,7 @@ pub(crate) struct Lines {
     pub pitch: usize,
     /// Whether the lines run along the last axis but one.
     pub is_transposed: bool,
-    /// For [`Need::Matrices`], the strides in elements, with the last axis last.
+    /// For [`Need::Matrices`] and [`Need::Heads`], the strides in elements, with the last axis last.
     pub strides: [usize; MAX_RANK],
     /// The bytes from its first element to the last that may be read.
     reach: usize,
@@ -50,15 +52,25 @@ pub(super) fn needs(Program { graph, .. }: &Program) -> Vec<(ValueId, Need)> {
     needs
 }
 
-/// A stage's tables, or its product's factors.
-pub(super) fn of_stage(graph: &Graph, stage: usize) -> impl Iterator<Item = (ValueId, Need)> {
-    let need = match graph.stages[stage].product {
-        None => Need::Table,
-        Some(product) if product.operator == Operator::BatchedMatmul => Need::Matrices,
-        Some(product) if product.operator.mixes_channels() => Need::AlignedLines,
-        Some(_) => Need::WholeVectors,
-    };
-    graph.stages[stage].random_reads().map(move |value| (value, need))
+/// A stage's tables, then its product's factors.
+fn of_stage(graph: &Graph, stage: usize) -> impl Iterator<Item = (ValueId, Need)> {
+    graph.stages[stage]
+        .tables
+        .iter()
+        .map(|&table| (table, Need::Table))
+        .chain(factors(graph, stage))
+}
+
+pub(super) fn factors(graph: &Graph, stage: usize) -> impl Iterator<Item = (ValueId, Need)> {
+    graph.stages[stage].product.into_iter().flat_map(|product| {
+        let need = match product.operator {
+            Operator::BatchedMatmul => Need::Matrices,
+            Operator::Attention => Need::Heads,
+            operator if operator.mixes_channels() => Need::AlignedLines,
+            _ => Need::WholeVectors,
+        };
+        product.factors().map(move |value| (value, need))
+    })
 }
 
 impl Lines {
@@ -70,6 +82,9 @@ impl Lines {
         }
         if need == Need::Table {
             return layout.is_contiguous().then_some(packed);
+        }
+        if need == Need::Heads {
+            return Self::matrices(address, layout, size, false);
         }
         if need == Need::Matrices {
             return [false, true]

@@ -85,21 +85,34 @@ impl<I: Inputs + ?Sized> Locations<'_, I> {
             target.table_bytes += (lines.count * lines.length).min(results) * lines.size;
         }
         match kernel.traversal {
-            Traversal::Product(stage) => {
+            Traversal::Product(stage) | Traversal::Attention(stage) => {
                 let second = kernel
                     .products(graph)
                     .skip(1)
-                    .flat_map(|(id, _)| random_access::of_stage(graph, id).skip(1));
-                target.factor_lines = random_access::of_stage(graph, stage)
+                    .flat_map(|(id, _)| random_access::factors(graph, id).skip(1));
+                target.factor_lines = random_access::factors(graph, stage)
                     .chain(second)
                     .map(|it| self.lines(it))
                     .collect();
                 let (dimensions, all) = (*self.shapes.product(stage), &target.factor_lines);
                 let lines = all.iter().map(
-                    |&Lines { address, count, length, size, pitch, is_transposed, .. }| {
-                        FactorLines { address, count, length, size, pitch, is_transposed }
+                    |&Lines {
+                         address, count, length, size, pitch, is_transposed, strides, ..
+                     }| {
+                        let outer_strides = [strides[MAX_RANK - 4], strides[MAX_RANK - 3]];
+                        FactorLines {
+                            address,
+                            count,
+                            length,
+                            size,
+                            pitch,
+                            outer_strides,
+                            is_transposed,
+                        }
                     },
                 );
+                // A stray page is reported as an index into the keys.
+                target.result.0 = graph.stages[stage].product.and_then(|it| it.weight).unwrap_or(0);
                 let batches = (dimensions.operator == Operator::BatchedMatmul)
                     .then(|| batches(full, all))
                     .transpose()?;

@@ -1,5 +1,6 @@
 //! The kinds of kernel. Each has its parameters, its loops for the GPU and the CPU, and its launch.
 
+mod attention;
 mod axes;
 mod columns;
 mod elements;
@@ -30,4 +31,4 @@ macro_rules! register {
     };
 }
 
-register!(axes, columns, elements, histogram, product, rows, scan, sort, tiles);
+register!(attention, axes, columns, elements, histogram, product, rows, scan, sort, tiles);

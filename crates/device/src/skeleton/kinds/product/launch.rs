@@ -43,6 +43,8 @@ pub struct FactorLines {
     pub size: usize,
     /// The bytes from one line to the next.
     pub pitch: usize,
+    /// The strides of the two axes before the last two, in elements, where the kernel takes any.
+    pub outer_strides: [usize; 2],
     /// Whether they run along the last axis but one.
     pub is_transposed: bool,
 }
@@ -193,7 +195,8 @@ impl Factors {
     }
 
     fn tensor_map(&self, factor: usize, rows: usize) -> TensorMap {
-        let FactorLines { address, count, length, size, pitch, is_transposed } = self.lines[factor];
+        let FactorLines { address, count, length, size, pitch, is_transposed, .. } =
+            self.lines[factor];
         let Dimensions { operator, images, sweeps: [down, across], columns, .. } = self.dimensions;
         let matrices = self.matrices(factor);
         let (lengths, sweeps): (&[usize], _) = match (operator, factor) {

@@ -1,0 +1,59 @@
+//! The launch of attention.
+
+use core::mem::offset_of;
+
+use kfuse_plan::order;
+
+use super::{AttentionSchedule, Heads, gpu::Geometry};
+use crate::skeleton::{
+    Divisor, Partials,
+    launch::{Draft, KernelFacts, Operands, Request},
+};
+
+pub(crate) fn draft(_: &KernelFacts, _: &mut Operands, request: &Request) -> Result<Draft, String> {
+    let factors = request.factors.expect("attention has factors");
+    let (dimensions, size) = (&factors.dimensions, factors.lines[0].size);
+    let (counts, layout) = (dimensions.attention, order::attention(dimensions, size));
+    let [queries, keys, values] = [0, 1, 2].map(|factor| {
+        let lines = factors.lines[factor];
+        let [batch_stride, head_stride] = lines.outer_strides.map(|stride| (stride * size) as u64);
+        Heads {
+            address: lines.address,
+            batch_stride,
+            head_stride,
+            pitch: lines.pitch as u64,
+            size: lines.length as u64,
+        }
+    });
+    let schedule = AttentionSchedule {
+        queries,
+        keys,
+        values,
+        by_queries: Divisor::new(counts.queries),
+        key_count: counts.keys as u64,
+        group: counts.group as u64,
+        by_matrices: Divisor::new(counts.key_heads),
+        by_tiles: Divisor::new(layout.tiles),
+        by_parts: Divisor::new(layout.parts),
+        by_page: Divisor::new(counts.page),
+        pages: counts.pages as u64,
+        report: request.report,
+        partials: Partials::default(),
+    };
+    let geometry = Geometry::new(layout.head_size as u32, size);
+    debug_assert_eq!(geometry.rows() as usize, layout.tile_rows);
+    let blocks = if dimensions.columns == 0 { 0 } else { layout.blocks() };
+    // Each pair of sums goes with its row's largest score and total weight.
+    let part_bytes =
+        if layout.parts > 1 { 8 * layout.head_size * counts.group * counts.queries } else { 0 };
+    let draft =
+        Draft::new(schedule, blocks, geometry.threads as usize, geometry.shared_bytes() as usize);
+    Ok(Draft {
+        variant: layout.variant,
+        ..draft.sharing(
+            offset_of!(AttentionSchedule, partials),
+            blocks.saturating_mul(part_bytes),
+            layout.matrices,
+        )
+    })
+}

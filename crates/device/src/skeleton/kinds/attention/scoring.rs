@@ -1,0 +1,185 @@
+//! The author's closures, and what their syntax shows of a whole run of keys.
+
+use crate::At;
+
+/// What an attention stage gives its skeleton.
+pub trait Scoring {
+    /// The score that enters the softmax.
+    fn adjust(&self, score: f32, at: At) -> f32;
+    /// Whether the query sees the key.
+    fn sees(&self, at: At) -> bool;
+    /// What is known of [`Self::sees`] over a run of keys.
+    fn judge(&self, run: KeyRun) -> Verdict;
+    /// The page that comes at `index` in a sequence, where the cache has pages.
+    fn page(&self, batch: i32, index: i32) -> i64;
+
+    /// How many keys the query surely does not see, from the first on or else from the last back.
+    #[inline(always)]
+    fn hidden_keys(&self, at: At, is_from_last: bool) -> u32 {
+        let (mut hidden, mut most, mut tried) = (0, at.keys, 1);
+        // As a rule one end has none, so a single key is tried first.
+        while hidden < most {
+            let first = if is_from_last { at.keys - tried } else { 0 };
+            match self.judge(KeyRun::new(at, first, tried)).may_see {
+                true => most = tried - 1,
+                false => hidden = tried,
+            }
+            tried = (hidden + most + 1) / 2;
+        }
+        hidden as u32
+    }
+}
+
+/// Consecutive keys of one query.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyRun {
+    first: At,
+    last: i32,
+}
+
+/// What is known of a condition over a run of keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Verdict {
+    pub(super) may_see: bool,
+    pub(super) sees_all: bool,
+}
+
+impl KeyRun {
+    #[inline(always)]
+    pub(super) fn new(at: At, first: i32, count: i32) -> Self {
+        Self { first: At { key: first, ..at }, last: first + count - 1 }
+    }
+
+    /// The verdict on a condition that changes at most once along the keys.
+    #[inline(always)]
+    pub fn by_ends(self, holds: impl Fn(At) -> bool) -> Verdict {
+        let (first, last) = (holds(self.first), holds(At { key: self.last, ..self.first }));
+        Verdict { may_see: first | last, sees_all: first & last }
+    }
+}
+
+impl Verdict {
+    /// Each key must be tested.
+    pub const UNKNOWN: Self = Self { may_see: true, sees_all: false };
+
+    /// As `&&`, which also leaves its right side alone where the left decides.
+    #[inline(always)]
+    pub fn and(self, other: impl FnOnce() -> Self) -> Self {
+        let other = if self.may_see { other() } else { self };
+        Self { may_see: other.may_see, sees_all: self.sees_all & other.sees_all }
+    }
+
+    /// As `||`.
+    #[inline(always)]
+    pub fn or(self, other: impl FnOnce() -> Self) -> Self {
+        let other = if self.sees_all { self } else { other() };
+        Self { may_see: self.may_see | other.may_see, sees_all: other.sees_all }
+    }
+
+    /// As `!`.
+    #[inline(always)]
+    pub fn negated(self) -> Self {
+        Self { may_see: !self.sees_all, sees_all: !self.may_see }
+    }
+}
+
+struct Closures<A, S, J, P>(A, S, J, P);
+
+/// Gathers the closures, and tells the compiler their parameters' types.
+#[inline(always)]
+pub fn scoring(
+    adjust: impl Fn(f32, At) -> f32,
+    sees: impl Fn(At) -> bool,
+    judge: impl Fn(KeyRun) -> Verdict,
+    page: impl Fn(i32, i32) -> i64,
+) -> impl Scoring {
+    Closures(adjust, sees, judge, page)
+}
+
+impl<A, S, J, P> Scoring for Closures<A, S, J, P>
+where
+    A: Fn(f32, At) -> f32,
+    S: Fn(At) -> bool,
+    J: Fn(KeyRun) -> Verdict,
+    P: Fn(i32, i32) -> i64,
+{
+    #[inline(always)]
+    fn adjust(&self, score: f32, at: At) -> f32 {
+        self.0(score, at)
+    }
+    #[inline(always)]
+    fn sees(&self, at: At) -> bool {
+        self.1(at)
+    }
+    #[inline(always)]
+    fn judge(&self, run: KeyRun) -> Verdict {
+        self.2(run)
+    }
+    #[inline(always)]
+    fn page(&self, batch: i32, index: i32) -> i64 {
+        self.3(batch, index)
+    }
+}
+
+/// What the checker asks of a stage, through the one signature that all stages have.
+#[cfg(not(target_arch = "nvptx64"))]
+#[derive(Clone, Copy, Debug)]
+pub enum Question {
+    /// The bits of this score once it is adjusted, or of −∞ if its key is hidden.
+    Score(f32, At),
+    /// The page at an index of a sequence.
+    Page(i32, i32),
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+impl Question {
+    /// The words that follow the stage's own arguments.
+    pub fn words(self) -> [u64; 8] {
+        let words = match self {
+            Self::Score(score, At { batch, head, query, key, queries, keys }) => {
+                [0, score.to_bits().cast_signed(), batch, head, query, key, queries, keys]
+            }
+            Self::Page(batch, index) => [1, batch, index, 0, 0, 0, 0, 0],
+        };
+        words.map(|word| word as u64)
+    }
+
+    /// Answers the question that gave `words`.
+    pub fn answer(words: &[u64], scoring: &dyn Scoring) -> u64 {
+        match std::array::from_fn(|at| words[at] as i32) {
+            [0, bits, batch, head, query, key, queries, keys] => {
+                let (score, at) =
+                    (f32::from_bits(bits as u32), At { batch, head, query, key, queries, keys });
+                if scoring.sees(at) { scoring.adjust(score, at) } else { f32::NEG_INFINITY }
+                    .to_bits()
+                    .into()
+            }
+            [_, batch, index, ..] => scoring.page(batch, index) as u64,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hidden_keys_at_each_end_are_those_that_the_mask_hides() {
+        for (keys, low, high) in (0..12).flat_map(|keys| {
+            (-1..13).flat_map(move |low| (low..13).map(move |high| (keys, low, high)))
+        }) {
+            let judge = |run: KeyRun| {
+                run.by_ends(|at| at.key < low).or(|| run.by_ends(|at| at.key > high)).negated()
+            };
+            let scoring = scoring(|score, _| score, |_| true, judge, |_, _| 0);
+            let hidden = [false, true]
+                .map(|end| scoring.hidden_keys(At { keys, ..At::default() }, end) as usize);
+            let is_hidden = |key: &i32| !(low..=high).contains(key);
+            let expected = [
+                (0..keys).take_while(is_hidden).count(),
+                (0..keys).rev().take_while(is_hidden).count(),
+            ];
+            assert_eq!(hidden, expected, "{low}..={high} of {keys}");
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The body of attention: the author's closures, and one for the stages after it.
+
+use kfuse_plan::{KernelVariant, StageId};
+use proc_macro2::TokenStream;
+use quote::quote;
+
+use crate::body::{Emitter, named, names};
+
+impl Emitter<'_> {
+    pub(crate) fn attention(&self, stage: StageId, variant: KernelVariant) -> TokenStream {
+        let product = self.graph.stages[stage].product.expect("the traversal names attention");
+        let (ty, is_paged) = (self.stored_type(product.input), product.pages.is_some());
+        let sixteens: usize = match variant {
+            KernelVariant::Head64 => 4,
+            KernelVariant::Head128 => 8,
+            _ => 16,
+        };
+        let stores = self.stores(true);
+        let pass = self.pass(&stores, &[], &[]);
+        let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
+        let (values, evaluate) =
+            (names("value", &pass.sources), self.evaluate(&pass, &stores, &[]));
+        let (scoring, found) =
+            (self.function_call(stage), named("product", self.graph.stages[stage].results[0]));
+        quote! {
+            backend::attention::<#ty, #sixteens, #is_paged, L, _, _, _>(
+                &arguments.space,
+                &arguments.schedule,
+                (#inputs, #outputs),
+                #[inline(always)] move || #scoring,
+                #[inline(always)] move |#found: f32, #values| #evaluate,
+            );
+        }
+    }
+}

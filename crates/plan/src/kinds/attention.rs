@@ -1,0 +1,106 @@
+//! Attention, and the element-wise stages after it.
+//!
+//! The order of its sums depends on the type, the head's size, the keys' positions, and whether the
+//! rows that share those keys are few. The batch and the card play no part.
+
+use super::{Kind, Traversal};
+use crate::{
+    Boundary, Dimensions, Graph, Kernel, KernelVariant, Operator, Precision, Stage, StageId,
+    work::{Costing, Spread, Work},
+};
+
+/// Up to so many rows that share their keys, blocks split those.
+const FEW_ROWS: usize = 32;
+/// How many short parts come first, and the keys in a short part and in a long one.
+pub const KEY_PARTS: [usize; 3] = [8, 128, 512];
+/// The cycles that a tile takes for each element of each key, in 16 bits and in f32.
+const CYCLES: [f64; 2] = [0.25, 3.0];
+
+pub(super) struct Attention;
+
+impl Kind for Attention {
+    fn name(&self) -> &'static str {
+        "attention"
+    }
+
+    fn is_needed_by(&self, stage: &Stage) -> bool {
+        stage.product.is_some_and(|it| it.operator == Operator::Attention)
+    }
+
+    fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
+        let mut others = stages.iter().filter(|&&id| !graph.stages[id].is_element_wise());
+        match (others.next(), others.next()) {
+            (Some(&stage), None) => Ok(Traversal::Attention(stage)),
+            _ => Err(Boundary::BesideAttention),
+        }
+    }
+
+    fn variants(&self, _: &Graph, _: &Kernel, _: Precision) -> &'static [KernelVariant] {
+        &[KernelVariant::Head64, KernelVariant::Head128, KernelVariant::Head256]
+    }
+
+    fn spread(&self, costing: &Costing, work: &mut Work) -> Spread {
+        let &Costing { graph, kernel, precision, sizes, vector_width, machine, .. } = costing;
+        let (stage, product) = kernel.products(graph).next().expect("this kind has attention");
+        let (dimensions, size) =
+            (sizes.product(stage), graph.values[product.input].storage.dtype(precision).size());
+        let layout = attention(dimensions, size);
+        // The model cannot see what a mask hides, so it counts every key.
+        let elements = dimensions.attention.keys.div_ceil(layout.parts) * layout.head_size;
+        let filled = (dimensions.attention.group * dimensions.attention.queries)
+            .min(layout.tile_rows)
+            .next_multiple_of(16);
+        let waves = (layout.blocks() as f64 / machine.multiprocessors as f64 * filled as f64
+            / 64.0)
+            .max(1.0);
+        work.product_cycles = waves * elements as f64 * CYCLES[usize::from(size > 2)];
+        (work.rounds, work.combines_blocks) = (2.0, layout.parts > 1);
+        Spread { blocks: layout.blocks(), items: 2 * vector_width, in_flight: vector_width }
+    }
+}
+
+/// The layout of attention. A *matrix* is the rows that share one head of keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttentionLayout {
+    /// Its loop.
+    pub variant: KernelVariant,
+    /// The size to which that pads each head.
+    pub head_size: usize,
+    /// The rows of a tile.
+    pub tile_rows: usize,
+    /// The matrices.
+    pub matrices: usize,
+    /// The tiles of each.
+    pub tiles: usize,
+    /// The blocks that share a tile's keys.
+    pub parts: usize,
+}
+
+impl AttentionLayout {
+    /// The blocks in the grid.
+    pub fn blocks(&self) -> usize {
+        self.matrices * self.tiles * self.parts
+    }
+}
+
+/// The layout for elements of `size` bytes.
+pub fn attention(dimensions: &Dimensions, size: usize) -> AttentionLayout {
+    let (variant, head_size) = match dimensions.channels.max(dimensions.columns) {
+        ..=64 => (KernelVariant::Head64, 64),
+        65..=128 => (KernelVariant::Head128, 128),
+        _ => (KernelVariant::Head256, 256),
+    };
+    let (counts, [count, short, long]) = (dimensions.attention, KEY_PARTS);
+    let (rows, tile_rows) =
+        (counts.group * counts.queries, if head_size * size > 512 { 32 } else { 64 });
+    let parts = counts.keys.div_ceil(short).clamp(1, count)
+        + counts.keys.saturating_sub(count * short).div_ceil(long);
+    AttentionLayout {
+        variant,
+        head_size,
+        tile_rows,
+        matrices: dimensions.images / counts.group.max(1),
+        tiles: rows.div_ceil(tile_rows),
+        parts: if rows <= FEW_ROWS { parts } else { 1 },
+    }
+}
