@@ -251,9 +251,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "top_k": lambda x, *, k: x.topk(k).values,
 }
 
-_DOMAINS = {"spot": (10, 200), "strike": (10, 200), "years": (0.1, 5), "v": (0.01, 1)}
-_DOMAINS |= {"prices": (1, 200), "mean": (0, 1), "std": (0.2, 1), "returns": (-0.01, 0.01)}
-_DOMAINS |= {"label": (0, 1), "y": (0, 1), "start": (-1, 1), "end": (-1, 1)}
+_DOMAINS: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(("spot", "strike"), (10, 200)),
+    **dict.fromkeys(("mean", "label", "y"), (0, 1)),
+    **dict.fromkeys(("start", "end"), (-1, 1)),
+    "years": (0.1, 5),
+    "v": (0.01, 1),
+    "prices": (1, 200),
+    "std": (0.2, 1),
+    "returns": (-0.01, 0.01),
+}
 _LINEAR_LAYERS = ("linear_relu", "linear_gelu_residual", "expected_loss", "capped_logits")
 
 
