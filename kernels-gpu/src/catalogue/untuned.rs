@@ -39,9 +39,10 @@ pub fn focal_loss(logits: Tensor, #[domain(0.0..=1.0)] label: Tensor) -> Scalar 
     },
 )]
 pub fn kl_divergence(teacher: Tensor, student: Tensor) -> PerRow {
-    let p = teacher - op::row_log_sum_exp(teacher);
-    let q = student - op::row_log_sum_exp(student);
-    row_sum(exp(p) * (p - q))
+    // Taking the largest off first keeps a row's offset out of the logarithm's rounding.
+    let (p, q) = (teacher - row_max(teacher), student - row_max(student));
+    let (to_p, to_q) = (ln(row_sum(exp(p))), ln(row_sum(exp(q))));
+    row_sum(exp(p - to_p) * (p - q - (to_p - to_q)))
 }
 
 /// The gradient of a softmax's input, from its output `y` and that one's `grad`.
