@@ -16,11 +16,7 @@ macro_rules! catalogue {
     ($($test:ident: $($pipeline:ident)*;)*) => {
         on_backends! { [emulator, cpu, cuda]
             $(fn $test(on) {
-                $(
-                    // The emulator takes a second for each case of attention, whatever its size.
-                    let cases = if on.is_emulated() && stringify!($pipeline).contains("atten") { 5 } else { 24 };
-                    Check::new($pipeline::pipeline()).cases(cases).run(&on.catalogue)?;
-                )*
+                $(Check::new($pipeline::pipeline()).run(&on.catalogue)?;)*
             })*
         }
 
