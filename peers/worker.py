@@ -18,6 +18,17 @@ MODULES = {
     "cupy": "cupy_kernels",
     "liger-kernel": "liger",
     "timm": "models",
+    "flex-attention": "flex",
+    "quantized": "quantized",
+}
+
+# The operations that one module alone races, on operands of its own.
+OWNERS = {
+    **dict.fromkeys(MODELS, "timm"),
+    **dict.fromkeys(
+        ("alibi_attention", "capped_attention", "windowed_attention"), "flex-attention"
+    ),
+    **dict.fromkeys(("linear_fp8", "linear_int8", "linear_int4"), "quantized"),
 }
 
 
@@ -54,7 +65,8 @@ class Worker:
         for library, module in MODULES.items():
             try:
                 self.modules[library] = importlib.import_module(f".{module}", __package__)
-                self.findings.versions[library] = self.modules[library].version()
+                if version := getattr(self.modules[library], "version", None):
+                    self.findings.versions[library] = version()
             except ImportError as cause:
                 self.findings.skip(library, f"skipped: {cause}", is_failure=False)
         self.modules["pytorch"].configure(quiet)
@@ -64,7 +76,9 @@ class Worker:
     def sources(self, case: Case) -> list[Callable[[], Iterator[Any]]]:
         from . import cuda_c
 
-        wanted = ["timm"] if case.op in MODELS else [it for it in MODULES if it != "timm"]
+        general = [it for it in MODULES if it not in OWNERS.values()]
+        wanted = [OWNERS[case.op]] if case.op in OWNERS else general
+        wanted += ["flex-attention"] * (case.op == "causal_attention")
         modules = [self.modules[name] for name in wanted if name in self.modules]
         modules = modules if case.style == "tuned" else []
         listing = [lambda it=it: it.contenders(case, self.rules) for it in modules]
@@ -75,7 +89,7 @@ class Worker:
 
         from . import operations
 
-        made = (self.modules["timm"] if case.op in MODELS else operations).operands(case)
+        made = (self.modules[OWNERS[case.op]] if case.op in OWNERS else operations).operands(case)
         torch.cuda.synchronize()
         return made
 

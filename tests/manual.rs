@@ -25,6 +25,10 @@ struct Products;
 struct Attention;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/low-precision.md")]
+struct LowPrecision;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 

@@ -64,7 +64,7 @@ on_backends! { [emulator, cpu, cuda]
 
     fn every_head_size_is_right_with_few_queries_and_with_many(on) {
         let (many, long) = if on.is_emulated() { (37, 1100) } else { (1000, 9000) };
-        for sizes in [[many, many + 70, 32, 32], [many, many, 80, 19], [many, 20, 131, 256], [1, long, 64, 64], [9, 300, 128, 128], [2, 140, 256, 200]] {
+        for sizes in [[many, many + 70, 32, 32], [many, many, 80, 19], [many, 20, 131, 256], [70, 400, 128, 128], [1, long, 64, 64], [9, 300, 128, 128], [2, 140, 256, 200]] {
             is_causal_within::<f32>(&on.catalogue, sizes, 2e-5)?;
             is_causal_within::<f16>(&on.catalogue, sizes, 2e-3)?;
             is_causal_within::<bf16>(&on.catalogue, sizes, 2e-2)?;
@@ -90,7 +90,7 @@ on_backends! { [emulator, cpu, cuda]
         let [own_k, own_v] = own.each_ref().map(|own| floats::<bf16>(device, &[1, 2, length, size], own));
         let (k, v, own_k, own_v) = (k?, v?, own_k?, own_v?);
         let integers = |shape: &[usize], all: &[i32]| Tensor::from_slice(device, shape, all);
-        for queries in [1, 20] {
+        for queries in [1, 20, 50] {
             let all = noise(2 * 6 * queries * size, 1);
             let (q, own_q) = (floats(device, &[2, 6, queries, size], &all)?, floats(device, &[1, 6, queries, size], &all[all.len() / 2..])?);
             let together = paged::run(device, &q, &k, &v, &integers(&[2, each], &table)?, &integers(&[2], &[100, length as i32])?)?;
@@ -106,7 +106,9 @@ on_backends! { [emulator, cpu, cuda]
             assert_eq!(launches(pipeline), 1);
         }
         Check::new(striped::pipeline()).shape(&[1, 2, 210, 16]).cases(1).run(&on.tests)?;
-        Check::new(biased::pipeline()).shape(&[2, 1, 3, 2, 700, 24, 9]).cases(1).run(&on.tests)?;
+        for shape in [[2, 1, 3, 2, 700, 24, 9], [2, 2, 3, 50, 300, 72, 40]] {
+            Check::new(biased::pipeline()).shape(&shape).cases(1).run(&on.tests)?;
+        }
     }
 
     fn a_page_that_the_cache_lacks_is_reported(on) {

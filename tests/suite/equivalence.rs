@@ -57,7 +57,9 @@ catalogue! {
     random_pipelines_agree: dropout_add_norm asian_option sample;
     sorts_and_scatters_agree: top_k histogram embedding_backward;
     stencils_agree: edges edges_f32 jacobi_step jacobi_step_2d;
-    a_language_models_layers_agree: embed normed_linear token_logits update_cache attend_cached;
+    a_language_models_layers_agree: embed project attend_cached add_heads token_logits advance;
+    its_int4_layers_agree: project_int4 add_heads_int4 mlp_int4;
+    quantized_products_agree: linear_fp8 linear_int8 linear_int4;
     the_held_out_pipelines_agree: huber_loss cosine_similarity min_max_scale;
     untuned_reductions_agree: focal_loss kl_divergence softmax_backward adaptive_norm quantize_int8 clip_outliers;
     the_other_untuned_pipelines_agree: haversine channels_last embed_with_places compound capped_logits local_range;

@@ -2,13 +2,17 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use safetensors::{Dtype, tensor::TensorView};
+use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
-use crate::{program::kfuse, support::noise};
+use crate::{
+    program::kfuse,
+    support::{assert_bits, noise},
+};
 
-const WIDTH: usize = 24;
+const WIDTH: usize = 32;
+const HIDDEN: usize = 64;
 const SIZE: usize = 8;
 const WORDS: usize = 40;
 
@@ -23,9 +27,9 @@ fn weights() -> Weights {
         ("self_attn.k_proj", vec![2 * SIZE, WIDTH]),
         ("self_attn.v_proj", vec![2 * SIZE, WIDTH]),
         ("self_attn.o_proj", vec![WIDTH, 4 * SIZE]),
-        ("mlp.gate_proj", vec![20, WIDTH]),
-        ("mlp.up_proj", vec![20, WIDTH]),
-        ("mlp.down_proj", vec![WIDTH, 20]),
+        ("mlp.gate_proj", vec![HIDDEN, WIDTH]),
+        ("mlp.up_proj", vec![HIDDEN, WIDTH]),
+        ("mlp.down_proj", vec![WIDTH, HIDDEN]),
     ];
     let layers = (0..2).flat_map(|at| {
         layer.clone().map(|(name, shape)| (format!("model.layers.{at}.{name}"), shape))
@@ -46,8 +50,8 @@ fn weights() -> Weights {
     .collect()
 }
 
-/// The likeliest token after `tokens`, computed from the start with no cache.
-fn likeliest(weights: &Weights, tokens: &[usize]) -> usize {
+/// The logits after `tokens`, computed from the start with no cache.
+fn logits_after(weights: &Weights, tokens: &[usize]) -> Vec<f64> {
     let get = |name: &str| {
         weights[&format!("{name}.weight")].1.iter().map(|&it| f64::from(it)).collect::<Vec<_>>()
     };
@@ -104,7 +108,11 @@ fn likeliest(weights: &Weights, tokens: &[usize]) -> usize {
                 .for_each(|(x, more)| *x += more);
         }
     }
-    let logits = linear("lm_head", &norm("model.norm", &states[tokens.len() - 1]));
+    linear("lm_head", &norm("model.norm", &states[tokens.len() - 1]))
+}
+
+fn likeliest(weights: &Weights, tokens: &[usize]) -> usize {
+    let logits = logits_after(weights, tokens);
     (0..WORDS).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap()
 }
 
@@ -118,7 +126,7 @@ fn save<'a>(path: &Path, tensors: impl Iterator<Item = (&'a String, &'a (Vec<usi
 /// A folder with the model, whose tokens are `w0` to `w39`. `changes` go into its config.json.
 fn model(changes: Value) -> TempDir {
     let mut config = json!({
-        "model_type": "llama", "hidden_size": WIDTH, "intermediate_size": 20, "num_hidden_layers": 2, "vocab_size": WORDS,
+        "model_type": "llama", "hidden_size": WIDTH, "intermediate_size": HIDDEN, "num_hidden_layers": 2, "vocab_size": WORDS,
         "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": SIZE, "rms_norm_eps": 1e-5, "rope_theta": 100, "max_position_embeddings": 280,
     });
     config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -152,13 +160,28 @@ fn tokens(folder: &TempDir, options: &str) -> Vec<[Vec<usize>; 2]> {
     report["prompts"].as_array().unwrap().iter().map(of).collect()
 }
 
+/// Each prompt's logits, after every token of it and of its answer.
+fn logits(folder: &TempDir, options: &str) -> Vec<Vec<f32>> {
+    let count =
+        tokens(folder, &format!("--raw --temperature 0 --logits l.safetensors {options}")).len();
+    let bytes = fs::read(folder.path().join("l.safetensors")).unwrap();
+    let file = SafeTensors::deserialize(&bytes).unwrap();
+    let of = |at: usize| bytemuck::pod_collect_to_vec(file.tensor(&at.to_string()).unwrap().data());
+    (0..count).map(of).collect()
+}
+
+fn assert_near(found: &[f32], expected: &[f64], bound: f64) {
+    let near = found.iter().zip(expected).all(|(&a, b)| (f64::from(a) - b).abs() < bound);
+    assert!(near && found.len() >= WORDS, "{found:?} is not {expected:?}");
+}
+
 fn words(count: usize) -> String {
     (0..count).map(|at| format!("w{}", at * at % WORDS)).collect::<Vec<_>>().join(",")
 }
 
 on_backends! { [cpu, cuda]
     fn a_ragged_batch_gets_the_tokens_of_plain_rust_under_each_plan(on) {
-        // The longest is taken in by two calls, and its answer meets the end of the context.
+        // The longest one's answer meets the end of the context.
         let (folder, weights) = (model(json!({})), weights());
         let options = format!("--backend {} --precision f32 --temperature 0 --prompt w7 --prompt {} --prompt {}", on.catalogue.backend(), words(9), words(275));
         let answers = tokens(&folder, &format!("{options} --plan fused"));
@@ -170,6 +193,38 @@ on_backends! { [cpu, cuda]
                 known.push(token);
             }
         }
+    }
+
+    fn logits_have_the_same_bits_alone_and_among_64_fused_and_unfused(on) {
+        let folder = model(json!({}));
+        let others: String = (1..64).map(|count| format!("--prompt {} ", words(count))).collect();
+        for kind in ["--precision f32", "--precision bf16", "--precision bf16 --quantize int4"] {
+            let options = format!("--backend {} {kind} --prompt {}", on.catalogue.backend(), words(150));
+            let alone = logits(&folder, &format!("{options} --plan fused")).remove(0);
+            assert_eq!(alone.len(), (150 + 11) * WORDS);
+            assert_bits(&logits(&folder, &format!("{options} --plan unfused"))[0], &alone);
+            assert_bits(&logits(&folder, &format!("{others}{options} --plan fused"))[63], &alone);
+        }
+    }
+
+    fn a_prompt_longer_than_one_call_takes_in_has_the_logits_of_plain_rust(on) {
+        let folder = model(json!({"max_position_embeddings": 4096}));
+        let options = format!("--backend {} --precision f32 --prompt {}", on.catalogue.backend(), words(2100));
+        let known: Vec<usize> = (0..2100).map(|at| at * at % WORDS).collect();
+        assert_near(&logits(&folder, &options)[0][2099 * WORDS..], &logits_after(&weights(), &known), 2e-3);
+    }
+
+    fn int4_keeps_weights_that_have_16_even_steps(on) {
+        let (folder, mut weights) = (model(json!({})), weights());
+        for (_, (_, values)) in weights.iter_mut().filter(|it| it.0.contains("_proj")) {
+            for run in values.chunks_mut(32) {
+                run.iter_mut().for_each(|it| *it = (*it * 16.0).round().clamp(-8.0, 7.0) / 16.0);
+                (run[3], run[20]) = (-0.5, 0.4375);
+            }
+        }
+        save(&folder.path().join("model.safetensors"), weights.iter());
+        let options = format!("--backend {} --precision f32 --quantize int4 --prompt w3,w1,w4", on.catalogue.backend());
+        assert_near(&logits(&folder, &options)[0][2 * WORDS..], &logits_after(&weights, &[3, 1, 4]), 2e-4);
     }
 }
 
@@ -220,7 +275,7 @@ fn what_cannot_run_gets_a_message_that_names_the_cause() {
         (json!({"rope_scaling": {"rope_type": "yarn"}}), ["yarn", "llama3"]),
         (json!({"num_attention_heads": 0}), ["config.json", "sizes"]),
         (json!({"num_hidden_layers": 3}), ["model.layers.2", "config.json"]),
-        (json!({"intermediate_size": 21}), ["[20, 24]", "[21, 24]"]),
+        (json!({"intermediate_size": 21}), ["[64, 32]", "[21, 32]"]),
         (json!({"vocab_size": 2}), ["tokenizer", "lacks"]),
     ] {
         refuses(&model(changes), "w3", 2, &words);
@@ -231,6 +286,13 @@ fn what_cannot_run_gets_a_message_that_names_the_cause() {
         1,
         &["GB", "smaller model"],
     );
+    let (narrow, mut cut) = (model(json!({"intermediate_size": 16})), weights());
+    for (_, (shape, values)) in cut.iter_mut().filter(|it| it.0.contains("mlp")) {
+        shape.iter_mut().filter(|it| **it == HIDDEN).for_each(|it| *it = 16);
+        values.truncate(16 * WIDTH);
+    }
+    save(&narrow.path().join("model.safetensors"), cut.iter());
+    refuses(&narrow, "w3 --quantize int4", 2, &["multiples of 32", "16"]);
     let (folder, mut weights) = (model(json!({})), weights());
     refuses(&folder, &words(278), 2, &["280 tokens", "context"]);
     let path = folder.path().join("model.safetensors");

@@ -16,7 +16,7 @@ const TARGETS: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
 /// A pipeline of each skeleton, for the targets that are not built in full.
 const SAMPLE: &str = "adam_step,dot,layer_norm,cross_entropy,batch_norm_relu,edges,\
     linear_gelu_residual,conv_bn_relu,depthwise_bn_silu,max_pool,channel_softmax,batched_matmul,transpose_add,\
-    ewma,top_k,histogram,mlp,expected_loss,windowed_attention";
+    ewma,top_k,histogram,mlp,expected_loss,windowed_attention,linear_fp8,linear_int4";
 
 /// The tests that need no PTX. Those that do have `ptx` in their names.
 pub fn quick(filter: Option<&OsStr>) -> Result<()> {

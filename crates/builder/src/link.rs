@@ -276,7 +276,9 @@ mod tests {
 
     #[test]
     fn only_an_entry_with_wgmma_gets_hoppers_own_target_and_tensor_maps() {
-        let linked = link(&[&CALLER.replace("call helper", "wgmma.fence.sync.aligned")]).unwrap();
+        let with = |body: &str| link(&[&CALLER.replace("call helper", body)]).unwrap();
+        assert!(!with("wgmma.fence.sync.aligned").whole().1.unwrap().contains(".align 64"));
+        let linked = with("wgmma.fence.sync.aligned; mov.u64 m, kfuse_tensor_maps");
         let (common, specific) = linked.whole();
         assert!(common.contains(".target sm_90\n") && !common.contains("wgmma"), "{common}");
         let specific = specific.unwrap();

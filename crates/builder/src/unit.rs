@@ -4,7 +4,7 @@ use std::{borrow::Cow, fs, path::Path};
 
 use crate::{Error, fail, parameters, remainder, shared};
 
-/// Ends the parameters of an entry that uses `wgmma`; see the device layer's `ptx/hopper.rs`.
+/// Ends the parameters of an entry that uses tensor maps; see the device layer's `ptx/hopper.rs`.
 const TENSOR_MAPS: &str = ",\n\t.param .align 64 .b8 kfuse_tensor_maps[384]";
 
 /// Follows the parameters of such an entry if it has no warp to spare for copies, and so more registers.
@@ -70,7 +70,11 @@ impl Unit {
             // In braces, a user's own truncation is not taken for the start of LLVM's remainder.
             let braced = (is_written_by_hand && code.trim_start().starts_with("cvt.rzi"))
                 .then(|| format!("\t{{ {} }}", code.trim()));
-            let code = braced.as_deref().unwrap_or(code.trim_end());
+            let code = match braced.as_deref().unwrap_or(code.trim_end()) {
+                // At the start of a line, it would be taken for the function's end.
+                "}" if is_written_by_hand => "\t}",
+                code => code,
+            };
             if [".version", ".target", ".address_size"].iter().any(|key| code.starts_with(key)) {
                 unit.header += &format!("{code}\n");
             } else if !code.is_empty() {
@@ -128,7 +132,7 @@ impl Item {
 
         let is_specific = text.contains("wgmma.");
         let text = match kind {
-            Kind::Entry if is_specific => with_tensor_maps(&text),
+            Kind::Entry if is_specific => with_maps_and_bounds(&text),
             Kind::Entry => text,
             _ => bare.to_owned(),
         };
@@ -159,13 +163,14 @@ impl Item {
     }
 }
 
-fn with_tensor_maps(entry: &str) -> String {
+fn with_maps_and_bounds(entry: &str) -> String {
+    let maps = if entry.contains("kfuse_tensor_maps") { TENSOR_MAPS } else { "" };
     if entry.contains(TWO_WARPGROUPS) {
-        return entry.replacen("\n)\n", &format!("{TENSOR_MAPS}\n)\n"), 1);
+        return entry.replacen("\n)\n", &format!("{maps}\n)\n"), 1);
     }
     // A block whose warps trade registers has a multiprocessor to itself, and others share one.
     let (threads, blocks) = if entry.contains("setmaxnreg.") { (384, 1) } else { (288, 2) };
-    let end = format!("{TENSOR_MAPS}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n");
+    let end = format!("{maps}\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n");
     entry.replacen("\n)\n", &end, 1)
 }
 
@@ -240,6 +245,14 @@ mod tests {
             is_divided(cut)
                 && !is_divided(&format!("\t// begin inline asm\n{cut}\n\t// end inline asm"))
         );
+    }
+
+    #[test]
+    fn a_brace_on_a_line_of_its_own_in_assembly_does_not_end_the_function() {
+        let body = "\t// begin inline asm\n\t{\nexit;\n}\n\t// end inline asm\n\tret;";
+        let text = format!(".target sm_80\n.visible .entry k()\n{{\n{body}\n}}\n");
+        let items = Unit::parse(&text, 80).unwrap().items;
+        assert!(items.len() == 1 && items[0].text.ends_with("ret;\n}\n"));
     }
 
     #[test]

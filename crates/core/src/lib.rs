@@ -17,8 +17,8 @@ extern crate self as kfuse;
 mod built_in;
 
 pub use kfuse_device::{
-    At, Atomic, Element, Fields, Float, Fold, Global, Integer, Shared, Window, bf16, f16, math,
-    math64, random, shared_array, thread, warp,
+    At, Atomic, Element, Fields, Float, Fold, Global, Integer, Shared, Window, bf16, e4m3, e5m2,
+    f16, math, math64, random, shared_array, thread, warp,
 };
 /// Derives [`Fields`](trait@Fields), which a [`Fold`] needs.
 pub use kfuse_macros::Fields;

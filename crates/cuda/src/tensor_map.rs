@@ -5,6 +5,7 @@ use std::{ffi::c_void, mem::transmute};
 use super::{launch::look_up, status};
 use kfuse_runtime::{Result, gpu::TensorMap};
 
+const UINT8: u32 = 0;
 const UINT16: u32 = 1;
 const NO_INTERLEAVE: u32 = 0;
 const SWIZZLE_128: u32 = 3;
@@ -53,12 +54,13 @@ impl Encoder {
             pitches[axis] = pitches[axis - 1] * map.lengths[axis];
         }
         pitches[1] = map.batch_pitch.unwrap_or(pitches[1]);
+        let element = if map.piece == 128 { UINT8 } else { UINT16 };
         macro_rules! call {
             ($function:expr, $($middle:expr),*) => {
                 // SAFETY: each array has an entry for each axis that the driver reads.
                 unsafe {
                     $function(
-                        &mut encoded, UINT16, rank as u32, map.address, map.lengths.as_ptr(), pitches.as_ptr(),
+                        &mut encoded, element, rank as u32, map.address, map.lengths.as_ptr(), pitches.as_ptr(),
                         $($middle,)* steps.as_ptr(), NO_INTERLEAVE, SWIZZLE_128, PROMOTE_256, FILL_ZEROS,
                     )
                 }

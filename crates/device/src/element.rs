@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::{Region, arch, atomic::Number};
+use crate::{Region, arch, atomic::Number, e4m3, e5m2};
 
 pub(crate) mod sealed {
     /// On the host, any bytes are a valid element.
@@ -16,9 +16,9 @@ pub(crate) mod sealed {
     }
 }
 
-/// A type that a tensor can hold: `f32`, `f16`, `bf16`, `f64`, or an integer of 8 to 64 bits.
+/// A type that a tensor can hold: `f32`, `f16`, `bf16`, `f64`, an 8-bit float, or an integer of 8 to 64 bits.
 pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
-    /// What a stage computes with: `f32` for the 16-bit floats, and otherwise the type itself.
+    /// What a stage computes with: `f32` for the narrower floats, and otherwise the type itself.
     type Value: Element<Value = Self::Value>;
 
     /// This type, as a value.
@@ -61,9 +61,28 @@ pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
 }
 
 /// `f32`, `f16` or `bf16`. All arithmetic on them is done in `f32`.
-pub trait Float: Element<Value = f32> {
-    #[doc(hidden)]
-    const IS_BF16: bool = false;
+pub trait Float: Element<Value = f32> + Multiplicand {}
+
+/// An element of a product's factor.
+#[doc(hidden)]
+pub trait Multiplicand: Element {
+    const MMA_FORMAT: MmaFormat;
+    const IS_BF16: bool = matches!(Self::MMA_FORMAT, MmaFormat::Bf16);
+
+    /// Its exact value.
+    fn as_term(value: Self::Value) -> f32;
+}
+
+/// How tensor cores are to read a factor.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MmaFormat {
+    F32,
+    F16,
+    Bf16,
+    E4M3,
+    E5M2,
+    I8,
 }
 
 /// An element that can be added to memory atomically: `f32`, `f16`, `i32`, `u32` or `i64`.
@@ -170,9 +189,22 @@ sixteen_bit! {
 
 impl Float for f32 {}
 impl Float for f16 {}
-impl Float for bf16 {
-    const IS_BF16: bool = true;
+impl Float for bf16 {}
+
+macro_rules! multiplicands {
+    ($($type:ty: $format:ident),*) => {$(
+        impl Multiplicand for $type {
+            const MMA_FORMAT: MmaFormat = MmaFormat::$format;
+
+            #[inline(always)]
+            fn as_term(value: Self::Value) -> f32 {
+                value.into()
+            }
+        }
+    )*};
 }
+
+multiplicands!(f32: F32, f16: F16, bf16: Bf16, e4m3: E4M3, e5m2: E5M2, i8: I8);
 
 macro_rules! atomic {
     ($($type:ty: $function:ident;)*) => {$(

@@ -26,6 +26,7 @@ pub mod atomic;
 mod element;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod emulator;
+mod float8;
 mod fold;
 mod lanes;
 pub mod math;
@@ -47,6 +48,8 @@ pub use arch::approx::with_jitter;
 pub use arch::exact::double;
 pub use at::At;
 pub use element::{Atomic, Element, Float, Integer};
+use element::{MmaFormat, Multiplicand};
+pub use float8::{e4m3, e5m2};
 #[doc(hidden)]
 pub use fold::MAX_FIELDS;
 pub use fold::{Fields, Fold};

@@ -201,6 +201,12 @@ impl Emitter<'_> {
     pub(crate) fn compute(&self, stages: &[StageId]) -> TokenStream {
         let statements = stages.iter().map(|&stage| {
             let id = self.graph.stages[stage].results[0];
+            if self.graph.is_update(id) {
+                let mut reads = self.graph.stages[stage].reads.iter().map(argument);
+                let (table, place) = (named("table", id), reads.next());
+                let (offsets, values): (Vec<i64>, Vec<_>) = (0..).zip(reads).unzip();
+                return quote!(#(#table.put(#place + #offsets, #values);)*);
+            }
             let (exact, value) = (named("exact", id), named("value", id));
             let (call, ty) = (self.call(stage), self.stored_type(id));
             quote!(let #exact = #call; let #value = <#ty as ::kfuse::Element>::rounded(#exact);)
@@ -224,6 +230,12 @@ impl Emitter<'_> {
             !self.known.contains(&value) && (is_pointwise || roots.contains(&value))
         });
         Pass { stages, sources }
+    }
+
+    /// The pass of a kernel that has only one, which runs its updates too.
+    pub(crate) fn sole_pass(&self, stores: &[ValueId], reductions: &[StageId]) -> Pass {
+        let roots: Vec<_> = stores.iter().copied().chain(self.kernel.updates(self.graph)).collect();
+        self.pass(&roots, reductions, &[])
     }
 
     /// The statements of a pass, then the pair of what it stores and the terms that it adds.

@@ -17,7 +17,7 @@ pub fn on_host() -> TokenStream {
 /// The path of an element type.
 pub fn element_type(dtype: DType) -> TokenStream {
     let name = format_ident!("{}", dtype.name());
-    if dtype.is_float() && dtype.size() == 2 { quote!(::kfuse::#name) } else { quote!(#name) }
+    if dtype.seen() != dtype { quote!(::kfuse::#name) } else { quote!(#name) }
 }
 
 /// The type that a stage sees for an element type.

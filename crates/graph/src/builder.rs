@@ -55,6 +55,8 @@ pub struct StageSpec<'a> {
     pub dtype: Option<DType>,
     /// The input that it assigns to.
     pub overwrites: Option<ValueId>,
+    /// As [`Stage::update_rank`].
+    pub update_rank: Option<usize>,
     /// The plans that end a kernel after it.
     pub cuts: &'a [&'a str],
     /// About how many instructions the expression takes.
@@ -151,6 +153,7 @@ impl GraphBuilder {
         let mut storage = spec.dtype.map_or(default, Storage::Fixed);
         if let Some(target) = spec.overwrites {
             rules::check_assignment(&self.graph, target, domain)?;
+            rules::check_update(&self.graph, &spec, target)?;
             let target = &self.graph.values[target];
             (domain, extent, storage) = (target.extent, target.extent, target.storage);
         }
@@ -168,6 +171,7 @@ impl GraphBuilder {
             reduction: spec.reduction,
             results: results.clone(),
             overwrites: spec.overwrites,
+            update_rank: spec.update_rank,
             operations: spec.operations,
             has_unknown_loop: spec.has_unknown_loop,
             cuts: spec.cuts.iter().map(|&cut| cut.to_owned()).collect(),
@@ -233,8 +237,7 @@ impl GraphBuilder {
         let whole: Vec<ValueId> =
             graph.stages.iter().flat_map(Stage::random_reads).chain(derived).collect();
         let shared = self.shares.iter().flat_map(|(_, values)| values.iter().copied());
-        let reads =
-            graph.stages.iter().flat_map(|stage| stage.read_values().chain(stage.overwrites));
+        let reads = graph.stages.iter().flat_map(Stage::pointwise);
         let pointwise: Vec<ValueId> = reads.chain(shared).collect();
         for id in 0..graph.inputs().count() {
             graph.values[id].has_own_shape = graph.values[id].extent == Extent::Full
@@ -298,7 +301,7 @@ impl GraphBuilder {
                     .is_some_and(|it| graph.stages[it].reduction.is_none_or(Reduction::is_rounded))
         };
         let (free, fixed): (Vec<_>, Vec<_>) =
-            product.factors().map(|it| graph.root(it)).partition(is_free);
+            product.like_factors().map(|it| graph.root(it)).partition(is_free);
         let storage = fixed.first().map_or(Storage::Io, |&value| graph.values[value].storage);
         for value in free {
             self.retype(value, storage);

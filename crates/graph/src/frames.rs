@@ -131,7 +131,7 @@ fn origins(graph: &Graph, values: &[ValueId]) -> Vec<ValueId> {
             _ if std::mem::replace(&mut seen[value], true)
                 || graph.values[value].extent == Extent::Scalar => {}
             Some(stage) if stage.product.is_none() && !stage.reshapes() => {
-                pending.extend(stage.read_values().chain(stage.overwrites));
+                pending.extend(stage.pointwise());
             }
             _ => members.extend(graph.broadcasts(value).then_some(value)),
         }
@@ -151,7 +151,7 @@ fn is_plain(graph: &Graph) -> bool {
 impl Grouper<'_> {
     fn add(&mut self, id: StageId) {
         let (graph, stage) = (self.graph, &self.graph.stages[id]);
-        stage.read_values().chain(stage.overwrites).for_each(|value| self.read(id, value));
+        stage.pointwise().for_each(|value| self.read(id, value));
         self.members[self.leaders[id]].extend(stage.product.map(|_| stage.results[0]));
         if stage.domain != Extent::Scalar {
             self.has_frame[id] = true;

@@ -1,6 +1,6 @@
 //! The stage graph.
 
-use crate::{Axes, Axis, Derived, Extent, Frame, FrameId, Product, Reduction, Storage};
+use crate::{Axes, Axis, Derived, Extent, Frame, FrameId, Operator, Product, Reduction, Storage};
 
 /// An index into [`Graph::values`].
 pub type ValueId = usize;
@@ -131,6 +131,9 @@ pub struct Stage {
     pub results: Vec<ValueId>,
     /// The input whose memory receives the result.
     pub overwrites: Option<ValueId>,
+    /// If it is an *update*, which writes only part of that input: the number of axes. It has no
+    /// expression. It reads a place in the input, and then the values that go from there on.
+    pub update_rank: Option<usize>,
     /// The plans that end a kernel after this stage.
     pub cuts: Vec<String>,
     /// About how many instructions the expression takes.
@@ -237,10 +240,11 @@ impl Graph {
         self.stages[stage].follows_axes
     }
 
-    /// The values that must be complete in memory before `stage` runs: those that it reads whole, or through a view.
+    /// The values that must be complete in memory before `stage` runs: those that it reads whole or through
+    /// a view, and what an update leaves.
     pub fn stored_reads(&self, stage: StageId) -> impl Iterator<Item = ValueId> {
         let stage = &self.stages[stage];
-        let views = stage.read_values().filter(|&value| self.root(value) != value);
+        let views = stage.read_values().filter(|&it| self.root(it) != it || self.is_update(it));
         views.chain(stage.random_reads()).map(|value| self.root(value))
     }
 
@@ -253,6 +257,16 @@ impl Graph {
     /// The input whose memory holds `value`, if `value` is written in place.
     pub fn overwritten_by(&self, value: ValueId) -> Option<ValueId> {
         self.stages[self.producer(value)?].overwrites
+    }
+
+    /// Whether `value` is an operand as an update leaves it.
+    pub fn is_update(&self, value: ValueId) -> bool {
+        self.producer(value).is_some_and(|stage| self.stages[stage].update_rank.is_some())
+    }
+
+    /// Whether an update writes part of `input`.
+    pub fn is_updated(&self, input: ValueId) -> bool {
+        self.stages.iter().any(|it| it.update_rank.is_some() && it.overwrites == Some(input))
     }
 
     /// Whether the caller sees `value`: it is returned, or written in place.
@@ -311,6 +325,11 @@ impl Stage {
         self.tables.iter().copied().chain(self.product.iter().flat_map(Product::factors))
     }
 
+    /// Whether it is a product by this `operator`.
+    pub fn has_operator(&self, operator: Operator) -> bool {
+        self.product.is_some_and(|it| it.operator == operator)
+    }
+
     /// The axes that it reduces, if it names some.
     pub fn axes(&self) -> Option<Axes> {
         if let Axis::Along(axes) = self.reduction?.axis { Some(axes) } else { None }
@@ -318,8 +337,13 @@ impl Stage {
 
     /// Whether its result has another shape than its frame gives.
     pub fn reshapes(&self) -> bool {
-        self.reduction
-            .is_some_and(|it| matches!(it.axis, Axis::Along(_) | Axis::Ranks(_) | Axis::Bins(_)))
+        let reshapes = |axis| matches!(axis, Axis::Along(_) | Axis::Ranks(_) | Axis::Bins(_));
+        self.update_rank.is_some() || self.reduction.is_some_and(|it| reshapes(it.axis))
+    }
+
+    /// What must fit its frame: its reads, and an input that it overwrites whole.
+    pub(crate) fn pointwise(&self) -> impl Iterator<Item = ValueId> {
+        self.read_values().chain(self.overwrites.filter(|_| self.update_rank.is_none()))
     }
 
     /// Whether it has a result for each element of its domain, as all but a reduction have.

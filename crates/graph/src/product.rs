@@ -31,6 +31,8 @@ pub const SETTINGS: [&str; 4] = ["size", "stride", "padding", "dilation"];
 pub enum Operator {
     /// `[…, K]` by `[N, K]`.
     Matmul,
+    /// `[…, K]` by `[N, K / 2]` bytes, each of which holds two codes. The stage's expression turns a code into a weight.
+    Int4Matmul,
     /// `[…, M, K]` by `[…, K, N]`, whose leading axes broadcast.
     BatchedMatmul,
     /// `[…, H, W, C]` by `[O, height, width, C]`.
@@ -106,6 +108,7 @@ impl Operator {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Matmul => "matmul",
+            Self::Int4Matmul => "op::int4_matmul",
             Self::BatchedMatmul => "op::matmul",
             Self::Conv => "conv2d",
             Self::Depthwise => "depthwise_conv2d",
@@ -123,13 +126,13 @@ impl Operator {
 
     /// Whether each result sums over all channels.
     pub const fn mixes_channels(self) -> bool {
-        matches!(self, Self::Matmul | Self::BatchedMatmul | Self::Conv)
+        matches!(self, Self::Matmul | Self::Int4Matmul | Self::BatchedMatmul | Self::Conv)
     }
 
     /// The last axes of its input and its result, which it changes.
     pub const fn inner_axes(self) -> usize {
         match self {
-            Self::Matmul => 1,
+            Self::Matmul | Self::Int4Matmul => 1,
             Self::BatchedMatmul | Self::Attention => 2,
             _ => 3,
         }
@@ -160,6 +163,11 @@ impl Product {
         [self.input].into_iter().chain(self.weight).chain(self.values)
     }
 
+    /// The factors that have the input's type, as all but codes have.
+    pub(crate) fn like_factors(&self) -> impl Iterator<Item = ValueId> + use<> {
+        self.factors().take(if self.operator == Operator::Int4Matmul { 1 } else { 3 })
+    }
+
     /// Its sizes, from each input's shape and each number's value; or why they do not fit.
     pub fn dimensions<'a>(
         &self,
@@ -188,6 +196,16 @@ impl Product {
             operator, x, weight,
         ) {
             (Operator::Matmul, &[.., k], Some(&[n, inner])) => ([1, 1], [1, 1], k, inner, n),
+            (Operator::Int4Matmul, &[.., k], Some(&[n, bytes]))
+                if k == 2 * bytes && k % 32 == 0 =>
+            {
+                ([1, 1], [1, 1], k, k, n)
+            }
+            (Operator::Int4Matmul, ..) => {
+                return refuse(
+                    "it takes […, inputs] and [outputs, inputs / 2], where the inputs are a multiple of 32",
+                );
+            }
             (Operator::BatchedMatmul, &[.., m, k], Some(&[.., inner, n])) if k == inner => {
                 ([1, m], [1, 1], k, inner, n)
             }

@@ -1,8 +1,8 @@
 //! What a stage or a view may ask for, and what to write where it asks for more.
 
 use crate::{
-    Axis, DType, Derived, Extent, Fold, Graph, GraphError, MAX_RADIUS, Passing, Precision, Setting,
-    Source, StageSpec, Storage, Value, ValueId, builder::require,
+    Axis, DType, Derived, Extent, Fold, Graph, GraphError, MAX_RADIUS, Operator, Passing,
+    Precision, Setting, Source, StageSpec, Storage, Value, ValueId, builder::require,
 };
 
 /// Whether a stage sees it as an f32.
@@ -52,21 +52,37 @@ pub(crate) fn check_random_reads(graph: &Graph, spec: &StageSpec) -> Result<(), 
     let Some(product) = spec.product else { return Ok(()) };
     let what = product.operator.name();
     for factor in product.factors() {
-        let Value { name, extent, storage, .. } = value(factor);
+        let Value { name, extent, .. } = value(factor);
         require!(
             is_settled(graph, factor) && *extent == Extent::Full,
             "`{what}` takes a `Tensor`, but not an operand that the pipeline writes: give it a view or a copy of `{name}`"
         );
+    }
+    for factor in product.like_factors() {
+        let Value { name, storage, .. } = value(factor);
+        let dtype = storage.dtype(Precision::F32);
         require!(
-            is_float(*storage) && *storage == value(product.input).storage,
+            (is_float(*storage) || dtype == DType::I8) && *storage == value(product.input).storage,
             "`{what}` takes floats of one type, of at most 32 bits: change the type of `{name}`"
+        );
+        require!(
+            dtype.size() > 1 || product.operator == Operator::Matmul,
+            "only `matmul` takes factors of 8 bits: convert `{name}` in a stage first"
+        );
+    }
+    if let Some(codes) = product.weight.filter(|_| product.operator == Operator::Int4Matmul) {
+        require!(
+            value(codes).storage == Storage::Fixed(DType::U8),
+            "`{what}` takes two codes in each byte: make `{}` a `Tensor<u8>`",
+            value(codes).name
         );
     }
     for read in spec.reads {
         let Value { name, extent, .. } = value(read.value);
         require!(
             *extent == Extent::Scalar,
-            "the closures of `{what}` see numbers, scalars and look-ups, and `{name}` is none of those: index it by `at`"
+            "the closures of `{what}` see numbers, scalars and look-ups, and `{name}` is none of those: index it{}",
+            if product.operator == Operator::Attention { " by `at`" } else { "" }
         );
     }
     for &setting in product.settings.as_flattened() {
@@ -125,6 +141,30 @@ pub(crate) fn check_assignment(
         extent.name(),
         domain.name()
     );
+    Ok(())
+}
+
+pub(crate) fn check_update(
+    graph: &Graph,
+    spec: &StageSpec,
+    target: ValueId,
+) -> Result<(), GraphError> {
+    let Some(parts) = spec.update_rank.map(|_| &spec.reads[1..]) else { return Ok(()) };
+    let seen = |id: ValueId| graph.values[id].storage.dtype(Precision::F32).seen();
+    let name = &graph.values[target].name;
+    require!(
+        graph.stages.iter().all(|stage| stage.read_values().all(|it| it != target)),
+        "`{name}` is read before `op::update` writes part of it: read it afterwards"
+    );
+    for part in parts {
+        let value = &graph.values[part.value];
+        require!(
+            value.extent == Extent::Full && seen(part.value) == seen(target),
+            "`op::update` writes a `Tensor` of {} into `{name}`: convert or broadcast `{}`",
+            seen(target),
+            value.name
+        );
+    }
     Ok(())
 }
 

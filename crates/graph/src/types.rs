@@ -30,6 +30,10 @@ pub enum DType {
     U64,
     /// IEEE 754 double precision.
     F64,
+    /// An 8-bit float with 4 bits of exponent.
+    E4M3,
+    /// An 8-bit float with 5 bits of exponent.
+    E5M2,
 }
 
 impl DType {
@@ -47,12 +51,14 @@ impl DType {
         Self::I16,
         Self::U64,
         Self::F64,
+        Self::E4M3,
+        Self::E5M2,
     ];
 
     /// The size of one element in bytes.
     pub const fn size(self) -> usize {
         match self {
-            Self::U8 | Self::I8 => 1,
+            Self::U8 | Self::I8 | Self::E4M3 | Self::E5M2 => 1,
             Self::F16 | Self::Bf16 | Self::U16 | Self::I16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
@@ -61,13 +67,26 @@ impl DType {
 
     /// Whether it is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::Bf16 | Self::F64)
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16 | Self::F64 | Self::E4M3 | Self::E5M2)
     }
 
     /// The type that a stage sees for an element of this one.
     #[doc(hidden)]
     pub const fn seen(self) -> Self {
-        if matches!(self, Self::F16 | Self::Bf16) { Self::F32 } else { self }
+        if self.is_float() && self.size() < 4 { Self::F32 } else { self }
+    }
+
+    /// The bits of a float's mantissa, with the hidden one; and the power of two of its least normal number.
+    #[doc(hidden)]
+    pub const fn digits_and_least_power(self) -> (i32, i32) {
+        match self {
+            Self::E4M3 => (4, -6),
+            Self::E5M2 => (3, -14),
+            Self::F16 => (11, -14),
+            Self::Bf16 => (8, -126),
+            Self::F64 => (53, -1022),
+            _ => (24, -126),
+        }
     }
 
     /// Whether it has no negative values.
@@ -90,6 +109,8 @@ impl DType {
             Self::I16 => "i16",
             Self::U64 => "u64",
             Self::F64 => "f64",
+            Self::E4M3 => "e4m3",
+            Self::E5M2 => "e5m2",
         }
     }
 }

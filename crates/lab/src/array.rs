@@ -10,7 +10,7 @@ pub(crate) const BLOCK: usize = 4096;
 /// Evaluates `$body` with `$type` as the Rust type of `$dtype`.
 macro_rules! with_type {
     ($dtype:expr, $type:ident => $body:expr) => {
-        with_type!(@cases $dtype, $type => $body, F16 kfuse_device::f16, Bf16 kfuse_device::bf16, U8 u8, I8 i8, I32 i32, U32 u32, I64 i64, U16 u16, I16 i16, U64 u64, F64 f64)
+        with_type!(@cases $dtype, $type => $body, F16 kfuse_device::f16, Bf16 kfuse_device::bf16, E4M3 kfuse_device::e4m3, E5M2 kfuse_device::e5m2, U8 u8, I8 i8, I32 i32, U32 u32, I64 i64, U16 u16, I16 i16, U64 u64, F64 f64)
     };
     (@cases $dtype:expr, $type:ident => $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype {

@@ -125,6 +125,7 @@ pub(crate) fn stages(program: &Program) -> Vec<Stage> {
                 None if let Some(product) = stage.product => {
                     format!("{extent}, a {}", product.operator.name())
                 }
+                None if stage.update_rank.is_some() => format!("{extent}, an update"),
                 None if stage.has_window() => format!("{extent}, a stencil"),
                 None => extent.to_owned(),
             },

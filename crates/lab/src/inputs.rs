@@ -109,7 +109,7 @@ impl Case {
         let is_array = |slot: &Slot| slot.dtype.is_float() && slot.extent == Extent::Full;
         let is_unusual = match self.values {
             Values::Unusual(Regime::Ends) => variant.slots[index].dtype.is_float(),
-            Values::Unusual(_) if variant.dtypes().any(|dtype| dtype == DType::F16) => {
+            Values::Unusual(_) if variant.has_short_range() => {
                 variant.inputs().iter().position(is_array) == Some(index)
             }
             Values::Unusual(_) => is_array(&variant.slots[index]),
@@ -149,8 +149,11 @@ impl Case {
         let shape = Shape::new(sizes.values.get(variant.value(index)).map_or(&[], |own| own))?;
         let Placement { strides, offset } = self.placements.get(index).copied().unwrap_or_default();
         let repeats = matches!(strides, Strides::RepeatedRows | Strides::RepeatedColumns);
-        let must_be_dense =
-            variant.subject.pair().is_some() || repeats && slot.passing != Passing::Read;
+        let is_updated =
+            variant.subject.pipeline().is_some_and(|it| it.program().graph.is_updated(index));
+        let must_be_dense = variant.subject.pair().is_some()
+            || is_updated
+            || repeats && slot.passing != Passing::Read;
         let kind = if must_be_dense { Strides::Dense } else { strides };
         let strides = kind.of(&shape);
         let reach: usize = shape

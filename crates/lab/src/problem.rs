@@ -31,7 +31,7 @@ impl Form {
             None => Self::Plain,
             _ if has(Operator::Attention) => Self::Named(&["batch", "heads", "tokens", "size"]),
             _ if has(Operator::Conv) => Self::Convolution,
-            _ if has(Operator::Matmul) || has(Operator::BatchedMatmul) => Self::Matrices,
+            _ if graph.products().any(|(_, it)| it.operator.mixes_channels()) => Self::Matrices,
             _ => Self::Images,
         }
     }
@@ -177,6 +177,7 @@ fn factor_shapes(
     let channels = input[input.len() - 1];
     let weight = match product.operator {
         Operator::Matmul => vec![outputs, channels],
+        Operator::Int4Matmul => vec![outputs, channels / 2],
         Operator::BatchedMatmul => {
             [&input[..input.len().saturating_sub(2)], &[channels, outputs]].concat()
         }

@@ -178,6 +178,11 @@ impl Variant {
         &self.slots[..self.input_count]
     }
 
+    /// Whether one of its floats has a far shorter range than an f32.
+    pub fn has_short_range(&self) -> bool {
+        self.dtypes().any(|dtype| matches!(dtype, DType::F16 | DType::E4M3 | DType::E5M2))
+    }
+
     /// The value in slot `index`.
     pub fn value(&self, index: usize) -> ValueId {
         match (self.subject.pipeline(), index.checked_sub(self.input_count)) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Axis, Extent, FrameId, Graph, Kernel, MAX_OPERANDS, StageId};
+use crate::{Axis, Extent, FrameId, Graph, Kernel, MAX_OPERANDS, StageId, Traversal};
 
 /// Why a stage does not share the kernel before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,8 @@ pub enum Boundary {
     BesideScan,
     /// A sort or a histogram takes only the element-wise stages before it.
     BesideSort,
+    /// An update runs only among element-wise stages, or after a product or attention.
+    BesideUpdate,
 }
 
 impl fmt::Display for Boundary {
@@ -65,6 +67,7 @@ impl fmt::Display for Boundary {
             Self::BesideSort => {
                 "a sort or a histogram takes only the element-wise stages before it"
             }
+            Self::BesideUpdate => "`op::update` shares no kernel with a reduction or a stencil",
             Self::Overwrite(name) => &format!("it overwrites `{name}`, which other threads read"),
             Self::TooManyOperands => &format!("a kernel has at most {MAX_OPERANDS} operands"),
         };
@@ -170,6 +173,11 @@ pub(crate) fn check_memory(graph: &Graph, kernel: &Kernel) -> Result<(), Boundar
         {
             return Err(Boundary::Overwrite(graph.values[target].name.clone()));
         }
+    }
+    let has_one_pass =
+        kernel.reductions(graph).next().is_none() && kernel.traversal != Traversal::Tiles;
+    if !has_one_pass && kernel.updates(graph).next().is_some() {
+        return Err(Boundary::BesideUpdate);
     }
     kernel.traversal.kind().check(graph, kernel)?;
     if kernel.operands().count() + kernel.tables.len() > MAX_OPERANDS {

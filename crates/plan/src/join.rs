@@ -102,7 +102,7 @@ impl Join {
                 steps.iter().enumerate().filter(|(_, it)| kernels[it.kernel].reads(graph, value));
             !graph.is_visible(value) && readers.map(|(at, _)| at).eq([first + 1])
         };
-        if !fits(2) || !all[0].stores.iter().all(is_handed_on) {
+        if !fits(2) || !all[0].written(graph).all(|it| is_handed_on(&it)) {
             return None;
         }
         members.truncate(2);
@@ -261,6 +261,7 @@ fn passes(graph: &Graph, kernels: &[&Kernel]) -> Option<Kernel> {
             stores.any(|&it| it == value || graph.overwritten_by(it) == Some(value))
         };
         kernel.group_rows(graph) == 1
+            && kernel.updates(graph).next().is_none()
             && kernel.stores.iter().all(is_own)
             && !gathered.any(is_written)
     };
@@ -278,7 +279,7 @@ fn passes(graph: &Graph, kernels: &[&Kernel]) -> Option<Kernel> {
 /// Whether `reader` reads memory that `writer` writes.
 fn reads_from(graph: &Graph, reader: &Kernel, writer: &Kernel) -> bool {
     let written =
-        writer.stores.iter().flat_map(|&value| [Some(value), graph.overwritten_by(value)]);
+        writer.written(graph).flat_map(|value| [Some(value), graph.overwritten_by(value)]);
     written.flatten().any(|value| reader.reads(graph, value))
 }
 
@@ -308,6 +309,7 @@ fn is_prologue(graph: &Graph, first: &Kernel, second: &Kernel) -> bool {
     let products = || second.products(graph).map(|(_, product)| product);
     is_by_rows
         && graph.values[factor].extent == Extent::Full
+        && graph.values[factor].storage.dtype(Precision::F32).size() > 1
         && [Precision::F32, Precision::Mixed].into_iter().all(|it| first.fits_registers(graph, it))
         && products().all(|it| it.operator == Operator::Matmul && it.input == factor)
         && products().count() > 0

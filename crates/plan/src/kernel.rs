@@ -28,7 +28,7 @@ pub struct Kernel {
     pub loads: Vec<ValueId>,
     /// Its last operands: what the caller and later kernels take from it.
     pub stores: Vec<ValueId>,
-    /// The values in which its stages look elements up.
+    /// The values in which its stages look elements up, and those of its updates.
     pub tables: Vec<ValueId>,
 }
 
@@ -60,8 +60,9 @@ impl Kernel {
         };
         let loads = sorted(all().flat_map(|stage| stage.read_values()).filter(is_outside));
         let results = all().flat_map(|stage| stage.results.iter().copied());
-        let stores = results.filter(|&value| needed_outside(value)).collect();
-        let tables = sorted(all().flat_map(|stage| stage.tables.iter().copied()));
+        let (updates, stores): (Vec<_>, _) =
+            results.filter(|&value| needed_outside(value)).partition(|&it| graph.is_update(it));
+        let tables = sorted(all().flat_map(|stage| stage.tables.iter().copied()).chain(updates));
         Self { stages, traversal, frame, loads, stores, tables }
     }
 
@@ -73,6 +74,17 @@ impl Kernel {
     /// The loads, then the stores.
     pub fn operands(&self) -> impl Iterator<Item = ValueId> {
         self.loads.iter().chain(&self.stores).copied()
+    }
+
+    /// The results of its updates.
+    pub fn updates(&self, graph: &Graph) -> impl Iterator<Item = ValueId> {
+        let results = self.stages.iter().map(|&stage| graph.stages[stage].results[0]);
+        results.filter(|&value| graph.is_update(value))
+    }
+
+    /// Its stores and its updates.
+    pub fn written(&self, graph: &Graph) -> impl Iterator<Item = ValueId> {
+        self.stores.iter().copied().chain(self.updates(graph))
     }
 
     /// Its product, or its two of one input.
@@ -257,6 +269,7 @@ impl Kernel {
         let operations = self.stages.iter().map(|&stage| graph.stages[stage].operations);
         self.traversal == Traversal::Elements(Extent::Full)
             && !self.tables.is_empty()
+            && !self.has_loop(graph)
             && !self.loads.iter().any(is_streamed)
             && operations.fold(0, u32::saturating_add) >= LONG_STAGES
     }

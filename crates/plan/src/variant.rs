@@ -33,6 +33,14 @@ pub enum KernelVariant {
     HopperWide,
     /// A thread for each chunk of channels: depthwise filters and pooling.
     Taps,
+    /// 16×32 tiles of a product whose weights are 4-bit codes.
+    Int4Narrow,
+    /// 16×64 tiles with the same order of sums, where those have whole steps.
+    Int4Wide,
+    /// Attention by `wgmma`, for many queries with heads of up to 64 elements.
+    HopperHead64,
+    /// Up to 128.
+    HopperHead128,
     /// Attention, for heads of up to 64 elements.
     Head64,
     /// Up to 128.
@@ -42,7 +50,7 @@ pub enum KernelVariant {
 }
 
 impl KernelVariant {
-    /// Whether only Hopper runs it, with factors that come by tensor maps.
+    /// Whether it is a product that only Hopper runs, with factors that come by tensor maps.
     pub fn uses_wgmma(self) -> bool {
         matches!(self, Self::HopperSmall | Self::HopperLarge | Self::HopperWide)
     }
@@ -53,6 +61,9 @@ impl KernelVariant {
             Operator::Matmul | Operator::BatchedMatmul if size == 2 => {
                 &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge, Self::HopperWide]
             }
+            Operator::Matmul if size == 1 => &[Self::Small, Self::HopperSmall, Self::HopperWide],
+            Operator::Int4Matmul if size == 2 => &[Self::Int4Narrow, Self::Int4Wide],
+            Operator::Int4Matmul => &[Self::Int4Narrow],
             Operator::Conv if size == 2 => {
                 &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge]
             }

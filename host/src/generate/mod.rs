@@ -1,7 +1,9 @@
 //! `generate`: text from a Llama-family language model.
 
 mod config;
+mod decode;
 mod llama;
+mod matrix;
 mod source;
 mod text;
 mod weights;
@@ -10,22 +12,17 @@ use std::{
     ffi::OsString,
     io::{self, Write},
     ops::RangeInclusive,
-    time::Instant,
+    path::PathBuf,
 };
 
 use clap::Parser;
 use kfuse::{
-    Backend, Device, Float, Plan, Precision, Result, Tensor, bf16,
+    Backend, Plan, Precision, Result, bf16,
     lab::{open_device, print_line},
 };
-use kfuse_kernels::sample;
 use serde::Serialize;
 
-use self::{config::Config, llama::Llama, source::Source, text::Text, weights::Weights};
 use crate::{bad_input, parse_index};
-
-/// The tokens of each prompt that one call takes in, which bounds the scores in memory.
-const CHUNK: usize = 256;
 
 #[derive(Parser)]
 #[command(name = "generate", bin_name = "kfuse generate", about = crate::GENERATE)]
@@ -53,6 +50,12 @@ struct Options {
     /// The same seed draws the same text
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
+    /// Round the layers' weights to 4 bits as they are loaded
+    #[arg(long, value_name = "FORMAT", value_parser = ["int4"])]
+    quantize: Option<String>,
+    /// Save the logits after every token of each prompt and its answer, in a .safetensors file
+    #[arg(long, value_name = "FILE")]
+    logits: Option<PathBuf>,
     /// auto, fused or unfused
     #[arg(long, default_value = "auto", value_parser = parse_plan)]
     plan: Plan,
@@ -107,6 +110,8 @@ struct Report {
     /// These leave out each prompt's first new token, which comes with the prompt.
     tokens_per_second: Option<f64>,
     weight_gb_per_second: Option<f64>,
+    /// That rate, over the rate at which a copy on the device reads and writes.
+    copy_share: Option<f64>,
     launches_per_token: usize,
 }
 
@@ -132,8 +137,12 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
         }
     }
     let Report { device, precision, prompt_seconds, launches_per_token, .. } = &report;
-    let rates = report.tokens_per_second.zip(report.weight_gb_per_second).map(|(tokens, bytes)| {
-        format!(" Then came {tokens:.1} tokens a second, at {launches_per_token} launches a token, reading the weights at {bytes:.1} GB/s.")
+    let rates = report.tokens_per_second.zip(report.weight_gb_per_second).zip(report.copy_share);
+    let rates = rates.map(|((tokens, bytes), share)| {
+        format!(
+            " Then came {tokens:.1} tokens a second, at {launches_per_token} launches a token, reading the weights at {bytes:.1} GB/s, or {:.0}% of the copy rate.",
+            100.0 * share
+        )
     });
     let _ = writeln!(
         io::stderr(),
@@ -141,130 +150,4 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
         rates.unwrap_or_default()
     );
     Ok(())
-}
-
-impl Options {
-    /// An answer with no text yet, once `prompt` is known to fit the model.
-    fn begin(&self, prompt: &str, text: &Text, config: &Config) -> Result<Answer> {
-        let (tokens, context) = (text.encode(prompt)?, config.context());
-        let fault = match tokens.len() {
-            0 => "a prompt has no tokens: give some text".into(),
-            count if count >= context => format!("a prompt has {count} tokens, and the model's context is {context}, with its answer: shorten it"),
-            _ if tokens.iter().any(|&it| it as usize >= config.vocabulary) => "the tokenizer gives a token that the model lacks: use the model's own tokenizer.json".into(),
-            _ => return Ok(Answer { prompt: prompt.into(), prompt_tokens: tokens, ..Answer::default() }),
-        };
-        Err(bad_input(fault))
-    }
-
-    fn generate<T: Float>(&self, device: &Device) -> Result<Report> {
-        let source = Source(self.model.clone());
-        let (config, text) = (Config::read(&source)?, Text::read(&source, self.raw)?);
-        let mut answers = self
-            .prompt
-            .iter()
-            .map(|it| self.begin(it, &text, &config))
-            .collect::<Result<Vec<_>>>()?;
-        let (batch, longest) =
-            (answers.len(), answers.iter().map(|it| it.prompt_tokens.len()).max().unwrap_or(0));
-        // Whole vectors of slots spare the products a copy.
-        let sizes =
-            [batch, (longest + self.max_tokens as usize).min(config.context()).next_multiple_of(8)];
-        llama::ensure_fit::<T>(device, &config, sizes)?;
-        let mut model =
-            Llama::<T>::load(device, &config, &Weights::open(&source)?, sizes, self.plan)?;
-
-        let top_k = match self.top_k {
-            _ if self.temperature == 0.0 => 1,
-            0 => u32::MAX,
-            some => some,
-        };
-        let mut step =
-            |device: &Device, tokens: &Tensor<u32>, start: &Tensor<i32>, seed: &Tensor<u64>| {
-                let (logits, top_k) =
-                    (model.forward(device, tokens, start)?, top_k.min(config.vocabulary as u32));
-                sample::call(&logits, self.temperature, top_k, self.top_p, seed)
-                    .plan(self.plan)
-                    .run(device)
-            };
-        // Neighbouring seeds must not share their later steps' numbers.
-        let seed_at = |step: usize| {
-            [self.seed.wrapping_add((step as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))]
-        };
-        let mut seed = Tensor::from_slice(device, &[], &seed_at(0))?;
-
-        // The prompts end together, and the shorter ones start with padding.
-        let (began, mut drawn) = (Instant::now(), Vec::new());
-        for first in (0..longest).step_by(CHUNK) {
-            let (count, padding) =
-                (CHUNK.min(longest - first), |it: &Answer| longest - it.prompt_tokens.len());
-            let tokens = answers.iter().flat_map(|it| {
-                (first..first + count).map(|at| it.prompt_tokens[at.saturating_sub(padding(it))])
-            });
-            let tokens = Tensor::from_slice(device, &[batch, count], &tokens.collect::<Vec<_>>())?;
-            let start: Vec<i32> =
-                answers.iter().map(|it| first as i32 - padding(it) as i32).collect();
-            drawn = step(device, &tokens, &Tensor::from_slice(device, &[batch], &start)?, &seed)?
-                .to_vec()?;
-        }
-        let prompt_seconds = began.elapsed().as_secs_f64();
-
-        let (mut tokens, mut start) =
-            (Tensor::zeros(device, &[batch, 1])?, Tensor::zeros(device, &[batch])?);
-        let (graph, next) = device.capture(|device| step(device, &tokens, &start, &seed))?;
-        let mut streams: Vec<_> = answers.iter().map(|it| text.stream(&it.prompt_tokens)).collect();
-        let is_open = |it: &Answer| {
-            !it.is_finished
-                && it.tokens.len() < self.max_tokens as usize
-                && it.prompt_tokens.len() + it.tokens.len() < config.context()
-        };
-        let (began, mut steps) = (Instant::now(), 0);
-        loop {
-            for ((answer, stream), &token) in
-                answers.iter_mut().zip(&mut streams).zip(&drawn).filter(|it| is_open(it.0.0))
-            {
-                answer.tokens.push(token as u32);
-                answer.is_finished = config.stops.contains(&(token as u32));
-                let piece =
-                    stream.step(&[token as u32]).map_err(text::failure)?.unwrap_or_default();
-                answer.text += &piece;
-                // A reader that has seen enough ends the text.
-                let mut out = io::stdout();
-                answer.is_finished |= batch == 1
-                    && !self.json
-                    && write!(out, "{piece}").and_then(|()| out.flush()).is_err();
-            }
-            if !answers.iter().any(is_open) {
-                break;
-            }
-            steps += 1;
-            tokens.write(
-                &answers.iter().map(|it| it.tokens[it.tokens.len() - 1]).collect::<Vec<_>>(),
-            )?;
-            start.write(
-                &answers
-                    .iter()
-                    .map(|it| (it.prompt_tokens.len() + it.tokens.len() - 1) as i32)
-                    .collect::<Vec<_>>(),
-            )?;
-            seed.write(&seed_at(steps))?;
-            graph.replay()?;
-            drawn = next.to_vec()?;
-        }
-        let (seconds, later) = (
-            began.elapsed().as_secs_f64(),
-            answers.iter().map(|it| it.tokens.len() - 1).sum::<usize>(),
-        );
-        let rate = |amount: f64| (steps > 0).then(|| amount / seconds);
-        Ok(Report {
-            device: device.info().name.clone(),
-            precision: T::DTYPE.to_string(),
-            prompts: answers,
-            prompt_seconds,
-            tokens_per_second: rate(later as f64),
-            weight_gb_per_second: rate(
-                (steps * size_of::<T>()) as f64 * llama::multiplied(&config) / 1e9,
-            ),
-            launches_per_token: graph.launches(),
-        })
-    }
 }

@@ -7,7 +7,7 @@ use std::{
     path::PathBuf,
 };
 
-use kfuse::{Device, Float, Result, Tensor, bf16, f16};
+use kfuse::{Float, Result, bf16, f16};
 use safetensors::{Dtype, tensor::Metadata};
 use serde::Deserialize;
 
@@ -47,13 +47,12 @@ impl Weights {
         shards.collect::<Result<_>>().map(Self)
     }
 
-    /// The tensors of these names and numbers of rows, one below another. With no `columns`, they are vectors.
+    /// The elements of the tensors of these names and numbers of rows, one below another. With no `columns`, they are vectors.
     pub fn stacked<T: Float>(
         &self,
-        device: &Device,
         parts: &[(&str, usize)],
         columns: Option<usize>,
-    ) -> Result<Tensor<T>> {
+    ) -> Result<Vec<T>> {
         let shape = |rows: usize| Vec::from_iter([rows].into_iter().chain(columns));
         let whole = shape(parts.iter().map(|part| part.1).sum());
         ensure_room(8 * whole.iter().product::<usize>(), "the model")?;
@@ -68,7 +67,7 @@ impl Weights {
             })?;
             shard.append(&name, &shape(rows), &mut elements)?;
         }
-        Tensor::from_slice(device, &whole, &elements)
+        Ok(elements)
     }
 }
 

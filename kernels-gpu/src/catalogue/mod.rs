@@ -12,6 +12,7 @@ mod indices;
 mod norms;
 mod optimizer;
 mod products;
+mod quantized;
 mod random;
 #[cfg(not(target_arch = "nvptx64"))]
 pub(crate) mod reference;
@@ -34,6 +35,7 @@ pub use indices::*;
 pub use norms::*;
 pub use optimizer::*;
 pub use products::*;
+pub use quantized::*;
 pub use random::*;
 pub use rows::*;
 pub use scans::*;

@@ -86,3 +86,15 @@ pub fn neighbourhood(image: &Exact) -> impl Fn(usize) -> [f64; 9] + use<> {
         })
     }
 }
+
+/// The weights for 4-bit `codes`, where `unpack` takes a code, its output and its input.
+pub fn int4(
+    codes: &Exact,
+    unpack: impl Fn(f64, usize, usize) -> f64 + Send + Sync + 'static,
+) -> Exact {
+    let (shape, codes) = ([codes.shape()[0], 2 * codes.shape()[1]], codes.clone());
+    Exact::from_positions(&shape, move |output, input| {
+        let code = codes.at(output, input / 2) as u8 >> (input % 2 * 4) & 15;
+        unpack(code.into(), output, input)
+    })
+}

@@ -34,19 +34,21 @@ pub fn preprocess(
     let (channel, y, x) = op::indices([3, height, width]);
     let (top, bottom, down): (i32, i32, f32) = neighbours(y, height, op::len(image, 0));
     let (left, right, across): (i32, i32, f32) = neighbours(x, width, op::len(image, 1));
-    let upper: f32 = between(image[(top, left, channel)], image[(top, right, channel)], across);
-    let lower: f32 =
-        between(image[(bottom, left, channel)], image[(bottom, right, channel)], across);
-    (between(upper, lower, down) / 255.0 - mean[channel]) / std[channel]
+    let lines = op::flatten(image, 1, 2);
+    let resized: f32 = {
+        let at = |row: i32, column: i32| lines[(row, 3 * column + channel as i32)];
+        let along = |row: i32| between(at(row, left), at(row, right), across);
+        between(along(top), along(bottom), down)
+    };
+    mul_add(resized, 1.0 / 255.0, -mean[channel]) * (1.0 / std[channel])
 }
 
 /// The two of `from` pixels around the centre of pixel `at` of `to`, and the share of the second.
-/// An f32 would misplace the centre in a large picture, so this counts in integers.
+/// An f32 would misplace the centre in a large picture.
 fn neighbours(at: i64, to: u32, from: i64) -> (i32, i32, f32) {
-    let step = 2 * i64::from(to).max(1);
-    let centre = ((2 * at + 1) * from - step / 2).max(0);
-    let first = centre / step;
-    (first as i32, (first + 1).min(from - 1) as i32, (centre - first * step) as f32 / step as f32)
+    let centre = (f64::from(at as u32) + 0.5) * (from as f64 / f64::from(to)) - 0.5;
+    let (first, last) = (centre as i32, from as i32 - 1);
+    (first, (first + 1).min(last), relu((centre - f64::from(first)) as f32))
 }
 
 fn between<T: Into<f32>>(first: T, second: T, share: f32) -> f32 {

@@ -1,138 +1,116 @@
 //! The layers of a Llama-family language model.
 //!
-//! Query heads come in *groups*, each of which shares one head of keys and values. `qkv` has the heads of the queries,
-//! then those of the keys, then those of the values. A cache has a slot for each position. `start` is the position of each
-//! sequence's first token in the call, and tokens at negative positions are padding. It lives on the device, so that
-//! one graph serves every token. `sin` is negated in its first half, as the rotation needs.
+//! Query heads come in *groups*, each of which shares one head of keys and values. A cache has a slot for each
+//! position, with the keys' heads and then the values'. `start` is the position of each sequence's first
+//! token in the call. It lives on the device, so that one graph serves every token.
+//!
+//! The rotation turns *pairs* of channels. So the projection has one matrix for the first of each pair and one for
+//! the second, and both run in one kernel. The values' pairs have a frequency of zero.
 
+mod int4;
 #[cfg(not(target_arch = "nvptx64"))]
 mod reference;
 
+pub use int4::*;
 use kfuse::prelude::*;
 
 use crate::rms_norm;
 
-/// The row of `table` for each token.
-#[pipeline(precisions(f32, bf16), sizes(batch, tokens, width, vocabulary), shapes("1x2048x2048x128256"), reference = reference::embed)]
+/// The row of `table` for each token, and the cosine and sine of each pair's angle at its position.
+#[pipeline(precisions(f32, bf16), sizes(batch, tokens, width, vocabulary, pairs), shapes("1x2048x2048x128256x1536"), reference = reference::embed)]
 pub fn embed(
     #[shape(batch, tokens)]
     #[domain(0..vocabulary)]
     token: Tensor<u32>,
     #[shape(vocabulary, width)] table: Tensor,
-) -> Tensor {
+    #[shape(batch)]
+    #[domain(0..=4)]
+    start: Tensor<i32>,
+    #[shape(pairs)]
+    #[domain(0.0..=1.0)]
+    frequency: Tensor<f32>,
+) -> (Tensor, Tensor<f32>, Tensor<f32>) {
     let (sequence, place, channel) =
         op::indices([op::len(token, 0), op::len(token, 1), op::len(table, 1)]);
-    table[(token[(sequence, place)], channel)]
+    let x = table[(token[(sequence, place)], channel)];
+    let (sequence, place, pair) =
+        op::indices([op::len(token, 0), op::len(token, 1), op::len(frequency, 0)]);
+    let angle: f32 = (start[sequence] + place as i32) as f32 * frequency[pair];
+    let (cosine, sine) = (cos(angle), sin(angle));
+    (x, cosine, sine)
 }
 
-macro_rules! normed_linear {
-    ($(#[$doc:meta])* $name:ident -> $result:ty, $shape:literal) => {
-        $(#[$doc])*
-        #[pipeline(precisions(f32, bf16), sizes(rows, width, outputs), shapes($shape), reference = reference::normed_linear)]
-        pub fn $name(
-            #[shape(rows, width)] x: Tensor,
-            #[shape(width)] gain: PerColumn,
-            #[shape(outputs, width)] w: Tensor,
-            #[domain(1e-6..=1e-3)] eps: f32,
-        ) -> $result {
-            matmul(rms_norm::inline(x, gain, eps), w)
-        }
-    };
-}
-
-normed_linear! {
-    /// The RMS norm of `x`, times `wᵀ`.
-    normed_linear -> Tensor, "16x2048x3072"
-}
-
-normed_linear! {
-    /// `normed_linear`, with its result in f32.
-    token_logits -> Tensor<f32>, "1x2048x128256"
-}
-
-/// Puts the new tokens' rotated keys, and their values, in their slots of the caches.
-#[pipeline(
-    precisions(f32, bf16),
-    sizes(batch, tokens, groups, members, half, slots),
-    shapes("1x1x8x4x32x256"),
-    reference = reference::update_cache,
-)]
-pub fn update_cache(
-    #[shape(batch, tokens, groups * (members + 2), 2 * half)] qkv: Tensor,
-    #[shape(batch)]
-    #[domain(-1..=4)]
-    start: Tensor<i32>,
-    #[shape(slots, 2 * half)] cos: Tensor<f32>,
-    #[shape(slots, 2 * half)] sin: Tensor<f32>,
-    #[shape(batch, groups, slots, 2 * half)] keys: &mut Tensor,
-    #[shape(batch, groups, slots, 2 * half)] values: &mut Tensor,
-) {
-    let (sequence, group, slot, channel) =
-        op::indices([op::len(keys, 0), op::len(keys, 1), op::len(keys, 2), op::len(keys, 3)]);
-    let (tokens, groups, size) = (op::len(qkv, 1), op::len(keys, 1), op::len(keys, 3));
-    let (place, head) = (slot - i64::from(start[sequence]), op::len(qkv, 2) - groups + group);
-    *keys = if (0..tokens).contains(&place) {
-        let key = |channel: i64| qkv[(sequence, place, head - groups, channel)];
-        key(channel) * cos[(slot, channel)] + key(partner(channel, size)) * sin[(slot, channel)]
-    } else {
-        *keys
-    };
-    *values =
-        if (0..tokens).contains(&place) { qkv[(sequence, place, head, channel)] } else { *values };
-}
-
-/// `x`, plus what its rotated queries find in the caches up to their own positions, times `wᵀ`.
-#[pipeline(
-    precisions(f32, bf16),
-    sizes(batch, tokens, groups, members, half, slots, width),
-    shapes("1x1x8x4x32x256x2048"),
-    reference = reference::attend_cached,
-)]
-pub fn attend_cached(
+/// Projects the RMS norm of `x` and rotates it. The first pairs are the `queries`, and the others go to their slots of the `cache`.
+#[pipeline(precisions(f32, bf16), sizes(batch, tokens, width, asking, kept, slots), shapes("1x1x2048x1024x512x256"), reference = reference::project)]
+pub fn project(
     #[shape(batch, tokens, width)] x: Tensor,
-    #[shape(batch, tokens, groups * (members + 2), 2 * half)] qkv: Tensor,
+    #[shape(width)] gain: PerColumn,
+    #[shape(asking + kept, width)] firsts: Tensor,
+    #[shape(asking + kept, width)] seconds: Tensor,
+    #[shape(batch, tokens, asking + kept)] cosine: Tensor<f32>,
+    #[shape(batch, tokens, asking + kept)] sine: Tensor<f32>,
     #[shape(batch)]
     #[domain(-1..=4)]
     start: Tensor<i32>,
-    #[shape(slots, 2 * half)] cos: Tensor<f32>,
-    #[shape(slots, 2 * half)] sin: Tensor<f32>,
-    #[shape(batch, groups, slots, 2 * half)] keys: Tensor,
-    #[shape(batch, groups, slots, 2 * half)] values: Tensor,
-    #[shape(width, groups * members * 2 * half)] w: Tensor,
+    #[domain(1e-6..=1e-3)] eps: f32,
+    #[shape(batch, tokens, 2 * asking)] queries: &mut Tensor,
+    #[shape(batch, slots, 2 * kept)] cache: &mut Tensor,
+) {
+    let normed = rms_norm::inline(x, gain, eps);
+    let (a, b): (f32, f32) = (matmul(normed, firsts), matmul(normed, seconds));
+    let (first, second) = (a * cosine - b * sine, b * cosine + a * sine);
+    *cache = op::update(cache, [0, start, -op::len(queries, 2) / 2], [first, second]);
+    *queries = op::update(queries, [0, 0, 0], [first, second]);
+}
+
+/// What the queries find in the cache up to their own positions, as `[batch, heads, tokens, size]`.
+#[pipeline(precisions(f32, bf16), sizes(batch, tokens, groups, members, size, slots), shapes("1x1x8x4x64x256"), reference = reference::attend_cached)]
+pub fn attend_cached(
+    #[shape(batch, tokens, groups * members, size)] queries: Tensor,
+    #[shape(batch)]
+    #[domain(0..=4)]
+    start: Tensor<i32>,
+    #[shape(batch, slots, 2 * groups, size)] cache: Tensor,
 ) -> Tensor {
-    let (slots, size) = (op::len(keys, 2), op::len(keys, 3));
-    let (sequence, head, place, channel) = op::indices([
-        op::len(qkv, 0),
-        op::len(qkv, 2) - 2 * op::len(keys, 1),
-        op::len(qkv, 1),
-        op::len(qkv, 3),
-    ]);
-    let query = {
-        let (query, slot) = (
-            |channel: i64| qkv[(sequence, place, head, channel)],
-            nearest(start[sequence], place, slots),
-        );
-        query(channel) * cos[(slot, channel)] + query(partner(channel, size)) * sin[(slot, channel)]
-    };
-    let scale = rsqrt(size as f32);
-    let heads = op::attention(
-        query,
+    let (keys, values) = op::split(op::transpose(cache, 1, 2), 1);
+    let scale = rsqrt(op::len(cache, 3) as f32);
+    op::attention(
+        op::transpose(queries, 1, 2),
         keys,
         values,
         |score, _| score * scale,
-        |at| at.key <= nearest(start[at.batch], at.query.into(), slots) as i32,
-    );
-    x + matmul(op::flatten(op::transpose(heads, 1, 2), 2, 3), w)
+        |at| at.key <= start[at.batch] + at.query,
+    )
 }
 
-/// The channel that the rotation pairs with this one.
-#[inline(always)]
-fn partner(channel: i64, size: i64) -> i64 {
-    if channel < size / 2 { channel + size / 2 } else { channel - size / 2 }
+/// `x`, plus what all its heads have `found`, times `wᵀ`.
+#[pipeline(precisions(f32, bf16), sizes(batch, tokens, heads, size, width), shapes("1x1x32x64x2048"), reference = reference::add_heads)]
+pub fn add_heads(
+    #[shape(batch, tokens, width)] x: Tensor,
+    #[shape(batch, heads, tokens, size)] found: Tensor,
+    #[shape(width, heads * size)] w: Tensor,
+) -> Tensor {
+    x + matmul(op::flatten(op::transpose(found, 1, 2), 2, 3), w)
 }
 
-/// The slot of a token, where padding takes the first.
-#[inline(always)]
-fn nearest(start: i32, place: i64, slots: i64) -> i64 {
-    (i64::from(start) + place).min(slots - 1).max(0)
+/// The RMS norm of `x`, times `wᵀ`, in f32.
+#[pipeline(precisions(f32, bf16), sizes(rows, width, outputs), shapes("1x2048x128256"), reference = reference::normed_linear)]
+pub fn token_logits(
+    #[shape(rows, width)] x: Tensor,
+    #[shape(width)] gain: PerColumn,
+    #[shape(outputs, width)] w: Tensor,
+    #[domain(1e-6..=1e-3)] eps: f32,
+) -> Tensor<f32> {
+    matmul(rms_norm::inline(x, gain, eps), w)
+}
+
+/// Makes each `drawn` token the next one to be taken in, at the next position.
+#[pipeline(precisions(f32), shapes("64"), reference = |drawn, _, start| [drawn.clone(), start + 1.0])]
+pub fn advance(
+    #[domain(0..=255)] drawn: Tensor<i64>,
+    token: &mut Tensor<u32>,
+    start: &mut Tensor<i32>,
+) {
+    *token = drawn as u32;
+    *start += 1;
 }

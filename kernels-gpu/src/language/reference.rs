@@ -1,83 +1,116 @@
 //! The language model's layers in f64.
+#![allow(clippy::too_many_arguments, reason = "a reference takes its pipeline's operands")]
 
 use kfuse::Exact;
 
-use crate::catalogue::reference::{softmax, unit_scale};
+use crate::catalogue::reference::{int4, silu, unit_scale};
 
-fn lengths(array: &Exact) -> [usize; 4] {
-    core::array::from_fn(|axis| array.shape()[axis])
-}
-
-pub fn embed(token: &Exact, table: &Exact) -> Exact {
-    let (shape, tokens, table) =
-        ([token.shape(), &table.shape()[1..]].concat(), token.to_vec(), table.clone());
-    Exact::from_positions(&shape, move |row, channel| table.at(tokens[row] as usize, channel))
+pub fn embed(token: &Exact, table: &Exact, start: &Exact, frequency: &Exact) -> [Exact; 3] {
+    let shape = |last: &[usize]| [token.shape(), last].concat();
+    let (tokens, rows, count) = (token.to_vec(), table.clone(), token.shape()[1]);
+    let x = Exact::from_positions(&shape(&table.shape()[1..]), move |row, channel| {
+        rows.at(tokens[row] as usize, channel)
+    });
+    let start = start.to_vec();
+    let position =
+        Exact::from_fn(&shape(&[1]), move |row| start[row / count] + (row % count) as f64);
+    // The angle is an f32, as it is in the models' own code.
+    let angle = (position * frequency).map(|it| f64::from(it as f32));
+    [x, angle.map(libm::cos), angle.map(libm::sin)]
 }
 
 pub fn normed_linear(x: &Exact, gain: &Exact, w: &Exact, eps: &Exact) -> Exact {
     (unit_scale(x, eps, Exact::row_mean) * gain).matmul(w)
 }
 
-/// A channel of a row of `qkv`, turned by the angles of a slot.
-fn rotation(qkv: &Exact, cos: &Exact, sin: &Exact) -> impl Fn(usize, usize, usize) -> f64 + use<> {
-    let ([qkv, cos, sin], size) = ([qkv, cos, sin].map(Exact::clone), qkv.shape()[3]);
-    move |row, slot, channel| {
-        qkv.at(row, channel) * cos.at(slot, channel)
-            + qkv.at(row, (channel + size / 2) % size) * sin.at(slot, channel)
-    }
+pub fn project(
+    x: &Exact,
+    gain: &Exact,
+    firsts: &Exact,
+    seconds: &Exact,
+    cosine: &Exact,
+    sine: &Exact,
+    start: &Exact,
+    eps: &Exact,
+    queries: &Exact,
+    cache: &Exact,
+) -> [Exact; 2] {
+    let [a, b] = [firsts, seconds].map(|w| normed_linear(x, gain, w, eps));
+    let both = [&a * cosine - &b * sine, &b * cosine + &a * sine].map(|it| it.to_vec());
+    let (pairs, tokens, skipped, slots) =
+        (a.shape()[2], x.shape()[1], queries.shape()[2], cache.shape()[1]);
+    let rotated = move |row: usize, channel: usize| both[channel % 2][row * pairs + channel / 2];
+    let (queries, old, start) =
+        (Exact::from_positions(queries.shape(), rotated.clone()), cache.clone(), start.to_vec());
+    let cache = Exact::from_positions(cache.shape(), move |row, channel| {
+        match (row % slots) as f64 - start[row / slots] {
+            place if (0.0..tokens as f64).contains(&place) => {
+                rotated(row / slots * tokens + place as usize, skipped + channel)
+            }
+            _ => old.at(row, channel),
+        }
+    });
+    [queries, cache]
 }
 
-pub fn update_cache(
-    qkv: &Exact,
-    start: &Exact,
-    cos: &Exact,
-    sin: &Exact,
-    keys: &Exact,
-    values: &Exact,
-) -> [Exact; 2] {
-    let ([_, tokens, heads, _], [_, groups, slots, _]) = (lengths(qkv), lengths(keys));
-    [(keys, 2), (values, 1)].map(|(cache, from_end)| {
-        let (old, start, plain, rotated) =
-            (cache.clone(), start.to_vec(), qkv.clone(), rotation(qkv, cos, sin));
-        Exact::from_positions(cache.shape(), move |row, channel| {
-            let (sequence, group, slot) = (row / slots / groups, row / slots % groups, row % slots);
-            let place = slot as f64 - start[sequence];
-            let source =
-                (sequence * tokens + place as usize) * heads + heads - from_end * groups + group;
-            match from_end {
-                _ if !(0.0..tokens as f64).contains(&place) => old.at(row, channel),
-                2 => rotated(source, slot, channel),
-                _ => plain.at(source, channel),
-            }
-        })
+pub fn attend_cached(queries: &Exact, start: &Exact, cache: &Exact) -> Exact {
+    let (heads, groups) = (cache.permute(&[0, 2, 1, 3]), cache.shape()[2] / 2);
+    let (start, root) = (start.to_vec(), libm::sqrt(cache.shape()[3] as f64));
+    let adjust = move |score: f64, at: kfuse::At| match f64::from(at.key - at.query)
+        <= start[at.batch as usize]
+    {
+        true => score / root,
+        false => f64::NEG_INFINITY,
+    };
+    let [keys, values] = [0, groups].map(|first| heads.slice(1, first..first + groups));
+    queries.permute(&[0, 2, 1, 3]).attention(&keys, &values, adjust)
+}
+
+pub fn add_heads(x: &Exact, found: &Exact, w: &Exact) -> Exact {
+    x + found.permute(&[0, 2, 1, 3]).reshape(&[x.shape()[0], x.shape()[1], w.shape()[1]]).matmul(w)
+}
+
+fn unpacked(codes: &Exact, ranges: &Exact) -> Exact {
+    let ranges = ranges.clone();
+    int4(codes, move |code, output, input| {
+        code * ranges.at(output, input / 32 * 2) + ranges.at(output, input / 32 * 2 + 1)
     })
 }
 
-#[allow(clippy::too_many_arguments)]
-pub fn attend_cached(
+pub fn project_int4(
     x: &Exact,
-    qkv: &Exact,
+    gain: &Exact,
+    firsts: &Exact,
+    first_ranges: &Exact,
+    seconds: &Exact,
+    second_ranges: &Exact,
+    cosine: &Exact,
+    sine: &Exact,
     start: &Exact,
-    cos: &Exact,
-    sin: &Exact,
-    keys: &Exact,
-    values: &Exact,
-    w: &Exact,
+    eps: &Exact,
+    queries: &Exact,
+    cache: &Exact,
+) -> [Exact; 2] {
+    let (firsts, seconds) = (unpacked(firsts, first_ranges), unpacked(seconds, second_ranges));
+    project(x, gain, &firsts, &seconds, cosine, sine, start, eps, queries, cache)
+}
+
+pub fn add_heads_int4(x: &Exact, found: &Exact, w: &Exact, ranges: &Exact) -> Exact {
+    add_heads(x, found, &unpacked(w, ranges))
+}
+
+pub fn mlp_int4(
+    x: &Exact,
+    gain: &Exact,
+    gate: &Exact,
+    gate_ranges: &Exact,
+    up: &Exact,
+    up_ranges: &Exact,
+    down: &Exact,
+    down_ranges: &Exact,
+    eps: &Exact,
 ) -> Exact {
-    let ([batch, tokens, all, size], [_, groups, slots, _]) = (lengths(qkv), lengths(keys));
-    let (heads, start, rotated) = (all - 2 * groups, start.to_vec(), rotation(qkv, cos, sin));
-    let last = move |row: usize| {
-        ((start[row / tokens / heads] + (row % tokens) as f64) as usize).min(slots - 1)
-    };
-    let (rows, slot) = (heads / groups * tokens, last.clone());
-    let query = Exact::from_positions(&[batch, groups, rows, size], move |row, channel| {
-        let (sequence, head, place) = (row / tokens / heads, row / tokens % heads, row % tokens);
-        rotated((sequence * tokens + place) * all + head, slot(row), channel)
-    });
-    let mask = Exact::from_positions(&[batch, groups, rows, slots], move |row, slot| {
-        if slot <= last(row) { 0.0 } else { f64::NEG_INFINITY }
-    });
-    let score = query.batched_matmul(&keys.permute(&[0, 1, 3, 2])) / libm::sqrt(size as f64) + mask;
-    let found = softmax(&score).batched_matmul(values).reshape(&[batch, heads, tokens, size]);
-    x + found.permute(&[0, 2, 1, 3]).reshape(&[batch, tokens, heads * size]).matmul(w)
+    let [gate, up] = [unpacked(gate, gate_ranges), unpacked(up, up_ranges)]
+        .map(|w| normed_linear(x, gain, &w, eps));
+    x + (silu(gate) * up).matmul(&unpacked(down, down_ranges))
 }

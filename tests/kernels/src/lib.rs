@@ -8,6 +8,7 @@ pub mod grids;
 pub mod hazards;
 pub mod joins;
 pub mod language;
+pub mod low_precision;
 pub mod maths;
 pub mod neighbours;
 pub mod numbers;
@@ -18,6 +19,7 @@ pub mod products;
 pub mod shapes;
 pub mod stencils;
 pub mod suggested;
+pub mod updating;
 
 /// The recipes of `docs/cookbook.md`, from `build.rs`.
 pub mod cookbook {

@@ -78,4 +78,14 @@ fn tensor_in_a_score(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor {
     op::attention(q, k, v, |score, _| score + bias)
 }
 
+#[pipeline]
+fn update_with_no_start(x: &mut Tensor, part: Tensor) {
+    *x = op::update(*x, part);
+}
+
+#[pipeline]
+fn codes_with_no_closure(x: Tensor, codes: Tensor<u8>) -> Tensor {
+    op::int4_matmul(x, codes)
+}
+
 fn main() {}

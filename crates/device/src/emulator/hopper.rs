@@ -1,4 +1,4 @@
-//! Hopper's `wgmma` and tensor memory accelerator, as in `ptx/hopper.rs`.
+//! Hopper's barriers and tensor memory accelerator, as in `ptx/hopper.rs`.
 //!
 //! A shared address is an offset into the block's dynamic memory. Copies and products take effect at
 //! once, and only their bounds are checked: a stage that is used out of turn shows as a wrong sum.
@@ -10,13 +10,12 @@ use super::{
     machine::{self, Access},
     memory::{check, dynamic_shared, dynamic_shared_bytes},
     scheduler::WaitKind,
-    sync::{thread_index, wait},
+    sync::wait,
 };
-use crate::{Element, bf16, f16};
 
 pub(crate) const IS_PRESENT: bool = true;
 
-const LINE_BYTES: u32 = 128;
+pub(super) const LINE_BYTES: u32 = 128;
 
 /// Eight bytes of shared memory that count arrivals, lap after lap.
 #[derive(Clone, Copy)]
@@ -54,6 +53,10 @@ impl Barrier {
         if arrives {
             self.count(own_rank(), 1, 0);
         }
+    }
+
+    pub unsafe fn arrive_after_copies(self) {
+        self.count(own_rank(), 1, 0);
     }
 
     pub unsafe fn arrive_in_if(self, rank: u32, arrives: bool) {
@@ -95,9 +98,9 @@ pub(crate) fn shared_start() -> u32 {
     0
 }
 
-pub(crate) unsafe fn give_up_registers() {}
+pub(crate) unsafe fn give_up_registers(_is_lean: bool) {}
 
-pub(crate) unsafe fn take_registers() {}
+pub(crate) unsafe fn take_registers(_is_lean: bool) {}
 
 pub(crate) unsafe fn prefetch(address: u64) {
     machine::with(|machine| machine.find(Access::Read, &(address..address + 1)));
@@ -111,6 +114,11 @@ pub(crate) unsafe fn prefetch_map(map: u64) {
 
 pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, barrier: Barrier) {
     copy(map as usize, &[column, row], [0; 2], (own_rank(), to), barrier);
+}
+
+pub(crate) unsafe fn prefetch_box(map: u64, _: (u32, u32)) {
+    // SAFETY: this only checks the number.
+    unsafe { prefetch_map(map) }
 }
 
 pub(crate) unsafe fn start_square(map: u64, first: [u32; 3], to: u32, barrier: Barrier) {
@@ -135,78 +143,41 @@ pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, bar
 }
 
 /// The host's address of `bytes` at `address`.
-fn shared(address: u32, bytes: u32) -> *mut u16 {
+fn shared(address: u32, bytes: u32) -> *mut u8 {
     if u64::from(address) + u64::from(bytes) > dynamic_shared_bytes().into() {
         fault(format!("out of bounds: {bytes} bytes at {address} in shared memory"));
     }
-    (dynamic_shared() + u64::from(address)) as *mut u16
+    (dynamic_shared() + u64::from(address)) as *mut u8
 }
 
 /// The host's address of the lines of a stage, which start where the swizzle does.
-fn lines(address: u32, count: u32) -> *mut u16 {
+pub(super) fn lines(address: u32, count: u32) -> *mut u8 {
     if !address.is_multiple_of(8 * LINE_BYTES) {
         fault("misaligned: swizzled lines start on 1,024 bytes".into());
     }
     shared(address, count * LINE_BYTES)
 }
 
-/// The place of an element among swizzled lines.
-fn swizzled(line: u32, element: u32) -> usize {
-    (line * LINE_BYTES / 2 + (element ^ (line % 8 * 8))) as usize
+/// The place of a byte among swizzled lines.
+pub(super) fn swizzled(line: u32, byte: u32) -> usize {
+    (line * LINE_BYTES + (byte ^ (line % 8 * 16))) as usize
 }
 
 #[inline(never)]
 fn copy(map: usize, first: &[u32], reach: [u32; 2], (rank, to): (u32, u32), barrier: Barrier) {
     let map = machine::with(|machine| machine.tensor_maps[map].clone());
-    let to = cluster::address_in(rank, lines(to, map.lines) as u64) as *mut u16;
+    let to = cluster::address_in(rank, lines(to, map.lines) as u64) as *mut u8;
+    let size = LINE_BYTES / map.piece;
     for line in 0..map.lines {
         let source = map.line(&first[1..], reach, line);
         for (element, channel) in (0..map.piece).zip(u64::from(first[0])..) {
             let from = source.filter(|_| channel < map.lengths[0]);
-            let from = from.map(|line| map.address + line + 2 * channel);
-            from.inspect(|&from| check(Access::Read, from, 2));
+            let from = from.map(|line| map.address + line + u64::from(size) * channel);
+            from.inspect(|&from| check(Access::Read, from, size as usize));
+            let from = from.map_or(const { &[0u8; 2] }.as_ptr(), |it| it as _);
             // SAFETY: `lines` checked the target, and `check` the source.
-            unsafe { *to.add(swizzled(line, element)) = from.map_or(0, |it| *(it as *const u16)) };
+            unsafe { to.add(swizzled(line, size * element)).copy_from(from, size as usize) };
         }
     }
     barrier.count(rank, 0, (map.lines * LINE_BYTES).into());
-}
-
-/// A thread's sums of a warpgroup's 64 rows: half as many as there are columns.
-pub trait Sums {
-    unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32);
-
-    unsafe fn finish_steps(&mut self) {}
-}
-
-impl<const COUNT: usize> Sums for [[f32; 8]; COUNT] {
-    unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32) {
-        add_step(self.as_flattened_mut(), (is_bf16, TURNED), input, weight);
-    }
-}
-
-#[inline(never)]
-fn add_step(sums: &mut [f32], (is_bf16, turned): (bool, u8), input: u32, weight: u32) {
-    let (input, weight) = (lines(input, 64), lines(weight, 2 * sums.len() as u32));
-    let widen = if is_bf16 { bf16::widen_half } else { f16::widen_half };
-    let line = |lines: *mut u16, line: u32, is_turned: bool| -> [f32; 64] {
-        let place = |k: u32| {
-            if is_turned { swizzled(line / 64 * 64 + k, line % 64) } else { swizzled(line, k) }
-        };
-        // SAFETY: `lines` checked both factors, and each sum's row and column is a line of them.
-        let element = |k: usize| unsafe { *lines.add(place(k as u32)) };
-        std::array::from_fn(|k| widen(element(k).into(), false))
-    };
-    let (warp, lane) = (thread_index() / 32 % 4, thread_index() % 32);
-    let rows = [0, 8].map(|half| line(input, 16 * warp + half + lane / 4, turned & 1 != 0));
-    for (eight, four) in (0..).zip(sums.chunks_exact_mut(4)) {
-        let columns =
-            [0, 1].map(|next| line(weight, 8 * eight + lane % 4 * 2 + next, turned & 2 != 0));
-        for (index, sum) in four.iter_mut().enumerate() {
-            let terms = rows[index / 2].iter().zip(&columns[index % 2]);
-            *sum = terms.fold(*sum, |sum, (row, column)| sum + row * column);
-        }
-    }
-    // The instruction is the whole warp's, so no lane gives the stage back before all have read it.
-    wait(WaitKind::Shuffle { value: 0, lane });
 }

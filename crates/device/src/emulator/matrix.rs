@@ -19,7 +19,7 @@ pub(crate) const fn has_mma(_is_bf16: bool) -> bool {
 /// Posts `words`, and reads every lane's. A lane can be one exchange ahead of another but not two,
 /// so two boards take turns.
 #[track_caller]
-fn exchange<R>(words: [u32; 6], read: impl FnOnce(&Board, usize) -> R) -> R {
+pub(super) fn exchange<R>(words: [u32; 6], read: impl FnOnce(&Board, usize) -> R) -> R {
     let lane = thread_index() as usize % 32;
     let board = machine::with(|machine| {
         let board = machine.next_board();
@@ -58,22 +58,22 @@ pub(crate) unsafe fn multiply_add(
     sums: [f32; 4],
 ) -> [f32; 4] {
     exchange([a, b, c, d, e, f], |board, lane| {
-        // Element `k` of a row or a column lies with the four lanes from `first` on.
-        let line = |first: usize, word: usize, far_word: usize| -> [f32; 16] {
-            std::array::from_fn(|k| {
-                let word = board[first + k % 8 / 2][if k < 8 { word } else { far_word }];
-                if is_bf16 {
-                    bf16::widen_half(word, k % 2 == 1)
-                } else {
-                    f16::widen_half(word, k % 2 == 1)
-                }
-            })
-        };
-        let rows = [0, 1].map(|half| line(lane / 4 * 4, half, half + 2));
-        let columns = [0, 1].map(|next| line((lane % 4 * 2 + next) * 4, 4, 5));
+        let rows = rows_of(board, lane, is_bf16);
+        let columns = [0, 1].map(|next| line(board, (lane % 4 * 2 + next) * 4, [4, 5], is_bf16));
         std::array::from_fn(|index| {
             let terms = rows[index / 2].iter().zip(columns[index % 2]);
             terms.fold(sums[index], |sum, (row, column)| sum + row * column)
         })
     })
+}
+
+/// The two rows of the first factor in which `lane` has sums.
+pub(super) fn rows_of(board: &Board, lane: usize, is_bf16: bool) -> [[f32; 16]; 2] {
+    [0, 1].map(|half| line(board, lane / 4 * 4, [half, half + 2], is_bf16))
+}
+
+/// A row or a column, whose halves lie in these `words` of the four lanes from `first` on.
+fn line(board: &Board, first: usize, words: [usize; 2], is_bf16: bool) -> [f32; 16] {
+    let widen = if is_bf16 { bf16::widen_half } else { f16::widen_half };
+    std::array::from_fn(|k| widen(board[first + k % 8 / 2][words[k / 8]], k % 2 == 1))
 }

@@ -14,6 +14,7 @@ mod ordering;
 mod scheduler;
 pub(crate) mod sync;
 mod tensor_map;
+pub(crate) mod wgmma;
 
 use std::fmt;
 

@@ -2,7 +2,7 @@
 
 use kfuse_plan::Sweep;
 
-/// An array of 16-bit elements, and how the tensor memory accelerator copies it. Axes are innermost
+/// An array of 8-bit or 16-bit elements, and how the tensor memory accelerator copies it. Axes are innermost
 /// first, and each but the first two lies right around the one before.
 #[derive(Clone, Debug)]
 pub struct TensorMap {
@@ -14,7 +14,7 @@ pub struct TensorMap {
     pub pitch: u64,
     /// For a batch of matrices, the bytes for each step along the third axis. A box then lies along the second.
     pub batch_pitch: Option<u64>,
-    /// The elements of a line in one copy.
+    /// The elements of a line in one copy, which take 128 bytes.
     pub piece: u32,
     /// The lines in one copy.
     pub lines: u32,

@@ -4,6 +4,6 @@ pub(crate) mod approx;
 pub(crate) mod convert;
 pub(crate) mod exact;
 
-pub(crate) use crate::emulator::{atomic, cluster, hopper, matrix, memory, sync};
+pub(crate) use crate::emulator::{atomic, cluster, hopper, matrix, memory, sync, wgmma};
 
 pub(crate) const HAS_ASYNC_COPIES: bool = true;

@@ -1,7 +1,7 @@
-//! Hopper's `wgmma` and tensor memory accelerator. Shared addresses are 32 bits here.
+//! Hopper's barriers and tensor memory accelerator. Shared addresses are 32 bits here.
 //!
-//! The builder gives an entry that uses these the target `sm_90a`, bounds on its launch, and a parameter
-//! `kfuse_tensor_maps`: rustc cannot align one to the 64 bytes that a map needs.
+//! The builder gives an entry that uses maps a parameter `kfuse_tensor_maps`: rustc cannot align one
+//! to the 64 bytes that a map needs.
 
 use core::arch::asm;
 
@@ -47,7 +47,16 @@ impl Barrier {
         }
     }
 
-    /// The same at this address in block `rank` of the cluster.
+    /// Arrives once the copies that this thread has started are done.
+    #[inline(always)]
+    pub unsafe fn arrive_after_copies(self) {
+        // SAFETY: the caller has opened the barrier for this arrival.
+        unsafe {
+            asm!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}];", in(reg32) self.0, options(nostack));
+        }
+    }
+
+    /// [`Self::arrive_if`] at this address in block `rank` of the cluster.
     #[inline(always)]
     pub unsafe fn arrive_in_if(self, rank: u32, arrives: bool) {
         // SAFETY: the caller has seen that block open the barrier, and that block waits for this arrival.
@@ -104,16 +113,27 @@ pub(crate) fn shared_start() -> u32 {
 }
 
 /// The warpgroup that copies keeps 40 registers of its 168, so that the other two can have 232.
+/// Where it `is_lean` it keeps 24, and they have 240.
 #[inline(always)]
-pub(crate) unsafe fn give_up_registers() {
+pub(crate) unsafe fn give_up_registers(is_lean: bool) {
     // SAFETY: the caller's: the whole warpgroup is here.
-    unsafe { asm!("setmaxnreg.dec.sync.aligned.u32 40;", options(nostack)) }
+    unsafe {
+        match is_lean {
+            true => asm!("setmaxnreg.dec.sync.aligned.u32 24;", options(nostack)),
+            false => asm!("setmaxnreg.dec.sync.aligned.u32 40;", options(nostack)),
+        }
+    }
 }
 
 #[inline(always)]
-pub(crate) unsafe fn take_registers() {
+pub(crate) unsafe fn take_registers(is_lean: bool) {
     // SAFETY: the caller's: the whole warpgroup is here.
-    unsafe { asm!("setmaxnreg.inc.sync.aligned.u32 232;", options(nostack)) }
+    unsafe {
+        match is_lean {
+            true => asm!("setmaxnreg.inc.sync.aligned.u32 240;", options(nostack)),
+            false => asm!("setmaxnreg.inc.sync.aligned.u32 232;", options(nostack)),
+        }
+    }
 }
 
 /// Starts to bring the global memory at `address` into the L2 cache.
@@ -149,7 +169,20 @@ pub(crate) unsafe fn start_box(map: u64, (row, column): (u32, u32), to: u32, bar
     }
 }
 
-/// The same for a batch of matrices. `first` is an element of a line, the line, and the matrix.
+/// Starts to bring that box into the L2 cache. An earlier kernel may still be writing it.
+#[inline(always)]
+pub(crate) unsafe fn prefetch_box(map: u64, (row, column): (u32, u32)) {
+    // SAFETY: the launch passes that map, and nothing is read or written.
+    unsafe {
+        asm!(
+            "{{ .reg .b64 m; mov.u64 m, kfuse_tensor_maps; cvta.param.u64 m, m; add.u64 m, m, {};",
+            "cp.async.bulk.prefetch.tensor.2d.L2.global [m, {{{}, {}}}]; }}",
+            in(reg64) 128 * map, in(reg32) column, in(reg32) row, options(nostack)
+        );
+    }
+}
+
+/// [`start_box`] for a batch of matrices. `first` is an element of a line, the line, and the matrix.
 #[inline(always)]
 pub(crate) unsafe fn start_square(map: u64, first: [u32; 3], to: u32, barrier: Barrier) {
     // SAFETY: the launch passes that map, and the caller has room for the box at `to`, with a barrier
@@ -215,90 +248,3 @@ pub(crate) unsafe fn start_pixels(first: [u32; 4], reach: [u32; 2], to: u32, bar
         );
     }
 }
-
-/// A thread's sums of a warpgroup's 64 rows: half as many as there are columns.
-pub trait Sums {
-    /// Starts to add the rows at `input` times those at `weight`, each of 64 swizzled elements, and
-    /// waits for the step before. Nothing may touch the sums until [`Self::finish_steps`].
-    ///
-    /// Bits 0 and 1 of `TURNED` say that a factor has a line for each term instead, in squares of 64.
-    unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32);
-
-    /// Waits for the last step. The sums pass through, so that no use of them moves above the wait.
-    unsafe fn finish_steps(&mut self);
-}
-
-/// The 128-byte swizzle, 1,024 bytes from one group of eight lines to the next, 8,192 from one turned
-/// square to the next, and the address.
-#[inline(always)]
-fn describe(address: u32, is_turned: bool) -> u64 {
-    1 << 62
-        | 64 << 32
-        | if is_turned { 512 << 16 } else { 1 << 16 }
-        | u64::from(address >> 4 & 0x3fff)
-}
-
-/// One instruction, over 16 elements of each row.
-macro_rules! slice {
-    ($columns:literal, $type:literal; $($index:literal)*) => {
-        concat!(
-            "wgmma.mma_async.sync.aligned.m64n", $columns, "k16.f32.", $type, ".", $type,
-            " {{{0}", $(", {", $index, "}",)* "}}, a, b, 1, 1, 1, {turn_a}, {turn_b}; add.u64 a, a, {next_a}; add.u64 b, b, {next_b};"
-        )
-    };
-}
-
-macro_rules! step {
-    ($sums:ident, $input:ident, $weight:ident, $columns:literal, $type:literal; $($index:literal)*) => {
-        asm!(
-            "{{ .reg .b64 a, b; mov.b64 a, {input}; mov.b64 b, {weight}; wgmma.fence.sync.aligned;",
-            slice!($columns, $type; $($index)*), slice!($columns, $type; $($index)*),
-            slice!($columns, $type; $($index)*), slice!($columns, $type; $($index)*),
-            "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1; }}",
-            inout(reg32) $sums[0][0], $(inout(reg32) $sums[$index / 8][$index % 8],)*
-            input = in(reg64) describe($input, TURNED & 1 != 0), weight = in(reg64) describe($weight, TURNED & 2 != 0),
-            turn_a = const TURNED & 1, next_a = const if TURNED & 1 == 0 { 2 } else { 128 },
-            turn_b = const TURNED >> 1, next_b = const if TURNED & 2 == 0 { 2 } else { 128 }, options(nostack)
-        )
-    };
-}
-
-/// Takes the indices of all sums but the first.
-macro_rules! sums {
-    ($columns:literal: $($index:literal)*) => {
-        impl Sums for [[f32; 8]; $columns / 16] {
-            #[inline(always)]
-            unsafe fn start_step<const TURNED: u8>(&mut self, is_bf16: bool, input: u32, weight: u32) {
-                // SAFETY: the caller's: the whole warpgroup is here, and the stage is filled.
-                unsafe {
-                    match is_bf16 {
-                        true => step!(self, input, weight, $columns, "bf16"; $($index)*),
-                        false => step!(self, input, weight, $columns, "f16"; $($index)*),
-                    }
-                }
-            }
-
-            #[inline(always)]
-            unsafe fn finish_steps(&mut self) {
-                // SAFETY: the caller's: the whole warpgroup is here.
-                unsafe {
-                    asm!(
-                        concat!("wgmma.wait_group.sync.aligned 0; // {0}", $(" {", $index, "}",)*),
-                        inout(reg32) self[0][0], $(inout(reg32) self[$index / 8][$index % 8],)* options(nostack)
-                    )
-                }
-            }
-        }
-    };
-}
-
-sums!(64: 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
-sums!(128:
-    1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36
-    37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
-sums!(256:
-    1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36
-    37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63 64 65 66 67 68 69
-    70 71 72 73 74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89 90 91 92 93 94 95 96 97 98 99 100 101
-    102 103 104 105 106 107 108 109 110 111 112 113 114 115 116 117 118 119 120 121 122 123 124 125
-    126 127);

@@ -117,8 +117,8 @@ pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
         store(Region::Shared, shared, 16, load_vector_if(bytes == 16, global, [0; 4]));
         let mut done = 0;
         while done < u64::from(bytes % 16) {
-            store(Region::Shared, shared + done, 2, load(Region::Global, global + done, 2));
-            done += 2;
+            store(Region::Shared, shared + done, 1, load(Region::Global, global + done, 1));
+            done += 1;
         }
     }
 }
@@ -170,7 +170,9 @@ pub(crate) unsafe fn load_if(is_wanted: bool, address: u64, bytes: usize) -> u64
             let mut value = $zero;
             asm!(
                 concat!("{{ .reg .pred p; setp.ne.u32 p, {1}, 0; @p ld.global.", $type, " {0}, [{2}]; }}"),
-                inout($class) value, in(reg32) u32::from(is_wanted), in(reg64) address, options(nostack)
+                inout($class) value, in(reg32) u32::from(is_wanted), in(reg64) address,
+                // The components of a chunk then share the look-ups that they have in common.
+                options(pure, readonly, nostack)
             );
             u64::from(value)
         }};

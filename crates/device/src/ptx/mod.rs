@@ -9,6 +9,7 @@ pub(crate) mod hopper;
 pub(crate) mod matrix;
 pub(crate) mod memory;
 pub(crate) mod sync;
+pub(crate) mod wgmma;
 
 pub(crate) const HAS_ASYNC_COPIES: bool = cfg!(kfuse_sm80);
 

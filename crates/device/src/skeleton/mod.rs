@@ -44,5 +44,5 @@ pub use reduction::{
     ArgMax, DoubleMax, DoubleMean, DoubleMin, DoubleProduct, DoubleSum, IntegerSum, LogSumExp,
     Logical, Max, Mean, MeanVariance, Min, Product, Reduction, Sum, Words,
 };
-pub use rolling::{Segment, rolling};
-pub use table::{Coordinate, Index, Lookup, nested_row};
+pub use rolling::{Segment, is_multiple, rolling};
+pub use table::{Coordinate, Index, Lookup, nested_row, place_along};

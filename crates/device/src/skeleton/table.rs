@@ -73,6 +73,25 @@ pub fn nested_row(outer: impl Coordinate, inner: impl Coordinate, length: i64) -
     if is_outer_inside & is_inside { row } else { -1 }
 }
 
+/// One axis of an update. From the place `outer` among the earlier axes, it gives that of `group`
+/// number `position + start` along an axis of `length`. What falls outside has a negative place.
+#[inline(always)]
+pub fn place_along(outer: i64, [position, start]: [i64; 2], length: i64, group: i64) -> i64 {
+    let index = position.wrapping_add(start);
+    let is_inside = (outer >= 0) & ((index as u64) < length as u64 / group as u64);
+    if is_inside { outer * length + index * group } else { -group }
+}
+
+impl super::TableOperand {
+    /// The place of [`Lookup::neighbour`]'s element, and whether the table has it.
+    #[inline(always)]
+    pub(super) fn neighbour(&self, start: i64, column: i64) -> (u64, bool) {
+        let starts = (self.rows * self.columns + 1).saturating_sub(self.columns);
+        let is_inside = ((start as u64) < starts) & ((column as u64) < self.columns);
+        (start.wrapping_add(column) as u64, is_inside)
+    }
+}
+
 /// A table, as a stage sees it.
 pub trait Lookup<Value>: Copy {
     /// The element at `index`. One that is out of range is zero, and is reported.
@@ -86,4 +105,8 @@ pub trait Lookup<Value>: Copy {
     {
         if is_wanted { self.at(index) } else { Value::default() }
     }
+
+    /// The element in `column` of the row that starts at element `start`, if it `is_wanted` and is
+    /// there; and otherwise zero. The components of a chunk share the test of their row.
+    fn neighbour(self, is_wanted: bool, start: i64, column: i64) -> Value;
 }

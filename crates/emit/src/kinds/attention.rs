@@ -10,20 +10,22 @@ impl Emitter<'_> {
     pub(crate) fn attention(&self, stage: StageId, variant: KernelVariant) -> TokenStream {
         let product = self.graph.stages[stage].product.expect("the traversal names attention");
         let (ty, is_paged) = (self.stored_type(product.input), product.pages.is_some());
-        let sixteens: usize = match variant {
-            KernelVariant::Head64 => 4,
-            KernelVariant::Head128 => 8,
-            _ => 16,
+        let (skeleton, sixteens): (_, usize) = match variant {
+            KernelVariant::HopperHead64 => (quote!(hopper_attention), 4),
+            KernelVariant::HopperHead128 => (quote!(hopper_attention), 8),
+            KernelVariant::Head64 => (quote!(attention), 4),
+            KernelVariant::Head128 => (quote!(attention), 8),
+            _ => (quote!(attention), 16),
         };
         let stores = self.stores(true);
-        let pass = self.pass(&stores, &[], &[]);
+        let pass = self.sole_pass(&stores, &[]);
         let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
         let (values, evaluate) =
             (names("value", &pass.sources), self.evaluate(&pass, &stores, &[]));
         let (scoring, found) =
             (self.function_call(stage), named("product", self.graph.stages[stage].results[0]));
         quote! {
-            backend::attention::<#ty, #sixteens, #is_paged, L, _, _, _>(
+            backend::#skeleton::<#ty, #sixteens, #is_paged, L, _, _, _>(
                 &arguments.space,
                 &arguments.schedule,
                 (#inputs, #outputs),

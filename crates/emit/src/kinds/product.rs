@@ -1,21 +1,34 @@
 //! The body of a product, whose epilogue is a closure.
 
-use kfuse_plan::{KernelVariant, Operator, StageId, ValueId};
+use kfuse_plan::{KernelVariant, Operator, Precision, StageId, ValueId};
 use proc_macro2::TokenStream;
 use quote::quote;
 
 use crate::body::{Emitter, Role, named, names};
 
 impl Emitter<'_> {
-    /// The type to which all of the kernel's sums are rounded, or `f32` if they differ.
+    /// The type to which all of the kernel's sums are rounded, or `f32` if they differ or have 8 bits.
     fn type_of_sums(&self) -> TokenStream {
         let results =
             self.kernel.products(self.graph).map(|(id, _)| self.graph.stages[id].results[0]);
         let results: Vec<_> = results.collect();
         let storage = |&id: &ValueId| self.graph.values[id].storage;
-        match results.iter().all(|it| storage(it) == storage(&results[0])) {
+        let is_byte = storage(&results[0]).dtype(Precision::F32).size() == 1;
+        match !is_byte && results.iter().all(|it| storage(it) == storage(&results[0])) {
             true => self.stored_type(results[0]),
             false => quote!(f32),
+        }
+    }
+
+    /// A closure that runs the author's for one of the kernel's products.
+    fn unpacking(&self) -> TokenStream {
+        let calls = self.kernel.products(self.graph).map(|(id, _)| self.function_call(id));
+        let (numbers, calls): (Vec<usize>, Vec<_>) = calls.enumerate().unzip();
+        quote! {
+            #[inline(always)] move |product: usize, code: f32, [output, input]: [i32; 2]| match product {
+                #(#numbers => #calls(code, output, input),)*
+                _ => 0.0,
+            }
         }
     }
 
@@ -53,13 +66,16 @@ impl Emitter<'_> {
                 let rounded = self.type_of_sums();
                 quote!(hopper_wide::<#ty, #rounded, #count, L, _, _, _>)
             }
+            KernelVariant::Int4Narrow => quote!(int4::<#ty, 32, 2, #count, L, _, _>),
+            KernelVariant::Int4Wide => quote!(int4::<#ty, 64, 4, #count, L, _, _>),
             KernelVariant::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
             _ => unreachable!("{variant:?} is no variant of a product"),
         };
         let (stores, reductions) = (self.stores(true), self.reductions());
-        let pass = self.pass(&stores, &reductions, &[]);
+        let pass = self.sole_pass(&stores, &reductions);
         let third = match variant {
             _ if has_prologue => quote!(prologue),
+            KernelVariant::Int4Narrow | KernelVariant::Int4Wide => self.unpacking(),
             _ if is_batched && !variant.uses_wgmma() || variant == KernelVariant::Taps => quote!(),
             _ => self.folds(&reductions),
         };

@@ -10,7 +10,7 @@ use crate::body::{Emitter, Role, names};
 impl Emitter<'_> {
     pub(crate) fn streamed(&mut self, variant: KernelVariant) -> TokenStream {
         let (stores, reductions) = (self.stores(true), self.reductions());
-        let pass = self.pass(&stores, &reductions, &[]);
+        let pass = self.sole_pass(&stores, &reductions);
         let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
         let values = names("value", &pass.sources);
         let evaluate = self.evaluate(&pass, &stores, &reductions);

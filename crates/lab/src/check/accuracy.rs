@@ -83,8 +83,7 @@ impl<'a> Judge<'a> {
             variant.dtypes().filter(|it| it.is_float()).map(|dtype| match (dtype, loaded.values) {
                 // The reference rounds as much as the pipeline does.
                 (DType::F64, _) => 44,
-                (DType::Bf16, _) => 8,
-                (DType::F16, _) => 11,
+                _ if dtype.size() < 4 => dtype.digits_and_least_power().0,
                 // The roundings in a sum of equal terms all go one way.
                 (_, Values::Unusual(regime)) if regime.is_constant() => 18,
                 // An f32 has 24, but maths functions and long sums each lose a few.

@@ -3,7 +3,7 @@
 use kfuse_device::{At, parallel, skeleton::scoring::Question, with_jitter};
 use kfuse_plan::{DType, Dimensions};
 
-use super::products::{STEP_ERROR, is_within};
+use super::products::{STEP_ERROR, is_within, least_normal};
 use crate::array::Array;
 
 /// The patterns of errors that are tried on the closure's approximate instructions.
@@ -60,8 +60,7 @@ impl Attention<'_> {
             [number / heads, number % heads, row % counts.queries, counts.queries, counts.keys]
                 .map(|it| it as i32);
         // Tensor cores line terms up by their stored exponents, so a subnormal counts as the least normal.
-        let least =
-            if self.factors[0].dtype == DType::F16 { 2f64.powi(-14) } else { 2f64.powi(-126) };
+        let least = least_normal(self.factors[0].dtype);
         let mut terms = Vec::new();
         for key in 0..counts.keys {
             at.key = key as i32;

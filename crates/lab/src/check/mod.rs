@@ -13,10 +13,11 @@ mod scans;
 mod stages;
 mod strategy;
 mod trace;
+mod updates;
 
 use std::cell::RefCell;
 
-use kfuse_plan::{DType, Passing, Precision};
+use kfuse_plan::{Passing, Precision};
 use kfuse_runtime::{Backend, Device, Error, ErrorKind, Plan, Result, Shape, error};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
@@ -194,7 +195,7 @@ fn check_regimes(device: &Device, variant: &Variant, plain: &Case) -> Option<(Er
         loaded.enqueue(device, Plan::Fused, &[])?;
         accuracy::check_closely(&loaded, Plan::Fused, &loaded.results()?)
     };
-    let regimes = Regime::all(variant.dtypes().any(|dtype| dtype == DType::F16));
+    let regimes = Regime::all(variant.has_short_range());
     regimes.into_iter().filter(|_| variant.subject.has_reference()).find_map(|regime| {
         let case = Case { values: Values::Unusual(regime), ..plain.clone() };
         check(&case).err().map(|error| (error, case))

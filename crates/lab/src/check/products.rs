@@ -2,11 +2,39 @@
 
 use kfuse_device::{math, parallel};
 use kfuse_plan::{DType, Dimensions, Operator};
+use kfuse_runtime::{Result, Shape};
 
-use crate::array::{Array, coordinates, from_f64, to_f64};
+use crate::array::{Array, coordinates, from_f64, narrow, to_f64};
 
 /// Tensor cores cut a sum's low bits off, which loses twice what rounding does.
 pub(super) const STEP_ERROR: f64 = f32::EPSILON as f64;
+
+pub(super) fn least_normal(dtype: DType) -> f64 {
+    2f64.powi(dtype.digits_and_least_power().1)
+}
+
+/// Within a step, Hopper keeps only 13 bits of a sum of 8-bit floats' products, and cuts each term to those.
+fn fp8_error(terms: &[f64]) -> f64 {
+    let of_step = |terms: &[f64]| match terms.iter().map(|term| term.abs()).sum::<f64>() {
+        ..8192.0 if terms.iter().all(|term| term.fract() == 0.0) => 0.0,
+        magnitude if magnitude.is_finite() => terms.len() as f64 * magnitude / 8192.0,
+        _ => 0.0,
+    };
+    terms.chunks(kfuse_plan::STEP_BYTES).map(of_step).sum()
+}
+
+/// The weights of `op::int4_matmul` as `dtype`. `unpack` takes a code's bits as an f32, its output and its input.
+pub(super) fn unpacked(
+    codes: &Array,
+    dtype: DType,
+    unpack: impl Fn([u64; 3]) -> u64 + Sync,
+) -> Result<Array> {
+    let terms = 2 * codes.shape[1];
+    Array::from_fn(dtype, Shape::new(&[codes.shape[0], terms])?, |at| {
+        let code = (codes.raw(at / 2) >> (at % 2 * 4) & 15) as f32;
+        narrow(dtype, unpack([code.to_bits().into(), (at / terms) as u64, (at % terms) as u64]))
+    })
+}
 
 /// The first element of `result` that is wrong, and what it should be.
 pub(super) fn check(
@@ -29,8 +57,8 @@ pub(super) fn check(
         };
         (0..count).map(|index| array.value(place(index))).collect()
     };
-    let is_by_tensor_cores = dimensions.operator.mixes_channels() && factors[0].dtype.size() == 2;
-    let least = if factors[0].dtype == DType::F16 { 2f64.powi(-14) } else { 2f64.powi(-126) };
+    let (dtype, least) = (factors[0].dtype, least_normal(factors[0].dtype));
+    let is_by_tensor_cores = dimensions.operator.mixes_channels() && dtype.size() <= 2;
     let factors: Vec<Vec<f64>> = factors.iter().enumerate().map(widened).collect();
     // Tensor cores line terms up by their factors' stored exponents, so a subnormal factor costs
     // the other terms as many bits as the least normal one would.
@@ -42,8 +70,12 @@ pub(super) fn check(
         has_subnormals.then(|| factors.iter().map(raised).collect());
     let mistake = |at: usize| {
         let (row, column) = (at / dimensions.columns, at % dimensions.columns);
-        let of =
-            |factors| expectation(dimensions.operator, &terms(dimensions, factors, row, column));
+        let of = |factors| {
+            let terms = terms(dimensions, factors, row, column);
+            let (expected, bound) = expectation(dimensions.operator, &terms);
+            let is_fp8 = dtype.is_float() && dtype.size() == 1;
+            (expected, if is_fp8 { bound + fp8_error(&terms) } else { bound })
+        };
         let (expected, bound) = of(&factors);
         let bound = normal.as_ref().map_or(bound, |normal| bound.max(of(normal).1));
         (!is_within(result.dtype, result.value(at), expected, bound)).then_some((at, expected))

@@ -10,7 +10,9 @@ use kfuse_runtime::{
     Device, FoldQuestion, HostTable, Layout, Pipeline, Plan, Result, Shape, error,
 };
 
-use super::{attention::Attention, doubles, folds, ordered::Ordered, products, trace::Trace};
+use super::{
+    attention::Attention, doubles, folds, ordered::Ordered, products, trace::Trace, updates,
+};
 use crate::{
     array::{Array, coordinates, from_f64, is_same, narrow, show, to_f64, widen},
     inputs::Values,
@@ -221,10 +223,20 @@ impl Trace {
                         ask,
                     }
                     .check(result)
+                } else if product.operator == Operator::Int4Matmul {
+                    let own = scope.arguments(0, 0);
+                    let unpack = |words: [u64; 3]| expression(&[&own, &words[..]].concat());
+                    let weights = products::unpacked(factors[1], factors[0].dtype, unpack)?;
+                    products::check(dimensions, &[factors[0], &weights], result)
                 } else {
                     products::check(dimensions, &factors, result)
                 };
                 wrong.map(|(at, expected)| (at, 0, format!("{expected:?}")))
+            }
+            None if let Some(target) = stage.update_rank.and(stage.overwrites) => {
+                let writes = (0..scope.rows * columns).map(arguments);
+                updates::check(self.array(target), writes, result)
+                    .map(|(at, expected)| (at, 0, show(result.dtype, expected)))
             }
             None if let Some(reduction) = stage.reduction
                 && (reduction.in_order().is_some()

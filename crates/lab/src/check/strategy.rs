@@ -103,7 +103,7 @@ fn padded_flops(product: &Dimensions) -> f64 {
     if product.operator != Operator::Attention {
         return product.flops();
     }
-    let layout = order::attention(product, 2);
+    let layout = order::attention(product, 2, false);
     let steps = layout.matrices * layout.tiles * product.attention.keys.div_ceil(64).max(1);
     product.flops().max((steps * layout.head_size * 512) as f64)
 }

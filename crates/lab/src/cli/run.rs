@@ -136,7 +136,7 @@ impl Options {
 
     /// The file's ending, and its contents in two parts.
     fn encode(&self, name: &str, array: Array) -> Result<(&'static str, [Vec<u8>; 2])> {
-        let usual = if array.dtype == DType::Bf16 { Format::Safetensors } else { Format::Npy };
+        let usual = if files::npy::holds(array.dtype) { Format::Npy } else { Format::Safetensors };
         let picture = |format| Ok([Vec::new(), files::picture::encode(name, &array, format)?]);
         match self.format.unwrap_or(usual) {
             Format::Png => picture(ImageFormat::Png).map(|parts| ("png", parts)),

@@ -12,7 +12,8 @@ use crate::array::{Array, from_f64, to_f64};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stored {
     Float(usize),
-    Bf16,
+    /// A float that NumPy lacks.
+    Narrow(DType),
     Signed(usize),
     Unsigned(usize),
     Bool,
@@ -38,7 +39,7 @@ impl Stored {
     pub fn size(self) -> usize {
         match self {
             Self::Bool => 1,
-            Self::Bf16 => 2,
+            Self::Narrow(dtype) => dtype.size(),
             Self::Float(size) | Self::Signed(size) | Self::Unsigned(size) => size,
         }
     }
@@ -46,7 +47,7 @@ impl Stored {
     pub fn name(self) -> String {
         let kind = match self {
             Self::Bool => return "bool".into(),
-            Self::Bf16 => "bf",
+            Self::Narrow(dtype) => return dtype.name().into(),
             Self::Float(_) => "f",
             Self::Signed(_) => "i",
             Self::Unsigned(_) => "u",
@@ -55,7 +56,7 @@ impl Stored {
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Self::Float(_) | Self::Bf16)
+        matches!(self, Self::Float(_) | Self::Narrow(_))
     }
 
     /// The same type among tensors', if they have it. A boolean is a `u8`.

@@ -45,7 +45,7 @@ pub(super) fn read(file: &mut dyn Read, length: u64) -> Result<FileArray> {
         (TypeChar::Uint, size @ (1 | 2 | 4 | 8)) => Stored::Unsigned(size),
         (TypeChar::Bool, 1) => Stored::Bool,
         // NumPy saves the bfloat16 of `ml_dtypes` as two raw bytes.
-        (TypeChar::RawData, 2) => Stored::Bf16,
+        (TypeChar::RawData, 2) => Stored::Narrow(DType::Bf16),
         _ => return Err(unsupported()),
     };
     let shape =
@@ -60,10 +60,15 @@ pub(super) fn read(file: &mut dyn Read, length: u64) -> Result<FileArray> {
     })
 }
 
-/// What goes before the array's own bytes. NumPy has no bf16, so that is not for this.
+/// Whether NumPy has this type.
+pub(crate) fn holds(dtype: DType) -> bool {
+    !matches!(dtype, DType::Bf16 | DType::E4M3 | DType::E5M2)
+}
+
+/// What goes before the array's own bytes.
 pub(crate) fn header(array: &Array) -> Result<Vec<u8>> {
     let (dtype, name) = (array.dtype, array.dtype.name());
-    require!(dtype != DType::Bf16, "a .npy file cannot hold {dtype}: use --format safetensors");
+    require!(holds(dtype), "a .npy file cannot hold {dtype}: use --format safetensors");
     let order = if dtype.size() == 1 { '|' } else { '<' };
     let shape: String = array.shape.iter().map(|length| format!("{length}, ")).collect();
     let text = format!(

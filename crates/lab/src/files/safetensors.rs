@@ -7,6 +7,7 @@ use std::{
     path::Path,
 };
 
+use kfuse_plan::DType;
 use kfuse_runtime::{Result, Shape, error, require};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,9 @@ const TYPES: &[Stored] = &[
     Stored::Float(8),
     Stored::Float(4),
     Stored::Float(2),
-    Stored::Bf16,
+    Stored::Narrow(DType::Bf16),
+    Stored::Narrow(DType::E4M3),
+    Stored::Narrow(DType::E5M2),
     Stored::Signed(8),
     Stored::Signed(4),
     Stored::Signed(2),
@@ -38,6 +41,12 @@ struct Entry {
     dtype: String,
     shape: Vec<usize>,
     data_offsets: [u64; 2],
+}
+
+/// The format's name for a type.
+fn in_header(name: &str) -> String {
+    let prefix = if matches!(name, "e4m3" | "e5m2") { "F8_" } else { "" };
+    prefix.to_owned() + &name.to_uppercase()
 }
 
 pub(super) fn read(
@@ -58,7 +67,7 @@ pub(super) fn read(
     let name = choose(header.keys().cloned().collect(), named, operand)?;
     let Entry { dtype, shape, data_offsets: [first, end] } =
         Entry::deserialize(&header[&name]).map_err(damaged)?;
-    let stored = TYPES.iter().copied().find(|stored| stored.name().to_uppercase() == dtype);
+    let stored = TYPES.iter().copied().find(|stored| in_header(&stored.name()) == dtype);
     let stored = stored.ok_or_else(|| {
         error!(Input, "`{name}` holds {dtype}: save it as f32, f16, bf16 or integers")
     })?;
@@ -107,7 +116,7 @@ fn encode_header<'a>(
 ) -> Vec<u8> {
     let entries = tensors.scan(0, |end, (name, dtype, shape, bytes)| {
         let data_offsets = [std::mem::replace(end, *end + bytes as u64), *end];
-        let entry = Entry { dtype: dtype.to_uppercase(), shape: shape.to_vec(), data_offsets };
+        let entry = Entry { dtype: in_header(dtype), shape: shape.to_vec(), data_offsets };
         Some((name.to_owned(), serde_json::json!(entry)))
     });
     let mut text = serde_json::Value::Object(entries.collect()).to_string().into_bytes();

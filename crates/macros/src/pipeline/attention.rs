@@ -2,13 +2,13 @@
 
 use kfuse_plan::{Operator, Product, Setting};
 use quote::quote_spanned;
-use syn::{Expr, ExprClosure, Result, parse_quote, parse_quote_spanned};
+use syn::{Expr, Result, parse_quote, parse_quote_spanned};
 
 use super::{
     body::{Body, Context},
-    expression::{plain_name, ungrouped},
+    expression::plain_name,
     mask,
-    op::Op,
+    op::{self, Op},
 };
 
 const FORMS: [&str; 3] = [
@@ -27,14 +27,8 @@ pub(super) fn parse(body: &mut Body, call: &Op, context: Context) -> Result<(Pro
         }
         all => (all, None),
     };
-    let closure = |expression: &Expr, parameters: usize| match ungrouped(expression) {
-        Expr::Closure(closure) if closure.inputs.len() == parameters => Ok(ExprClosure {
-            attrs: vec![parse_quote!(#[inline(always)])],
-            capture: Some(parse_quote!(move)),
-            ..closure.clone()
-        }),
-        _ => Err(misuse()),
-    };
+    let closure =
+        |expression: &Expr, parameters| op::closure(expression, parameters).ok_or_else(misuse);
     let (q, k, v, adjust, sees) = match *arguments {
         [q, k, v, adjust] => (q, k, v, closure(adjust, 2)?, closure(&parse_quote!(|_| true), 1)?),
         [q, k, v, adjust, sees] => (q, k, v, closure(adjust, 2)?, closure(sees, 1)?),

@@ -20,6 +20,7 @@ use super::{
     recipe::Recipe,
     reduction,
     signature::{Marker, Signature},
+    update,
 };
 
 /// A stage's expression, and the name under which it sees each of its reads.
@@ -196,6 +197,7 @@ impl Body<'_> {
             (Some(call), _) if let Some(value) = self.rolling(&call, names, context)? => {
                 Ok(Some(vec![value]))
             }
+            (Some(call), _) if call.name == "update" => Err(update::misuse(&call)),
             (Some(call), _) => self.derived(&call, names, context),
             (_, Some(call)) => self.inline(call, names, context).map(Some),
             _ => Ok(None),
@@ -238,6 +240,9 @@ impl Body<'_> {
         let (product, own) = match (call, Op::of(expression)) {
             (Some((Operator::Attention, _)), Some(call)) => {
                 Some(attention::parse(self, &call, context)?)
+            }
+            (Some((Operator::Int4Matmul, _)), Some(call)) => {
+                Some(product::parse_int4(self, &call, context)?)
             }
             // The skeleton computes a product, so its stage has no expression of its own.
             (Some(call), _) => Some((product::parse(self, call, context)?, syn::parse_quote!(0.0))),
@@ -304,6 +309,7 @@ impl Body<'_> {
             reduction,
             dtype,
             overwrites,
+            update_rank: None,
             cuts: &cuts,
             operations: estimate.operations,
             has_unknown_loop: estimate.has_unknown_loop,

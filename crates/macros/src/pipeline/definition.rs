@@ -20,6 +20,7 @@ pub(super) fn beside(pipeline: &Pipeline, examples: &[TokenStream]) -> TokenStre
             quote_spanned!(reference.span()=> let #function: fn(#(#types),*) -> _ = #reference;);
         quote! {
             #host
+            #[allow(clippy::type_complexity)]
             fn #name(__inputs: &[::kfuse::Exact]) -> ::kfuse::__private::Vec<::kfuse::Exact> {
                 #checked
                 ::kfuse::Expected::into_list(#function(#(&__inputs[#indices]),*))

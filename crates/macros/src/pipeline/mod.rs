@@ -24,6 +24,7 @@ mod signature;
 mod sorting;
 mod stages;
 mod statements;
+mod update;
 mod views;
 
 use kfuse_emit::{

@@ -2,7 +2,7 @@
 
 use kfuse_plan::{Counted, DType, Derived, Outline, Size, ValueId};
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{Expr, Result, parse_quote, parse_quote_spanned, visit_mut::VisitMut};
 
 use super::{
@@ -82,30 +82,47 @@ impl Reader<'_, '_> {
         let source = self.body.value(source, context)?;
         let table = self.body.unbroadcast(source, span)?;
 
-        let [mut bindings, mut index, mut is_inside] =
-            [TokenStream::new(), self.place(source, 0, span)?, quote!(true)];
+        // An axis that is counted from the last is known to move the row alone, or the column alone.
+        let is_split = axes[0] < 0;
+        let start = self.index(source, Counted::RowsFrom(0), span)?;
+        let column = self.index(source, Counted::Columns, span)?;
+        let [mut bindings, mut start, mut column, mut is_inside] =
+            [TokenStream::new(), quote!(#start), quote!(#column), quote!(true)];
         for (number, (axis, step)) in axes.into_iter().zip(steps).enumerate() {
-            let (mut step, place) = (step.clone(), self.place(source, axis, span)?);
+            let [along, by] =
+                ["along", "by"].map(|it| format_ident!("__{it}_{number}", span = span));
+            let mut step = step.clone();
             self.visit_expr_mut(&mut step);
+            bindings.extend(quote_spanned!(span=> let #by = i64::from(#step);));
+            if axis == -1 && distance == "plain" {
+                column.extend(quote!(.wrapping_add(#by)));
+                continue;
+            }
+            let place = match axis {
+                ..-1 => self.index(source, Counted::RowsFrom(axis), span)?.into_token_stream(),
+                _ => self.place(source, axis, span)?,
+            };
             let length = self.number(Size::Axis(source, axis), span)?;
             let stride = if axis == -1 {
                 parse_quote!(1)
             } else {
                 self.number(Size::After(source, axis), span)?
             };
-            let [along, by] =
-                ["along", "by"].map(|it| format_ident!("__{it}_{number}", span = span));
             bindings.extend(quote_spanned! {span=>
                 let #along = ::kfuse::__private::skeleton::Along { place: #place, length: #length, stride: #stride };
-                let #by = i64::from(#step);
             });
-            index.extend(quote!(+ #along.#distance(#by)));
+            if axis == -1 { &mut column } else { &mut start }
+                .extend(quote!(+ #along.#distance(#by)));
             is_inside.extend(quote!(& #along.has(#by)));
         }
         let name = self.table_name(table, span);
         let is_wanted = if distance == "plain" { is_inside } else { quote!(true) };
+        let look_up = match is_split {
+            true => quote_spanned!(span=> neighbour(#name, #is_wanted, #start, #column)),
+            false => quote_spanned!(span=> at_if(#name, #is_wanted, #start + #column)),
+        };
         Ok(
-            parse_quote_spanned!(span=> ({ #bindings ::kfuse::__private::skeleton::Lookup::at_if(#name, #is_wanted, #index) })),
+            parse_quote_spanned!(span=> ({ #bindings ::kfuse::__private::skeleton::Lookup::#look_up })),
         )
     }
 }
@@ -134,7 +151,7 @@ impl Body<'_> {
         let ((_, x), (_, length)) = (expansion.value(source)?, expansion.length(length)?);
         let position = quote!(op::position(#x, #axis));
         let mut scan = |part: &str, shift: u64, is_reverse: bool| {
-            let starts = quote!((#position as u64 + #shift).is_multiple_of(u64::from(#length)));
+            let starts = quote!(#skeleton::is_multiple(#position as u64 + #shift, #length));
             let scan = parse_quote_spanned!(span=> op::scan(#skeleton::Segment::<#skeleton::#fold>::new(#x, #starts), #axis, reverse = #is_reverse));
             let destination = Destination { dtype: Some(DType::F32), ..Default::default() };
             expansion

@@ -11,7 +11,7 @@ pub(super) struct Op<'a> {
     pub name: String,
     pub arguments: Vec<&'a Expr>,
     pub span: Span,
-    call: &'a ExprCall,
+    pub call: &'a ExprCall,
 }
 
 impl<'a> Op<'a> {
@@ -97,4 +97,14 @@ pub(super) fn literal<T: std::str::FromStr>(expression: &Expr) -> Option<T> {
         }
         _ => None,
     }
+}
+
+/// A closure of so many `parameters`, as a stage can return it.
+pub(super) fn closure(expression: &Expr, parameters: usize) -> Option<syn::ExprClosure> {
+    let Expr::Closure(closure) = ungrouped(expression) else { return None };
+    (closure.inputs.len() == parameters).then(|| syn::ExprClosure {
+        attrs: vec![syn::parse_quote!(#[inline(always)])],
+        capture: Some(syn::parse_quote!(move)),
+        ..closure.clone()
+    })
 }

@@ -1,12 +1,12 @@
 //! Reads a call of `matmul`, a convolution or a pooling.
 
 use kfuse_plan::{Operator, Product, SETTINGS, Setting};
-use syn::{Error, Expr, ExprCall, Result};
+use syn::{Error, Expr, ExprCall, Result, parse_quote_spanned};
 
 use super::{
     body::{Body, Context},
     expression::{plain_name, ungrouped},
-    op::Op,
+    op::{self, Op},
 };
 
 /// The operator that `expression` is a call of.
@@ -14,11 +14,31 @@ pub(super) fn operator(expression: &Expr) -> Option<(Operator, &ExprCall)> {
     let Expr::Call(call) = ungrouped(expression) else { return None };
     match Op::of(expression).as_ref().map(|call| &*call.name) {
         Some("matmul") => return Some((Operator::BatchedMatmul, call)),
+        Some("int4_matmul") => return Some((Operator::Int4Matmul, call)),
         Some("attention") => return Some((Operator::Attention, call)),
         _ => {}
     }
     let name = plain_name(&call.func)?;
     Some((Operator::BARE.into_iter().find(|operator| name == operator.name())?, call))
+}
+
+/// The product of `op::int4_matmul`, and its stage's expression, which is the author's closure.
+pub(super) fn parse_int4(body: &mut Body, call: &Op, context: Context) -> Result<(Product, Expr)> {
+    let misuse = || call.misuse(&["x, codes, |code, output, input| …"]);
+    let &[input, codes, unpack] = &call.arguments[..] else { return Err(misuse()) };
+    let unpack = op::closure(unpack, 3).ok_or_else(misuse)?;
+    let product = Product {
+        operator: Operator::Int4Matmul,
+        input: body.value(input, context)?,
+        weight: Some(body.value(codes, context)?),
+        values: None,
+        pages: None,
+        settings: [1, 1, 0, 1].map(|number| [Setting::Fixed(number); 2]),
+    };
+    Ok((
+        product,
+        parse_quote_spanned!(call.span=> ::kfuse::__private::skeleton::unpacking(#unpack)),
+    ))
 }
 
 /// The product that `call` asks for.

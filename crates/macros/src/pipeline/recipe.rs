@@ -119,6 +119,7 @@ fn stage_tokens(spec: StageSpec) -> TokenStream {
     }));
     let dtype = optional(spec.dtype.map(variant));
     let overwrites = optional(spec.overwrites.map(|value| quote!(#value)));
+    let update_rank = optional(spec.update_rank.map(|rank| quote!(#rank)));
     quote!(plan::StageSpec {
         names: &[#(#names),*],
         reads: &[#(#reads),*],
@@ -127,6 +128,7 @@ fn stage_tokens(spec: StageSpec) -> TokenStream {
         reduction: #reduction,
         dtype: #dtype,
         overwrites: #overwrites,
+        update_rank: #update_rank,
         cuts: &[#(#cuts),*],
         operations: #operations,
         has_unknown_loop: #has_unknown_loop,

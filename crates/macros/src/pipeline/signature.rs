@@ -63,7 +63,7 @@ impl Signature {
 pub(super) fn dtype(ty: &Type) -> Result<DType> {
     let name = outer_type(ty).filter(|(_, inner)| inner.is_none()).map(|(name, _)| name);
     let found = DType::ALL.iter().find(|dtype| name.is_some_and(|name| name == dtype.name()));
-    let remedy = "name an element type: f32, f16, bf16, f64, bool, or an integer of 8 to 64 bits";
+    let remedy = "name an element type: f32, f16, bf16, f64, e4m3, e5m2, bool, or an integer of 8 to 64 bits";
     found.copied().ok_or_else(|| Error::new_spanned(ty, remedy))
 }
 

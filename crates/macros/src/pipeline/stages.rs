@@ -45,7 +45,8 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             bools.map(|Argument { name, .. }| quote_spanned!(anchor=> let #name = #name != 0;));
         let (name, expression) = (pipeline.module.hidden(id), &source.expression);
         let (result, expression) = match stage.reduction.map(|reduction| reduction.fold) {
-            _ if is_attention(stage) => (quote_spanned!(anchor=> impl ::kfuse::__private::skeleton::scoring::Scoring), quote_spanned!(anchor=> #expression)),
+            _ if stage.has_operator(Operator::Attention) => (quote_spanned!(anchor=> impl ::kfuse::__private::skeleton::scoring::Scoring), quote_spanned!(anchor=> #expression)),
+            _ if stage.has_operator(Operator::Int4Matmul) => (quote_spanned!(anchor=> impl Fn(f32, i32, i32) -> f32), quote_spanned!(anchor=> #expression)),
             Some(Fold::IntegerSum) => (quote_spanned!(anchor=> i64), quote_spanned!(anchor=> i64::from(#expression))),
             Some(Fold::Order | Fold::Count) => (quote_spanned!(anchor=> u32), quote_spanned!(anchor=> #expression)),
             Some(Fold::Custom) => (quote_spanned!(anchor=> impl ::kfuse::Fold), quote_spanned!(anchor=> #expression)),
@@ -55,7 +56,8 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             Some(fold) if !source.is_bool && fold.dtype() != DType::F64 => (quote_spanned!(anchor=> f32), quote_spanned!(anchor=> #expression)),
             _ => (seen_type(stage.results[0]), quote_spanned!(anchor=> #expression)),
         };
-        let annotation = (!is_custom(stage) && !is_attention(stage)).then(|| quote_spanned!(anchor=> : #result));
+        let has_closures = stage.has_operator(Operator::Attention) || stage.has_operator(Operator::Int4Matmul);
+        let annotation = (!is_custom(stage) && !has_closures).then(|| quote_spanned!(anchor=> : #result));
         let statements = quote_spanned! {anchor=>
             #(#bools)*
             #(#references)*
@@ -80,16 +82,12 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
     functions.collect()
 }
 
-fn is_attention(stage: &Stage) -> bool {
-    stage.product.is_some_and(|it| it.operator == Operator::Attention)
-}
-
 fn is_custom(stage: &Stage) -> bool {
     stage.reduction.is_some_and(|it| it.fold == Fold::Custom)
 }
 
 /// The functions with one signature: the bits of each argument in turn, windows row by row;
-/// and its tables. Attention takes a question after those bits. The author's folds, whose terms are no numbers, come in a second list.
+/// and its tables. Attention takes a question after those bits, and an int4 product its closure's arguments. The author's folds, whose terms are no numbers, come in a second list.
 pub(super) fn tables(pipeline: &Pipeline) -> (TokenStream, TokenStream) {
     let mut folds = Vec::new();
     let entries = pipeline.module.program.graph.stages.iter().enumerate().map(|(id, stage)| {
@@ -106,7 +104,10 @@ pub(super) fn tables(pipeline: &Pipeline) -> (TokenStream, TokenStream) {
         let arguments =
             arguments.chain((0..stage.tables.len()).map(|table| quote!(tables[#table])));
         let call = quote!(super::#name(#(#arguments),*));
-        if is_attention(stage) {
+        if stage.has_operator(Operator::Int4Matmul) {
+            return quote!(|raw, tables| #call(f32::from_bits(raw[#next] as u32), raw[#next + 1] as i32, raw[#next + 2] as i32).to_bits().into());
+        }
+        if stage.has_operator(Operator::Attention) {
             return quote!(|raw, tables| ::kfuse::__private::skeleton::scoring::Question::answer(&raw[#next..], &#call));
         }
         if is_custom(stage) {

@@ -9,6 +9,7 @@ use super::{
     body::{Binding, Body, Context, Destination},
     expression::ungrouped,
     inference::Kind,
+    op::Op,
     reduction,
     signature::{self, Marker},
 };
@@ -112,7 +113,10 @@ impl Body<'_> {
         let overwrites = Some(binding.value);
         let destination =
             Destination { names: vec![name.clone()], overwrites, ..Default::default() };
-        let value = self.stage(value, destination, place.span(), &[])?[0];
+        let value = match Op::of(value).filter(|call| call.name == "update") {
+            Some(call) => self.update(&call, &name, binding.value)?,
+            None => self.stage(value, destination, place.span(), &[])?[0],
+        };
         self.bindings.insert(name, Binding { value, is_reference: true });
         Ok(())
     }

@@ -19,7 +19,12 @@ impl Body<'_> {
         context: Context,
     ) -> Result<Option<Vec<ValueId>>> {
         let all = match (&*call.name, &call.arguments[..]) {
-            ("len", _) => vec![Derived::Number(self.length_of(call, context)?, DType::I64)],
+            ("len", _) => {
+                // With one value for each length, the compiler sees what stages compute alike.
+                let length = Derived::Number(self.length_of(call, context)?, DType::I64);
+                self.expect_names(call.span, 1, names)?;
+                return Ok(Some(vec![self.derive_once(&names[0], length, call.span)?]));
+            }
             ("indices", &[lengths])
                 if let Some(lengths) = op::list(lengths).filter(|it| !it.is_empty()) =>
             {

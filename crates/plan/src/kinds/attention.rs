@@ -1,7 +1,7 @@
 //! Attention, and the element-wise stages after it.
 //!
 //! The order of its sums depends on the type, the head's size, the keys' positions, and whether the
-//! rows that share those keys are few. The batch and the card play no part.
+//! rows that share those keys are few, and whether the card is Hopper. The batch plays no part.
 
 use super::{Kind, Traversal};
 use crate::{
@@ -15,6 +15,8 @@ const FEW_ROWS: usize = 32;
 pub const KEY_PARTS: [usize; 3] = [8, 128, 512];
 /// The cycles that a tile takes for each element of each key, in 16 bits and in f32.
 const CYCLES: [f64; 2] = [0.25, 3.0];
+/// The same by `wgmma`, for each 64 rows.
+const HOPPER_CYCLES: f64 = 0.1;
 
 pub(super) struct Attention;
 
@@ -24,7 +26,7 @@ impl Kind for Attention {
     }
 
     fn is_needed_by(&self, stage: &Stage) -> bool {
-        stage.product.is_some_and(|it| it.operator == Operator::Attention)
+        stage.has_operator(Operator::Attention)
     }
 
     fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
@@ -35,8 +37,18 @@ impl Kind for Attention {
         }
     }
 
-    fn variants(&self, _: &Graph, _: &Kernel, _: Precision) -> &'static [KernelVariant] {
-        &[KernelVariant::Head64, KernelVariant::Head128, KernelVariant::Head256]
+    fn variants(
+        &self,
+        graph: &Graph,
+        kernel: &Kernel,
+        precision: Precision,
+    ) -> &'static [KernelVariant] {
+        use KernelVariant::{Head64, Head128, Head256, HopperHead64, HopperHead128};
+        let (_, product) = kernel.products(graph).next().expect("this kind has attention");
+        match graph.values[product.input].storage.dtype(precision).size() {
+            2 => &[Head64, Head128, Head256, HopperHead64, HopperHead128],
+            _ => &[Head64, Head128, Head256],
+        }
     }
 
     fn spread(&self, costing: &Costing, work: &mut Work) -> Spread {
@@ -44,7 +56,7 @@ impl Kind for Attention {
         let (stage, product) = kernel.products(graph).next().expect("this kind has attention");
         let (dimensions, size) =
             (sizes.product(stage), graph.values[product.input].storage.dtype(precision).size());
-        let layout = attention(dimensions, size);
+        let layout = attention(dimensions, size, machine.has_wgmma);
         // The model cannot see what a mask hides, so it counts every key.
         let elements = dimensions.attention.keys.div_ceil(layout.parts) * layout.head_size;
         let filled = (dimensions.attention.group * dimensions.attention.queries)
@@ -53,7 +65,8 @@ impl Kind for Attention {
         let waves = (layout.blocks() as f64 / machine.multiprocessors as f64 * filled as f64
             / 64.0)
             .max(1.0);
-        work.product_cycles = waves * elements as f64 * CYCLES[usize::from(size > 2)];
+        let cycles = if layout.is_hopper() { HOPPER_CYCLES } else { CYCLES[usize::from(size > 2)] };
+        work.product_cycles = waves * elements as f64 * cycles;
         (work.rounds, work.combines_blocks) = (2.0, layout.parts > 1);
         Spread { blocks: layout.blocks(), items: 2 * vector_width, in_flight: vector_width }
     }
@@ -77,22 +90,29 @@ pub struct AttentionLayout {
 }
 
 impl AttentionLayout {
-    /// The blocks in the grid.
+    /// Whether it runs by `wgmma`.
+    pub fn is_hopper(&self) -> bool {
+        matches!(self.variant, KernelVariant::HopperHead64 | KernelVariant::HopperHead128)
+    }
+
+    /// The tiles and their parts, which are as many as the blocks unless those are persistent.
     pub fn blocks(&self) -> usize {
         self.matrices * self.tiles * self.parts
     }
 }
 
 /// The layout for elements of `size` bytes.
-pub fn attention(dimensions: &Dimensions, size: usize) -> AttentionLayout {
-    let (variant, head_size) = match dimensions.channels.max(dimensions.columns) {
-        ..=64 => (KernelVariant::Head64, 64),
-        65..=128 => (KernelVariant::Head128, 128),
-        _ => (KernelVariant::Head256, 256),
-    };
+pub fn attention(dimensions: &Dimensions, size: usize, has_wgmma: bool) -> AttentionLayout {
     let (counts, [count, short, long]) = (dimensions.attention, KEY_PARTS);
-    let (rows, tile_rows) =
-        (counts.group * counts.queries, if head_size * size > 512 { 32 } else { 64 });
+    let rows = counts.group * counts.queries;
+    let suits_wgmma = has_wgmma && size == 2 && rows > 64;
+    let (variant, head_size, tile_rows) = match dimensions.channels.max(dimensions.columns) {
+        ..=64 if suits_wgmma => (KernelVariant::HopperHead64, 64, 128),
+        65..=128 if suits_wgmma => (KernelVariant::HopperHead128, 128, 128),
+        ..=64 => (KernelVariant::Head64, 64, 64),
+        65..=128 => (KernelVariant::Head128, 128, 64),
+        _ => (KernelVariant::Head256, 256, if size > 2 { 32 } else { 64 }),
+    };
     let parts = counts.keys.div_ceil(short).clamp(1, count)
         + counts.keys.saturating_sub(count * short).div_ceil(long);
     AttentionLayout {

@@ -11,6 +11,10 @@ use crate::{
 
 /// The bytes of each row that one step of a product's loop takes.
 pub const STEP_BYTES: usize = 128;
+/// The terms that a warp takes at a time where weights are 4-bit codes.
+pub const INT4_STEP: usize = 128;
+/// From so many terms on, the tensor cores' `i32` sums of bytes could overflow.
+const MOST_BYTE_TERMS: usize = 1 << 17;
 /// The most blocks in a cluster.
 const CLUSTER: usize = 8;
 
@@ -28,7 +32,8 @@ impl Kind for Gemm {
     fn admit(&self, graph: &Graph, stages: &[StageId]) -> Result<Traversal, Boundary> {
         let mut others = stages.iter().filter(|&&id| !graph.stages[id].is_element_wise());
         let input = |id: StageId| {
-            graph.stages[id].product.filter(|it| it.operator == Operator::Matmul).map(|it| it.input)
+            let product = graph.stages[id].product.map(|it| (it.operator, it.input));
+            product.filter(|it| matches!(it.0, Operator::Matmul | Operator::Int4Matmul))
         };
         match (others.next(), others.next(), others.next()) {
             (Some(&product), None, _) => Ok(Traversal::Product(product)),
@@ -118,25 +123,34 @@ impl Tiling {
                 false => cut(KernelVariant::Taps, [32, 32], taps),
             };
         }
-        let has_maps = machine.has_wgmma && fits_tensor_maps(dimensions);
+        let has_maps = machine.has_wgmma
+            && fits_tensor_maps(dimensions)
+            && (size > 1 || dimensions.channels < MOST_BYTE_TERMS);
+        let fits = |variant: KernelVariant| match variant {
+            KernelVariant::Int4Wide => dimensions.channels.is_multiple_of(INT4_STEP),
+            _ => has_maps || !variant.uses_wgmma(),
+        };
         let variants = KernelVariant::compiled(dimensions.operator, size).iter();
-        let candidates =
-            variants.filter(|variant| has_maps || !variant.uses_wgmma()).map(|&variant| {
-                let line = (dimensions.channels * size).next_multiple_of(variant.piece_bytes());
-                let steps = (taps * line).div_ceil(STEP_BYTES);
-                match variant {
-                    KernelVariant::Large | KernelVariant::HopperLarge => {
-                        cut(variant, [128, 128], steps)
-                    }
-                    KernelVariant::HopperWide => cut(variant, [128, 256], steps),
-                    // Two 16-bit blocks on a multiprocessor wait for each other's loads; two f32 ones fill its gaps.
-                    _ => cut(variant, [64, 64], steps).split(
-                        2,
-                        if size == 2 { 1 } else { 2 },
-                        machine,
-                    ),
+        let candidates = variants.filter(|&&variant| fits(variant)).map(|&variant| {
+            let line = (dimensions.channels * size).next_multiple_of(variant.piece_bytes());
+            let steps = (taps * line).div_ceil(STEP_BYTES);
+            match variant {
+                KernelVariant::Large | KernelVariant::HopperLarge => {
+                    cut(variant, [128, 128], steps)
                 }
-            });
+                KernelVariant::HopperWide => cut(variant, [128, 256], steps),
+                KernelVariant::Int4Narrow | KernelVariant::Int4Wide => {
+                    let width = if variant == KernelVariant::Int4Wide { 64 } else { 32 };
+                    cut(variant, [16, width], dimensions.channels.div_ceil(INT4_STEP))
+                }
+                // Two 16-bit blocks on a multiprocessor wait for each other's loads; two f32 ones fill its gaps.
+                _ => cut(variant, [64, 64], steps).split(
+                    2,
+                    if size == 2 || variant.uses_wgmma() { 1 } else { 2 },
+                    machine,
+                ),
+            }
+        });
         candidates
             .min_by_key(|tiling| tiling.cycles(size, machine))
             .expect("every product has a variant")
@@ -178,7 +192,11 @@ impl Tiling {
     pub fn cycles(&self, size: usize, machine: Machine) -> usize {
         let (step, tile) = match (self.variant, size) {
             (KernelVariant::Small, 2) => (560, 2500),
+            (KernelVariant::Small, 1) => (4 * 1550, 2500),
             (KernelVariant::Small, _) => (1550, 2500),
+            (KernelVariant::Int4Narrow, 2) => (200, 2500),
+            (KernelVariant::Int4Narrow, _) => (1000, 2500),
+            (KernelVariant::Int4Wide, _) => (360, 2500),
             (KernelVariant::Large, _) => (1950, 6500),
             (KernelVariant::HopperSmall, _) => (350, 1500),
             (KernelVariant::HopperLarge, _) => (850, 4600),

@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use kfuse_device::{Element, bf16, f16, parallel};
+use kfuse_device::{Element, bf16, e4m3, e5m2, f16, parallel};
 use kfuse_plan::DType;
 
 use crate::{Parameter, Result, Shape, require, tensor::zeroed_vec};
@@ -171,6 +171,8 @@ impl Array {
         match self.dtype {
             DType::F16 => narrow_within::<f16>(value, low, high),
             DType::Bf16 => narrow_within::<bf16>(value, low, high),
+            DType::E4M3 => narrow_within::<e4m3>(value, low, high),
+            DType::E5M2 => narrow_within::<e5m2>(value, low, high),
             _ => value.clamp(low, high).to_raw(),
         }
     }

@@ -67,6 +67,10 @@ impl Request {
                 passing == Passing::Read || view.layout.is_one_to_one(),
                 "`{name}`: `{operand}` is written, so its elements must not overlap"
             );
+            require!(
+                passing == Passing::Read || view.layout.is_contiguous() || !graph.is_updated(id),
+                "`{name}`: `op::update` needs `{operand}` to be contiguous: pass the whole tensor, or a slice of its first axis"
+            );
             bound.values[id] = Location { address: view.address(), layout: view.layout };
         }
         for stage in &graph.stages {

@@ -52,6 +52,11 @@ impl<V: Element> Lookup<V> for HostTable<'_> {
         let (place, is_inside) = index.locate(self.rows as u64, self.columns as u64, 1);
         V::from_raw(if is_inside { (self.seen)(place as usize) } else { 0 })
     }
+
+    fn neighbour(self, is_wanted: bool, start: i64, column: i64) -> V {
+        let is_inside = is_wanted && (0..self.columns as i64).contains(&column);
+        self.at(if is_inside { start.wrapping_add(column) } else { -1 })
+    }
 }
 
 /// A window from the bits of its cells, row by row.

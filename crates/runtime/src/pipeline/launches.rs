@@ -71,7 +71,7 @@ impl<'a> Launches<'a> {
             if number >= next {
                 self.alone(engine, &facts[step.kernel], bound.target(kernel)?)?;
             }
-            self.repack(engine, bound, |root| kernel.stores.contains(&root))?;
+            self.repack(engine, bound, |root| kernel.written(graph).any(|it| it == root))?;
         }
         Ok(())
     }
@@ -178,12 +178,12 @@ impl<'a> Launches<'a> {
                 element_bytes: place.size,
                 is_writable: index >= *loads,
             }));
-            launch.allowances.extend(
-                factor_lines
-                    .iter()
-                    .chain(tables.iter().map(|(_, lines)| lines))
-                    .map(Lines::allowance),
-            );
+            launch.allowances.extend(factor_lines.iter().map(Lines::allowance));
+            let graph = &self.request.pipeline.program().graph;
+            launch.allowances.extend(tables.iter().map(|(id, lines)| Allowance {
+                is_writable: graph.is_update(*id),
+                ..lines.allowance()
+            }));
         }
 
         let mut append =

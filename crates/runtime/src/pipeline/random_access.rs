@@ -52,13 +52,11 @@ pub(super) fn needs(Program { graph, .. }: &Program) -> Vec<(ValueId, Need)> {
     needs
 }
 
-/// A stage's tables, then its product's factors.
+/// A stage's tables, what it updates, and its product's factors.
 fn of_stage(graph: &Graph, stage: usize) -> impl Iterator<Item = (ValueId, Need)> {
-    graph.stages[stage]
-        .tables
-        .iter()
-        .map(|&table| (table, Need::Table))
-        .chain(factors(graph, stage))
+    let own = &graph.stages[stage];
+    let tables = own.tables.iter().copied().chain(own.update_rank.map(|_| own.results[0]));
+    tables.map(|table| (table, Need::Table)).chain(factors(graph, stage))
 }
 
 pub(super) fn factors(graph: &Graph, stage: usize) -> impl Iterator<Item = (ValueId, Need)> {
@@ -149,7 +147,7 @@ pub(super) fn copier(dtype: DType) -> Result<&'static Compiled> {
         DType::F32 => ("copy", Precision::F32),
         DType::F16 => ("copy", Precision::F16),
         DType::Bf16 => ("copy", Precision::Bf16),
-        DType::U8 | DType::I8 => ("copy_u8", Precision::F32),
+        _ if dtype.size() == 1 => ("copy_u8", Precision::F32),
         DType::U16 | DType::I16 => ("copy_u16", Precision::F32),
         DType::I64 | DType::U64 | DType::F64 => ("copy_i64", Precision::F32),
         _ => ("copy_u32", Precision::F32),

@@ -1,7 +1,8 @@
 //! Finds the shape of every value of a call, from those of its operands.
 
 use kfuse_plan::{
-    Axis, Dimensions, Extent, FrameId, Graph, Indexing, Known, Sizes, StageId, ValueId, axis_in,
+    Axis, Dimensions, Extent, FrameId, Graph, Indexing, Known, Sizes, Stage, StageId, ValueId,
+    axis_in,
 };
 use smallvec::{SmallVec, smallvec};
 
@@ -199,6 +200,9 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
             self.products.push((stage_id, dimensions));
             return checked(&lengths).map(Some);
         }
+        if let Some((rank, target)) = stage.update_rank.zip(stage.overwrites) {
+            return self.of_update(stage, rank, target).map(Some);
+        }
         let Some(reduction) = stage.reduction.filter(|_| stage.reshapes()) else { return Ok(None) };
         self.fix(stage.frame)?;
         let (full, length) =
@@ -222,6 +226,26 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
         let lengths =
             (0..full.len()).map(|axis| if axes.has(axis, full.len()) { 1 } else { full[axis] });
         checked(&lengths.collect::<SmallVec<[usize; MAX_RANK]>>()).map(Some)
+    }
+
+    /// The shape of an update's `target`, once it is certain that no two elements have one place there.
+    fn of_update(&mut self, stage: &Stage, rank: usize, target: ValueId) -> Result<Shape, String> {
+        self.fix(stage.frame)?;
+        let (first, full) = (stage.reads[1].value, self.frame(stage.frame));
+        if self.of(target).len() != rank || full.len() != rank {
+            return Err(format!(
+                "`op::update` has {rank} starts for a write of {full} into {:?}: give both as many axes as starts",
+                self.of(target)
+            ));
+        }
+        if self.of(first) != &**full {
+            return Err(format!(
+                "`{}` has shape {:?}, and the write has {full}: pass it through `op::broadcast`",
+                self.graph.values[first].name,
+                self.of(first)
+            ));
+        }
+        checked(self.of(target))
     }
 
     fn fix(&mut self, frame: Option<FrameId>) -> Result<(), String> {

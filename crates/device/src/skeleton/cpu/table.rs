@@ -18,6 +18,18 @@ impl<T: Element> Table<T> {
         Self(*operand, PhantomData)
     }
 
+    /// Stores `value` at `place`, if the table has that.
+    ///
+    /// # Safety
+    /// The table is an update's, and no other thread has this place.
+    #[inline(always)]
+    pub unsafe fn put(&self, place: i64, value: T::Value) {
+        if let (place, true) = place.locate(self.0.rows, self.0.columns, 1) {
+            // SAFETY: `locate` found the place in the table, and the caller has it to itself.
+            unsafe { *(self.0.address as *mut T).add(place as usize) = T::narrow(value) }
+        }
+    }
+
     /// Nothing is left to do: a stray index is reported at once.
     pub fn report(&self) {}
 }
@@ -36,5 +48,11 @@ impl<T: Element> Lookup<T::Value> for &Table<T> {
             signal(error_flag, name);
         }
         T::Value::default()
+    }
+
+    #[inline(always)]
+    fn neighbour(self, is_wanted: bool, start: i64, column: i64) -> T::Value {
+        let (place, is_inside) = self.0.neighbour(start, column);
+        self.at_if(is_wanted & is_inside, place)
     }
 }

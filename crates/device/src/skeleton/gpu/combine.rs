@@ -43,7 +43,7 @@ pub(crate) unsafe fn across_lanes<R: Reduction>(
     low: u32,
     high: u32,
 ) -> R::State {
-    let lane = sync::compute_now(sync::thread_index().into()) as u32 % 32;
+    let lane = super::thread_now() % 32;
     unroll!(step in 5 => if (low..high).contains(&(1 << step)) {
         // SAFETY: the caller's: the whole warp is here.
         state = unsafe { with_lane::<R>(state, lane, 1 << step) };

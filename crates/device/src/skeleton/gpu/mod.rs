@@ -36,6 +36,23 @@ pub(super) fn thread_now() -> u32 {
     crate::arch::sync::compute_now(crate::arch::sync::thread_index().into()) as u32
 }
 
+/// The warp's index, in a way that shows the compiler that its lanes agree. What follows from it can
+/// then stay in uniform registers.
+///
+/// # Safety
+/// The whole warp is here.
+#[inline(always)]
+pub(super) unsafe fn uniform_warp() -> u32 {
+    // SAFETY: the caller brings the whole warp.
+    unsafe { crate::arch::sync::shuffle(crate::arch::sync::thread_index() / 32, 0) }
+}
+
+/// Whether `mma` multiplies a `T` on this card.
+#[inline(always)]
+pub(super) const fn has_mma<T: crate::Multiplicand>() -> bool {
+    size_of::<T>() == 2 && crate::arch::matrix::has_mma(T::IS_BF16)
+}
+
 /// The dynamic shared memory that [`elements`] and [`tiles`] need to combine `words` of state.
 pub const fn combining_bytes(words: usize) -> usize {
     (4 + 4 * words * 32).next_multiple_of(16)

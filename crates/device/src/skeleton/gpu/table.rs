@@ -3,7 +3,7 @@
 use core::{cell::Cell, marker::PhantomData};
 
 use crate::{
-    Element,
+    Element, Region,
     arch::memory,
     skeleton::{Index, Lookup, TableOperand},
 };
@@ -21,6 +21,19 @@ impl<T: Element> Table<T> {
     #[inline(always)]
     pub unsafe fn new(operand: &TableOperand) -> Self {
         Self { operand: *operand, has_strayed: Cell::new(false), element: PhantomData }
+    }
+
+    /// Stores `value` at `place`, if the table has that.
+    ///
+    /// # Safety
+    /// The table is an update's, and no other thread has this place.
+    #[inline(always)]
+    pub unsafe fn put(&self, place: i64, value: T::Value) {
+        let TableOperand { address, rows, columns, .. } = self.operand;
+        if let (offset, true) = place.locate(rows, columns, size_of::<T>() as u64) {
+            // SAFETY: `locate` found the place in the table, and the caller has it to itself.
+            unsafe { crate::memory::store(Region::Global, address + offset, T::narrow(value)) }
+        }
     }
 
     /// Tells the host if an index was out of range.
@@ -47,6 +60,15 @@ impl<T: Element> Lookup<T::Value> for &Table<T> {
         self.has_strayed.set(self.has_strayed.get() | (is_wanted & !is_inside));
         let address = address.wrapping_add(offset);
         // SAFETY: the table holds that many elements, and nothing writes it.
+        T::from_raw(unsafe { memory::load_if(is_wanted & is_inside, address, size_of::<T>()) })
+            .widen()
+    }
+
+    #[inline(always)]
+    fn neighbour(self, is_wanted: bool, start: i64, column: i64) -> T::Value {
+        let (place, is_inside) = self.operand.neighbour(start, column);
+        let address = self.operand.address.wrapping_add(place.wrapping_mul(size_of::<T>() as u64));
+        // SAFETY: it is read only if the table has that place, and nothing writes the table.
         T::from_raw(unsafe { memory::load_if(is_wanted & is_inside, address, size_of::<T>()) })
             .widen()
     }

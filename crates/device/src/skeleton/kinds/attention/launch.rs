@@ -4,16 +4,23 @@ use core::mem::offset_of;
 
 use kfuse_plan::order;
 
-use super::{AttentionSchedule, Heads, gpu::Geometry};
+use super::{
+    AttentionSchedule, Heads,
+    gpu::{Geometry, hopper},
+};
 use crate::skeleton::{
     Divisor, Partials,
     launch::{Draft, KernelFacts, Operands, Request},
 };
 
+/// The keys and values that blocks work on together, which stay in the L2 cache.
+const CACHED_BYTES: usize = 16 << 20;
+
 pub(crate) fn draft(_: &KernelFacts, _: &mut Operands, request: &Request) -> Result<Draft, String> {
     let factors = request.factors.expect("attention has factors");
     let (dimensions, size) = (&factors.dimensions, factors.lines[0].size);
-    let (counts, layout) = (dimensions.attention, order::attention(dimensions, size));
+    let (counts, layout) =
+        (dimensions.attention, order::attention(dimensions, size, request.machine.has_wgmma));
     let [queries, keys, values] = [0, 1, 2].map(|factor| {
         let lines = factors.lines[factor];
         let [batch_stride, head_stride] = lines.outer_strides.map(|stride| (stride * size) as u64);
@@ -25,6 +32,7 @@ pub(crate) fn draft(_: &KernelFacts, _: &mut Operands, request: &Request) -> Res
             size: lines.length as u64,
         }
     });
+    let key_bytes = counts.keys * (dimensions.channels + dimensions.columns) * size;
     let schedule = AttentionSchedule {
         queries,
         keys,
@@ -38,11 +46,24 @@ pub(crate) fn draft(_: &KernelFacts, _: &mut Operands, request: &Request) -> Res
         by_page: Divisor::new(counts.page),
         pages: counts.pages as u64,
         report: request.report,
+        matrices: [
+            layout.matrices,
+            (CACHED_BYTES / key_bytes.max(1)).clamp(1, layout.matrices.max(1)),
+        ]
+        .map(|it| it as u64),
         partials: Partials::default(),
     };
+    let blocks = if dimensions.columns == 0 { 0 } else { layout.blocks() };
+    if layout.is_hopper() {
+        let (threads, shared_bytes) =
+            (hopper::THREADS, hopper::shared_bytes(layout.head_size as u32));
+        let blocks = blocks.min(request.machine.multiprocessors);
+        let draft = Draft::new(schedule, blocks, threads as usize, shared_bytes as usize);
+        let draft = draft.sharing(offset_of!(AttentionSchedule, partials), 4, 1);
+        return Ok(Draft { variant: layout.variant, ..draft });
+    }
     let geometry = Geometry::new(layout.head_size as u32, size);
     debug_assert_eq!(geometry.rows() as usize, layout.tile_rows);
-    let blocks = if dimensions.columns == 0 { 0 } else { layout.blocks() };
     // Each pair of sums goes with its row's largest score and total weight.
     let part_bytes =
         if layout.parts > 1 { 8 * layout.head_size * counts.group * counts.queries } else { 0 };

@@ -58,7 +58,9 @@ plain! {
         pub pages: u64,
         /// A word that the host reads when it next waits, and what a stray page writes there.
         pub report: [u64; 2],
-        /// Where the parts meet.
+        /// For persistent blocks: the matrices, and those whose keys fit in the cache together.
+        pub matrices: [u64; 2],
+        /// Where the parts meet, or where persistent blocks count their tiles.
         pub partials: Partials,
     }
 }

@@ -13,16 +13,22 @@ pub trait Scoring {
     /// The page that comes at `index` in a sequence, where the cache has pages.
     fn page(&self, batch: i32, index: i32) -> i64;
 
+    /// Whether the query surely sees none of the first `count` keys, or else of the last. That is 1 or more.
+    #[inline(always)]
+    fn hides(&self, at: At, is_from_last: bool, count: i32) -> bool {
+        let first = if is_from_last { at.keys - count } else { 0 };
+        !self.judge(KeyRun::new(at, first, count)).may_see
+    }
+
     /// How many keys the query surely does not see, from the first on or else from the last back.
     #[inline(always)]
     fn hidden_keys(&self, at: At, is_from_last: bool) -> u32 {
         let (mut hidden, mut most, mut tried) = (0, at.keys, 1);
         // As a rule one end has none, so a single key is tried first.
         while hidden < most {
-            let first = if is_from_last { at.keys - tried } else { 0 };
-            match self.judge(KeyRun::new(at, first, tried)).may_see {
-                true => most = tried - 1,
-                false => hidden = tried,
+            match self.hides(at, is_from_last, tried) {
+                true => hidden = tried,
+                false => most = tried - 1,
             }
             tried = (hidden + most + 1) / 2;
         }

@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use super::{
     BatchedSchedule, Factor, ProductSchedule, Sweep,
     gpu::{
-        HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, TAPS_SHARED_BYTES, few_rows_layout,
-        hopper_square_shared_bytes, hopper_square_threads, tiled_shared_bytes, tiled_threads,
+        HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, INT4_THREADS, TAPS_SHARED_BYTES,
+        few_rows_layout, hopper_square_shared_bytes, hopper_square_threads, int4_shared_bytes,
+        tiled_shared_bytes, tiled_threads,
     },
 };
 use crate::{
@@ -127,6 +128,9 @@ pub(crate) fn draft(
             (all.min(units / sharers * sharers), HOPPER_WIDE_THREADS, HOPPER_WIDE_SHARED_BYTES)
         }
         _ if has_maps => (all, hopper_square_threads(side), hopper_square_shared_bytes(side)),
+        KernelVariant::Int4Narrow | KernelVariant::Int4Wide => {
+            (all, INT4_THREADS, int4_shared_bytes(side))
+        }
         KernelVariant::Taps => (all, 64 * size as u32, TAPS_SHARED_BYTES),
         _ => (all, tiled_threads(side, size), tiled_shared_bytes(side, target, is_clustered)),
     };

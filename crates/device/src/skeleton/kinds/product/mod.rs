@@ -192,6 +192,12 @@ impl Member {
     }
 }
 
+/// Tells the compiler the types of the closure that turns a 4-bit code into a weight.
+#[inline(always)]
+pub fn unpacking(unpack: impl Fn(f32, i32, i32) -> f32) -> impl Fn(f32, i32, i32) -> f32 {
+    unpack
+}
+
 /// What a product of single channels does with its taps.
 pub mod pooling {
     /// Multiplies each by the filter's, and sums.

@@ -10,13 +10,16 @@
 //! Scores, weights and sums stay in registers. The keys of the next step arrive while this step's
 //! values are multiplied, and the other way round. With few rows, blocks share out the keys (`parts`).
 
+pub(super) mod hopper;
 mod multiply;
 mod parts;
+mod patch;
 mod softmax;
 mod stage;
 
 use core::ops::Range;
 
+pub use self::hopper::hopper_attention;
 pub(super) use self::stage::Geometry;
 use self::{parts::Part, softmax::Softmax};
 use super::{AttentionSchedule, Heads, Matrix, normalizer, scoring::Scoring};
@@ -72,22 +75,24 @@ pub unsafe fn attention<
         if part.is_spare() {
             return;
         }
-        let (softmax, sums) =
+        let (softmax, mut sums) =
             attend::<T, SIXTEENS, IS_PAGED>(matrix, (&rows, &part.keys), &scoring);
         if part.is_alone() {
-            let scales = [normalizer(softmax.totals[0]), normalizer(softmax.totals[1])];
+            softmax::rescale(
+                &mut sums,
+                [normalizer(softmax.totals[0]), normalizer(softmax.totals[1])],
+            );
             each_pair(
                 &sums,
                 #[inline(always)]
-                |half, place, [first, second]| {
-                    geometry.put(place, [first * scales[half], second * scales[half]]);
-                },
+                |_, place, pair| geometry.patch().put(place, pair),
             );
         } else if !part.meet(geometry, &softmax, &sums) {
             return;
         }
         sync::block_barrier();
-        finish::<L, I, O>(space, (matrix, rows), geometry, operands, stages);
+        let threads = (sync::thread_index(), geometry.threads);
+        geometry.patch().finish::<L, I, O>(space, (matrix, rows, 0), threads, operands, &stages);
     }
 }
 
@@ -180,7 +185,7 @@ unsafe fn attend<T: Float, const SIXTEENS: usize, const IS_PAGED: bool>(
             fetch(&schedule.keys, geometry.keys(), first + geometry.step);
             if has_work {
                 softmax::adjust(&mut scores, scoring, (places, visible), (first, geometry.step));
-                softmax.weigh(&mut scores, &mut sums, geometry.step);
+                softmax::rescale(&mut sums, softmax.weigh(&mut scores, geometry.step));
             }
             await_copy_groups::<1>();
             sync::block_barrier();
@@ -216,47 +221,4 @@ fn each_pair<const SIXTEENS: usize>(
         let place = (row + pair as u32 % 2 * 8, column + (16 * sixteen + pair / 2 * 8) as u32);
         take(pair % 2, place, [sums[sixteen][2 * pair], sums[sixteen][2 * pair + 1]]);
     }));
-}
-
-/// Stores `stages` of the `rows` that are in the patch.
-#[inline(always)]
-unsafe fn finish<const L: usize, I, O>(
-    space: &Space,
-    (matrix, rows): (Matrix, Range<u32>),
-    geometry: Geometry,
-    (inputs, outputs): (I, O),
-    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
-) where
-    I: Arrays<Lines: Access>,
-    O: Arrays<Lines: Access>,
-{
-    let (side_by_side, columns) = (geometry.size / L as u32, space.columns as u32);
-    let (mut line, column) =
-        (sync::thread_index() / side_by_side, sync::thread_index() % side_by_side * L as u32);
-    while rows.start + line < rows.end && column < columns {
-        let row = space.row(matrix.result_row(rows.start + line));
-        let (inputs, outputs) = (inputs.lines(&row), outputs.lines(&row));
-        // SAFETY: the skeletons' contract. Each cell is in the result and in the patch, and goes to one thread.
-        unsafe {
-            let found =
-                |column: u32| memory::load::<f32>(Region::Shared, geometry.cell((line, column)));
-            if column + L as u32 <= columns {
-                let (chunks, mut results) =
-                    (inputs.read_chunks::<L, false>(column.into()), O::Lines::no_results::<L>());
-                unroll!(component in L => {
-                    let (values, ()) = stages(found(column + component as u32), I::Lines::component(&chunks, component));
-                    O::Lines::set_component(&mut results, component, values);
-                });
-                outputs.write_chunks(column.into(), &results);
-            } else {
-                for column in column..columns {
-                    outputs.write(
-                        column.into(),
-                        stages(found(column), inputs.read::<false>(column.into())).0,
-                    );
-                }
-            }
-        }
-        line += geometry.threads / side_by_side;
-    }
 }

@@ -6,13 +6,9 @@ use crate::{
     arch::{matrix, sync},
     math::mul_add,
     memory,
-    skeleton::Chunk,
+    skeleton::{Chunk, gpu::has_mma},
     unroll::unroll,
 };
-
-const fn has_tensor_cores<T: Float>() -> bool {
-    size_of::<T>() == 2 && matrix::has_mma(T::IS_BF16)
-}
 
 /// The addresses that a lane gives `ldmatrix`.
 struct Vectors {
@@ -64,7 +60,7 @@ pub(super) unsafe fn scores<T: Float, const SIXTEENS: usize>() -> Scores {
     let (warp, lane) = (thread_now() / 32, thread_now() % 32);
     // SAFETY: every address is an aligned vector, or four aligned terms, of one of those stages.
     unsafe {
-        if const { has_tensor_cores::<T>() } {
+        if const { has_mma::<T>() } {
             let queries = Vectors::new(geometry, 0, 16 * warp + lane % 16, lane / 16);
             let keys =
                 Vectors::new(geometry, geometry.keys(), lane / 16 * 8 + lane % 8, lane / 8 % 2);
@@ -113,7 +109,7 @@ pub(super) unsafe fn add_values<T: Float, const SIXTEENS: usize>(
     let (geometry, lane) = (Geometry::new(16 * SIXTEENS as u32, size_of::<T>()), thread_now() % 32);
     // SAFETY: every address is an aligned vector, or an element, of that stage.
     unsafe {
-        if const { has_tensor_cores::<T>() } {
+        if const { has_mma::<T>() } {
             let values = Vectors::new(geometry, geometry.values(), lane % 16, lane / 16);
             unroll!(slice in 4 => if 16 * (slice as u32) < geometry.step {
                 let mut rows = [0; 4];

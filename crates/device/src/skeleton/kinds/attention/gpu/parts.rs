@@ -133,7 +133,7 @@ impl<'a> Part<'a> {
             while pair < rows * pairs {
                 let (first, end) = (start(self.busy.start) + u64::from(pair), start(self.busy.end));
                 let state = combine::strided::<Weighted>(Region::Global, states, first, each, end);
-                geometry.put((pair / pairs, pair % pairs * 2), Weighted::finish(state, 0));
+                geometry.patch().put((pair / pairs, pair % pairs * 2), Weighted::finish(state, 0));
                 pair += geometry.threads;
             }
         }

@@ -31,7 +31,7 @@ pub(super) fn weight(score: f32, origin: f32) -> f32 {
 
 /// The place of score number `index`, where the thread's `first` key of the step is known.
 #[inline(always)]
-fn place([upper, lower]: [At; 2], first: u32, index: u32) -> At {
+pub(super) fn place([upper, lower]: [At; 2], first: u32, index: u32) -> At {
     let key = first + index / 4 * 8 + index % 2;
     At { key: key as i32, ..if index & 2 == 0 { upper } else { lower } }
 }
@@ -90,6 +90,12 @@ pub(super) fn adjust(
     if visible == all_scores(step) { adjust_among(u32::MAX) } else { adjust_among(visible) }
 }
 
+/// Scales each of a thread's two rows of `sums`.
+#[inline(always)]
+pub(super) fn rescale<const SIXTEENS: usize>(sums: &mut [[f32; 8]; SIXTEENS], scales: [f32; 2]) {
+    unroll!(sixteen in SIXTEENS => unroll!(own in 8 => sums[sixteen][own] *= scales[own / 2 % 2]));
+}
+
 /// For each of a thread's rows: the largest score so far, and the total of its own weights.
 #[derive(Clone, Copy)]
 pub(super) struct Softmax {
@@ -100,32 +106,33 @@ pub(super) struct Softmax {
 impl Softmax {
     pub const EMPTY: Self = Self { tops: [f32::NEG_INFINITY; 2], totals: [0.0; 2] };
 
-    /// Turns `scores` into weights, and scales the `sums` so far to match them.
+    /// Turns `scores` into weights, and gives the share that each row keeps of its sums so far.
     ///
     /// # Safety
     /// The whole warp is here.
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-    pub unsafe fn weigh<const SIXTEENS: usize>(
+    pub unsafe fn weigh<const N: usize>(
         &mut self,
-        scores: &mut Scores,
-        sums: &mut [[f32; 8]; SIXTEENS],
+        scores: &mut [[f32; 8]; N],
         step: u32,
-    ) {
+    ) -> [f32; 2] {
+        let (mut tops, mut totals, mut kept) = (self.tops, [0.0; 2], [0.0; 2]);
+        unroll!(sixteen in N => unroll!(own in 8 => if 16 * (sixteen as u32) < step {
+            tops[own / 2 % 2] = max(tops[own / 2 % 2], scores[sixteen][own]);
+        }));
+        // SAFETY: the caller brings the whole warp.
+        unroll!(half in 2 => tops[half] = unsafe { combine::across_lanes::<Max>(tops[half], 1, 4) });
+        unroll!(sixteen in N => unroll!(own in 8 => if 16 * (sixteen as u32) < step {
+            scores[sixteen][own] = weight(scores[sixteen][own], origin(tops[own / 2 % 2]));
+            totals[own / 2 % 2] += scores[sixteen][own];
+        }));
         unroll!(half in 2 => {
-            let (index, mut top, mut total) = (|own: usize| own / 2 % 2 * 4 + 2 * half + own % 2, self.tops[half], 0.0);
-            unroll!(own in 16 => if 4 * (own as u32) < step { top = max(top, scores[own / 4][index(own)]) });
-            // SAFETY: the caller brings the whole warp.
-            let top = unsafe { combine::across_lanes::<Max>(top, 1, 4) };
-            unroll!(own in 16 => if 4 * (own as u32) < step {
-                let score = &mut scores[own / 4][index(own)];
-                *score = weight(*score, origin(top));
-                total += *score;
-            });
-            let kept = weight(self.tops[half], origin(top));
-            unroll!(sixteen in SIXTEENS => unroll!(own in 4 => sums[sixteen][index(own)] *= kept));
-            (self.tops[half], self.totals[half]) = (top, mul_add(self.totals[half], kept, total));
+            kept[half] = weight(self.tops[half], origin(tops[half]));
+            self.totals[half] = mul_add(self.totals[half], kept[half], totals[half]);
         });
+        self.tops = tops;
+        kept
     }
 
     /// The same with the totals of all four lanes.

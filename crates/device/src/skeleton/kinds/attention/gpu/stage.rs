@@ -1,13 +1,7 @@
 //! A block's shared memory: its queries, a step of keys and a step of values; and later its patch of results.
 
-use super::{Heads, thread_now};
-use crate::{
-    Region,
-    arch::{
-        self,
-        memory::{dynamic_shared, start_copy_or_zeros, start_padded_copy},
-    },
-};
+use super::{Heads, patch::Patch, thread_now};
+use crate::arch::memory::{dynamic_shared, start_copy_or_zeros, start_padded_copy};
 
 /// The most bytes in a step of keys, and in the queries. All three stages then fit the 64 KiB of any card.
 const STEP_BYTES: u32 = 16 << 10;
@@ -64,25 +58,10 @@ impl Geometry {
         dynamic_shared() + u64::from(stage + line * self.line_bytes + (byte ^ (line % 8 * 16)))
     }
 
-    /// The address of a row and column in the patch.
+    /// It takes the place of the stages.
     #[inline(always)]
-    pub fn cell(self, (row, column): (u32, u32)) -> u64 {
-        dynamic_shared() + u64::from(4 * (row * self.size + (column ^ (row % 8 * 8))))
-    }
-
-    /// # Safety
-    /// The column is even, and no other thread is using these two cells.
-    #[inline(always)]
-    pub unsafe fn put(self, place: (u32, u32), [first, second]: [f32; 2]) {
-        // SAFETY: the patch has every cell of the tile, and a pair's address is a multiple of 8.
-        unsafe {
-            arch::memory::store(
-                Region::Shared,
-                self.cell(place),
-                8,
-                [first.to_bits(), second.to_bits(), 0, 0],
-            )
-        }
+    pub(super) fn patch(self) -> Patch {
+        Patch { address: dynamic_shared(), width: self.size }
     }
 
     /// Starts to copy `count` lines to `stage`. Zeros stand for a line that has no address.

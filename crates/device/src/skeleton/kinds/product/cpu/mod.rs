@@ -3,17 +3,18 @@
 mod batched;
 #[cfg(target_arch = "x86_64")]
 mod dots;
+mod int4;
 mod multiply;
 
 use self::multiply::{Method, input_line, widen};
-pub use self::{batched::batched, multiply::multiply_f64};
+pub use self::{batched::batched, int4::int4, multiply::multiply_f64};
 use crate::skeleton::cpu::{
     Runs, Values, in_parallel,
     run::{RUN, evaluate},
     vectorized,
 };
 use crate::{
-    Float,
+    Float, Multiplicand,
     math::max,
     skeleton::{
         Arrays, ProductSchedule, Space,
@@ -45,7 +46,7 @@ pub unsafe fn tiled<
     (inputs, outputs, _): (I, O, R),
     stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()) + Sync,
 ) where
-    T: Float,
+    T: Multiplicand,
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
 {

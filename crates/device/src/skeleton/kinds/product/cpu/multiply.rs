@@ -2,7 +2,7 @@
 
 use super::Tile;
 use crate::{
-    Float,
+    Multiplicand,
     skeleton::{Factor, ProductSchedule, cpu::convert::gather},
 };
 
@@ -20,6 +20,9 @@ pub(super) struct Method {
     is_shallow: bool,
 }
 
+/// A function that writes a line's weights, from one term on.
+type Weights<'a> = Option<&'a dyn Fn(u32, usize, &mut [f32])>;
+
 /// Lines of f32 values that lie evenly apart.
 #[derive(Clone, Copy)]
 struct Matrix {
@@ -29,11 +32,11 @@ struct Matrix {
 }
 
 impl Method {
-    pub fn new<T: Float>(schedule: &ProductSchedule, rows: u64, is_conv: bool) -> Self {
+    pub fn new<T: Multiplicand>(schedule: &ProductSchedule, rows: u64, is_copied: bool) -> Self {
         let is_shallow = schedule.channels * schedule.taps < MANY_TERMS;
         let is_by_dots =
             rows <= FEW_ROWS && !is_shallow && crate::skeleton::cpu::has_wide_vectors();
-        Self { is_direct: size_of::<T>() == 4 && !is_conv, is_by_dots, is_shallow }
+        Self { is_direct: size_of::<T>() == 4 && !is_copied, is_by_dots, is_shallow }
     }
 
     /// The most rows and columns in a tile, and the terms that are taken at a time.
@@ -49,8 +52,19 @@ impl Method {
 
     /// # Safety
     /// The skeletons' contract holds, the tile is in the result, and `new` was given this `T`.
+    pub unsafe fn sums<T: Multiplicand>(self, schedule: &ProductSchedule, tile: Tile) -> Vec<f32> {
+        // SAFETY: the caller keeps that function's contract, which is this one's.
+        unsafe { self.sums_with::<T>(schedule, tile, None) }
+    }
+
+    /// The same, where a function may give the weights. `new` was then told that they are copied.
     #[inline(never)]
-    pub unsafe fn sums<T: Float>(self, schedule: &ProductSchedule, tile: Tile) -> Vec<f32> {
+    pub unsafe fn sums_with<T: Multiplicand>(
+        self,
+        schedule: &ProductSchedule,
+        tile: Tile,
+        weights: Weights,
+    ) -> Vec<f32> {
         let ([(top, height), (left, width)], (_, most)) = (tile, self.limits());
         let terms = (schedule.channels * schedule.taps) as usize;
         let mut sums = vec![0.0; height * width];
@@ -67,7 +81,7 @@ impl Method {
                 [in_place(&schedule.input, top, height), in_place(&schedule.weight, left, width)]
             } else {
                 // SAFETY: the tile is in the result, and `start + depth` is at most `terms`.
-                unsafe { copy::<T>(schedule, tile, (start, depth), &mut copies) };
+                unsafe { copy::<T>(schedule, tile, (start, depth), weights, &mut copies) };
                 [(&copies[0], height), (&copies[1], width)].map(|(copy, lines)| Matrix {
                     first: copy.as_ptr(),
                     lines,
@@ -113,10 +127,11 @@ impl Method {
 }
 
 /// Widens `depth` terms from `start` on, of the tile's rows and of its columns.
-unsafe fn copy<T: Float>(
+unsafe fn copy<T: Multiplicand>(
     schedule: &ProductSchedule,
     [(top, height), (left, width)]: Tile,
     (start, depth): (usize, usize),
+    weights: Weights,
     [rows, columns]: &mut [Vec<f32>; 2],
 ) {
     let (channels, taps, mut done) = (schedule.channels as usize, schedule.taps as u32, 0);
@@ -130,8 +145,11 @@ unsafe fn copy<T: Float>(
                 widen::<T>(&schedule.input, line, first, 0.0, &mut values[run.clone()]);
             }
             for (column, values) in (left..).zip(columns.chunks_exact_mut(depth).take(width)) {
-                let line = Some(column * taps + tap);
-                widen::<T>(&schedule.weight, line, first, 0.0, &mut values[run.clone()]);
+                let (line, values) = (column * taps + tap, &mut values[run.clone()]);
+                match weights {
+                    Some(fill) => fill(line, first, values),
+                    None => widen::<T>(&schedule.weight, Some(line), first, 0.0, values),
+                }
             }
         }
         done = run.end;
@@ -139,7 +157,7 @@ unsafe fn copy<T: Float>(
 }
 
 /// Widens a line's channels from `first` on into `values`; with no line they are `padding`.
-pub(super) unsafe fn widen<T: Float>(
+pub(super) unsafe fn widen<T: Multiplicand>(
     factor: &Factor,
     line: Option<u32>,
     first: usize,
@@ -149,7 +167,14 @@ pub(super) unsafe fn widen<T: Float>(
     let size = size_of::<T>() as u64;
     match line.map(|line| factor.line(line) + first as u64 * size) {
         // SAFETY: the caller's: the line has these channels.
-        Some(address) => unsafe { gather::<T>(address, size, values.as_mut_ptr(), values.len()) },
+        Some(address) if size == 1 => unsafe {
+            let line = std::slice::from_raw_parts(address as *const T, values.len());
+            values.iter_mut().zip(line).for_each(|(value, it)| *value = T::as_term(it.widen()));
+        },
+        // SAFETY: the line has these channels, and a stage sees each wider factor as an f32.
+        Some(address) => unsafe {
+            gather::<T>(address, size, values.as_mut_ptr().cast(), values.len())
+        },
         None => values.fill(padding),
     }
 }

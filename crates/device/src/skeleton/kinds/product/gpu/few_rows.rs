@@ -236,10 +236,13 @@ pub unsafe fn hopper_few_rows<T: Float, const P: usize, const L: usize, I, O>(
             Ring::<0, SIDE>::open(base + window.step(window_steps), RING_STAGES, 1 + P, None);
         let Range { start, end } = share.steps(schedule);
         let ahead = |step: u32| end.min(step + RING_STAGES);
+        if thread / 32 == SIDE / 16 {
+            Ring::<0, SIDE>::prefetch::<T, P>(schedule, share.corner.1, start..end);
+        }
         share.await_cluster();
         sync::await_previous_kernel();
         if thread == 2 * SIDE {
-            ring.fill::<false, P>(schedule, (share.corner, None), start..ahead(start));
+            ring.fill::<T, false, P>(schedule, (share.corner, None), start..ahead(start));
         }
         sync::warp_barrier();
         let (mut sums, mut first) = ([[0.0; 8]; 4], start);
@@ -251,7 +254,7 @@ pub unsafe fn hopper_few_rows<T: Float, const P: usize, const L: usize, I, O>(
             if thread < 2 * SIDE {
                 ring.add_steps::<T, 0>(&mut sums, last - first, |step, _| base + window.step(step));
             } else if thread == 2 * SIDE {
-                ring.fill::<false, P>(schedule, (share.corner, None), ahead(first)..ahead(last));
+                ring.fill::<T, false, P>(schedule, (share.corner, None), ahead(first)..ahead(last));
             }
             sync::warp_barrier();
             sync::block_barrier();

@@ -5,11 +5,8 @@
 
 use super::{ring::Ring, share::Share};
 use crate::{
-    Float,
-    arch::{
-        hopper::{self, Sums},
-        sync,
-    },
+    Multiplicand,
+    arch::{hopper, sync, wgmma::Sums},
     skeleton::{
         Arrays, Reduction, Space,
         gpu::{Access, Values},
@@ -43,7 +40,7 @@ pub const fn hopper_square_shared_bytes(side: u32) -> u32 {
 /// Computes a tile of `SIDE` = `16 * EIGHTS`, and stores `stages` of it. The launch passes tensor maps.
 #[inline(always)]
 pub unsafe fn hopper_square<
-    T: Float,
+    T: Multiplicand,
     const SIDE: u32,
     const EIGHTS: usize,
     const IS_CONV: bool,
@@ -75,14 +72,17 @@ pub unsafe fn hopper_square<
         let mut ring =
             Ring::<SIDE, SIDE>::open(hopper::shared_start() + ring, in_flight, 1 + P, None);
         let steps = share.steps(schedule);
+        if SIDE == 64 && !IS_CONV && member.batch.is_none() && thread / 32 == SIDE / 16 {
+            Ring::<SIDE, SIDE>::prefetch::<T, P>(schedule, share.corner.1, steps.clone());
+        }
         share.await_cluster();
         sync::await_previous_kernel_after(share.corner.0 ^ share.corner.1 ^ steps.end);
 
         let mut sums = [[0.0; 8]; EIGHTS];
         if thread < 2 * SIDE {
-            ring.multiply::<T>(&mut sums, steps.end - steps.start, member.batch);
+            ring.multiply::<T, EIGHTS>(&mut sums, steps.end - steps.start, member.batch);
         } else if thread == 2 * SIDE {
-            ring.fill::<IS_CONV, P>(schedule, (share.corner, member.batch), steps);
+            ring.fill::<T, IS_CONV, P>(schedule, (share.corner, member.batch), steps);
         }
         sync::warp_barrier();
         if shares_memory {

@@ -10,11 +10,11 @@ use super::{
     ring::{self, Ring},
 };
 use crate::{
-    Float, Region,
+    Float, Multiplicand, Region,
     arch::{self, hopper as hardware, memory::dynamic_shared, sync},
     skeleton::{
         Arrays, Reduction, Space, Words,
-        gpu::{Access, Values, thread_now},
+        gpu::{Access, Values, thread_now, uniform_warp},
         kinds::product::Products,
     },
     unroll::unroll,
@@ -40,7 +40,15 @@ pub const HOPPER_WIDE_SHARED_BYTES: u32 = RING_OFFSET + ring::bytes(HEIGHT + WID
 ///
 /// The factors are `T`, and the stages round each sum to `S`.
 #[inline(always)]
-pub unsafe fn hopper_wide<T: Float, S: Float, const P: usize, const L: usize, I, O, R: Reduction>(
+pub unsafe fn hopper_wide<
+    T: Multiplicand,
+    S: Float,
+    const P: usize,
+    const L: usize,
+    I,
+    O,
+    R: Reduction,
+>(
     space: &Space,
     products: &impl Products,
     operands: (I, O, R),
@@ -52,12 +60,12 @@ pub unsafe fn hopper_wide<T: Float, S: Float, const P: usize, const L: usize, I,
     if !hardware::IS_PRESENT {
         return;
     }
-    let (warp, lane) = (sync::thread_index() / 32, sync::thread_index() % 32);
     let tiles = products.tiles();
     let mut tile = sync::block_index();
     // SAFETY: the skeletons' contract. A stage is written only after every warp has emptied it, and
     // read only once it is filled; each warp has a patch of its own.
     unsafe {
+        let (warp, lane) = (uniform_warp(), sync::thread_index() % 32);
         let mut ring = Ring::<HEIGHT, WIDTH>::open(
             hardware::shared_start() + RING_OFFSET,
             STAGES,
@@ -66,35 +74,36 @@ pub unsafe fn hopper_wide<T: Float, S: Float, const P: usize, const L: usize, I,
         );
         sync::await_previous_kernel();
         if warp >= MULTIPLYING_WARPS {
-            hardware::give_up_registers();
+            hardware::give_up_registers(size_of::<T>() == 1);
             while warp == MULTIPLYING_WARPS && tile < tiles {
                 let member = products.member(space, tile);
                 let (space, schedule) = (&member.space, &member.schedule);
                 let (down, across) = schedule.tile(member.block);
                 let corner = (down * HEIGHT, across * (WIDTH / P as u32));
                 if lane == 0 {
-                    ring.fill::<false, P>(
+                    ring.fill::<T, false, P>(
                         schedule,
                         (corner, member.batch),
                         0..schedule.steps as u32,
                     );
                 }
                 sync::warp_barrier();
-                prefetch::<WIDTH, P, I>(
-                    (space, schedule),
-                    (corner, HEIGHT),
-                    member.own(operands.0),
-                );
+                if size_of::<T>() == 2 {
+                    let inputs = member.own(operands.0);
+                    prefetch::<WIDTH, P, I>((space, schedule), (corner, HEIGHT), inputs);
+                }
                 tile += sync::grid_size();
             }
             if warp == MULTIPLYING_WARPS && lane == 0 {
                 ring.close();
             }
         } else {
-            hardware::take_registers();
+            hardware::take_registers(size_of::<T>() == 1);
             let (address, columns) =
                 (dynamic_shared() + u64::from(warp * PATCH_BYTES), space.columns as u32);
-            let can_defer = Deferred::<S, P, L, I, O>::IS_POSSIBLE && R::State::COUNT == 0;
+            let can_defer = Deferred::<S, P, L, I, O>::IS_POSSIBLE
+                && R::State::COUNT == 0
+                && size_of::<T>() == 2;
             let mut deferred = Deferred::<S, P, L, I, O>::none(address, (operands.0, operands.1));
             while tile < tiles {
                 let member = products.member(space, tile);
@@ -105,7 +114,7 @@ pub unsafe fn hopper_wide<T: Float, S: Float, const P: usize, const L: usize, I,
                 while steps_left > 0 {
                     let is_sharing = can_defer && deferred.left() > 0;
                     let count = if is_sharing { turn } else { steps_left };
-                    ring.multiply::<T>(&mut sums, count, member.batch);
+                    ring.multiply::<T, 16>(&mut sums, count, member.batch);
                     (steps_left, turn) = (steps_left - count, 1);
                     let due = deferred.left().saturating_sub(1).min(2 * steps_left);
                     while can_defer && deferred.left() > due {

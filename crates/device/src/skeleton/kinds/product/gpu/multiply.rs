@@ -6,28 +6,23 @@
 
 use super::loader::{STEP_BYTES, swizzled};
 use crate::{
-    Float, Region,
+    Multiplicand, Region,
     arch::{matrix, memory::dynamic_shared, sync},
     memory,
-    skeleton::Chunk,
+    skeleton::{Chunk, gpu::has_mma},
     unroll::unroll,
 };
 
 pub(super) type Sums<const ROWS: usize> = [[f32; 8]; ROWS];
-
-#[inline(always)]
-fn has_tensor_cores<T: Float>() -> bool {
-    size_of::<T>() == 2 && matrix::has_mma(T::IS_BF16)
-}
 
 /// This thread's lane in the layout of the sums.
 ///
 /// Shared memory serves a warp's vectors in half the time if each lane asks for the same one as the
 /// lane 1 away, or else 2 away. With two bits swapped, that holds for both factors.
 #[inline(always)]
-pub(super) fn lane_of_sums<T: Float>() -> u32 {
+pub(super) fn lane_of_sums<T: Multiplicand>() -> u32 {
     let lane = sync::thread_index() % 32;
-    if has_tensor_cores::<T>() { lane } else { lane & !6 | (lane & 2) << 1 | (lane & 4) >> 1 }
+    if has_mma::<T>() { lane } else { lane & !6 | (lane & 2) << 1 | (lane & 4) >> 1 }
 }
 
 /// A warp's lines of one factor in a stage: see [`Loader`](super::loader::Loader).
@@ -74,18 +69,24 @@ impl<const IS_TRANSPOSED: bool> Lines<IS_TRANSPOSED> {
 
     /// Four terms of line `line + 8 * eights`, from `byte` on.
     #[inline(always)]
-    unsafe fn four_terms<T: Float>(self, (line, eights): (u32, usize), byte: u32) -> [f32; 4] {
+    unsafe fn four_terms<T: Multiplicand>(
+        self,
+        (line, eights): (u32, usize),
+        byte: u32,
+    ) -> [f32; 4] {
         let (size, skipped) = (size_of::<T>() as u32, 8 * eights as u32);
+        let mut terms = [0.0; 4];
         // SAFETY: the caller has this line, and `byte` is a multiple of a chunk below `STEP_BYTES`.
         unsafe {
             if !IS_TRANSPOSED {
                 let at = (swizzled(line, 0) ^ byte) + skipped * STEP_BYTES;
-                return Chunk::<T, 4>::load(Region::Shared, self.start() + u64::from(at)).values();
+                let chunk = Chunk::<T, 4>::load(Region::Shared, self.start() + u64::from(at));
+                unroll!(k in 4 => terms[k] = T::as_term(chunk.value(k)));
+                return terms;
             }
-            let mut terms = [0.0; 4];
             unroll!(k in 4 => {
                 let at = self.transposed(size, skipped + line, byte / size + k as u32);
-                terms[k] = memory::load::<T>(Region::Shared, at).widen();
+                terms[k] = T::as_term(memory::load::<T>(Region::Shared, at).widen());
             });
             terms
         }
@@ -95,7 +96,7 @@ impl<const IS_TRANSPOSED: bool> Lines<IS_TRANSPOSED> {
 /// Adds the products of the input's lines with the weight's, each from its `first` on, in `stages`
 /// that start so many bytes into shared memory.
 #[inline(always)]
-pub(super) unsafe fn multiply<T: Float, const ROWS: usize>(
+pub(super) unsafe fn multiply<T: Multiplicand, const ROWS: usize>(
     sums: &mut Sums<ROWS>,
     stages: [u32; 2],
     first: [u32; 2],
@@ -113,7 +114,7 @@ pub(super) unsafe fn multiply<T: Float, const ROWS: usize>(
 }
 
 #[inline(always)]
-unsafe fn as_they_lie<T: Float, const ROWS: usize, const A: bool, const B: bool>(
+unsafe fn as_they_lie<T: Multiplicand, const ROWS: usize, const A: bool, const B: bool>(
     sums: &mut Sums<ROWS>,
     stages: [u32; 2],
     first: [u32; 2],
@@ -127,7 +128,7 @@ unsafe fn as_they_lie<T: Float, const ROWS: usize, const A: bool, const B: bool>
     );
     // SAFETY: the caller's: the whole warp is here, and the stage has those lines.
     unsafe {
-        if has_tensor_cores::<T>() {
+        if has_mma::<T>() {
             by_tensor_cores(sums, T::IS_BF16, input, weight);
         } else {
             by_multiply_adds::<T, ROWS, A, B>(sums, input, weight);
@@ -162,7 +163,7 @@ unsafe fn by_tensor_cores<const ROWS: usize, const A: bool, const B: bool>(
 
 /// True f32: each sum takes its terms in order, with one rounding for each.
 #[inline(always)]
-unsafe fn by_multiply_adds<T: Float, const ROWS: usize, const A: bool, const B: bool>(
+unsafe fn by_multiply_adds<T: Multiplicand, const ROWS: usize, const A: bool, const B: bool>(
     sums: &mut Sums<ROWS>,
     input: Lines<A>,
     weight: Lines<B>,

@@ -67,6 +67,12 @@ impl Patch {
         Self { address, corner, rows, first: 0, step_bits: 0, lines: 0, parts: 1 }
     }
 
+    /// The same, where each sum is so many `parts`, which each have `lines`.
+    #[inline(always)]
+    pub fn in_parts(self, parts: u32, lines: u32) -> Self {
+        Self { lines, parts, ..self }
+    }
+
     /// Its every `parts`th row from `first` on, each as that many addends, in a tile of `height`.
     #[inline(always)]
     pub fn interleaved(self, first: u32, parts: u32, height: u32) -> Self {

@@ -2,11 +2,12 @@
 
 use super::loader::STEP_BYTES;
 use crate::{
-    Float,
+    MmaFormat, Multiplicand,
     arch::{
         cluster,
-        hopper::{self as hardware, Barrier, Sums},
+        hopper::{self as hardware, Barrier},
         sync,
+        wgmma::{self, Sums},
     },
     skeleton::{ProductSchedule, kinds::product::InBatch},
     unroll::unroll,
@@ -14,6 +15,9 @@ use crate::{
 
 /// The hardware's swizzle repeats after this many bytes, so stages start on a multiple.
 pub(super) const ALIGNMENT: u32 = 1024;
+
+/// With two blocks on each multiprocessor, these fill about half of the L2 cache.
+const PREFETCHED_STEPS: u32 = 12;
 
 /// The shared memory that a ring takes: `stages` of `rows`, then two barriers for each.
 pub(super) const fn bytes(rows: u32, stages: u32) -> u32 {
@@ -110,9 +114,26 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
             (if wraps { 0 } else { self.slot + 1 }, self.lap + u32::from(wraps));
     }
 
+    /// Has a warp bring the weights of the first `steps` into the L2 cache, while the kernel before
+    /// still runs. That pays where each weight is read only once, and so comes from memory.
+    #[inline(always)]
+    pub unsafe fn prefetch<T, const P: usize>(
+        schedule: &ProductSchedule,
+        column: u32,
+        steps: core::ops::Range<u32>,
+    ) {
+        let lane = sync::thread_index() % 32;
+        let (step, map) = (steps.start + lane / P as u32, 1 + lane % P as u32);
+        if schedule.tiles_down == 1 && step < steps.end.min(steps.start + PREFETCHED_STEPS) {
+            let channel = step * (STEP_BYTES / size_of::<T>() as u32);
+            // SAFETY: the launch passes a map for each of the `P` weights.
+            unsafe { hardware::prefetch_box(map.into(), (column, channel)) }
+        }
+    }
+
     /// Copies `steps` of the tile at `corner`, which `P` weights share. One thread calls this.
     #[inline(always)]
-    pub unsafe fn fill<const IS_CONV: bool, const P: usize>(
+    pub unsafe fn fill<T, const IS_CONV: bool, const P: usize>(
         &mut self,
         schedule: &ProductSchedule,
         (corner, batch): ((u32, u32), Option<InBatch>),
@@ -123,7 +144,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
             let (input, filled) = (self.stage(), self.filled());
             let weight = input + HEIGHT * STEP_BYTES;
             let (tap, run) = if IS_CONV { schedule.pieces.divide_small(step) } else { (0, step) };
-            let channel = run * (STEP_BYTES / 2);
+            let channel = run * (STEP_BYTES / size_of::<T>() as u32);
             // SAFETY: `open` made the barriers, and the stage is written only once it is emptied.
             // In the first lap the wait is for a lap before it, and so ends at once.
             unsafe {
@@ -179,29 +200,80 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
     }
 
     /// Adds the next `steps` to `sums`. Each of the block's first `HEIGHT / 64` warpgroups calls this.
+    ///
+    /// A product of `i8`s takes all its steps in one call.
     #[inline(always)]
-    pub unsafe fn multiply<T: Float>(
+    pub unsafe fn multiply<T: Multiplicand, const N: usize>(
         &mut self,
-        sums: &mut impl Sums,
+        sums: &mut [[f32; 8]; N],
         steps: u32,
         batch: Option<InBatch>,
-    ) {
+    ) where
+        [[f32; 8]; N]: Sums,
+    {
         let own = sync::thread_index() / 128 * 64 * STEP_BYTES;
         // SAFETY: the caller brings the whole warpgroup, whose rows are in each stage.
         unsafe {
             let input = |_, stage| stage + own;
             match batch.map_or([false; 2], |it| it.is_transposed) {
+                _ if const { matches!(T::MMA_FORMAT, MmaFormat::E4M3 | MmaFormat::E5M2) } => {
+                    if const { N == 4 } {
+                        self.add_steps_apart::<T, N, 4>(sums, steps, own)
+                    } else {
+                        self.add_steps_apart::<T, N, 8>(sums, steps, own)
+                    }
+                }
                 [false, false] => self.add_steps::<T, 0>(sums, steps, input),
                 [true, false] => self.add_steps::<T, 1>(sums, steps, input),
                 [false, true] => self.add_steps::<T, 2>(sums, steps, input),
                 [true, true] => self.add_steps::<T, 3>(sums, steps, input),
             }
         }
+        if T::MMA_FORMAT == MmaFormat::I8 {
+            unroll!(eight in N => unroll!(own in 8 => sums[eight][own] = sums[eight][own].to_bits() as i32 as f32));
+        }
     }
 
-    /// The same, where `input` gives the address of a step's rows, from its number and its stage.
+    /// The tensor cores keep few bits of a sum of 8-bit floats' products. So they sum each step by itself,
+    /// `16 * PART` columns at a time, and ordinary additions take it from there.
     #[inline(always)]
-    pub unsafe fn add_steps<T: Float, const TURNED: u8>(
+    unsafe fn add_steps_apart<T: Multiplicand, const N: usize, const PART: usize>(
+        &mut self,
+        sums: &mut [[f32; 8]; N],
+        steps: u32,
+        own: u32,
+    ) where
+        [[f32; 8]; PART]: Sums,
+    {
+        let mut part = [[0.0; 8]; PART];
+        for _ in 0..steps {
+            // SAFETY: the caller brings the whole warpgroup. A stage is given back after its last wait.
+            unsafe {
+                unroll!(half in 2 => if half * PART < N {
+                    let weight = (HEIGHT + (16 * PART * half) as u32) * STEP_BYTES;
+                    // The second wait ends at once. With no branch here, `ptxas` would give each half registers of its own.
+                    self.filled().wait(self.lap);
+                    wgmma::open_group();
+                    unroll!(slice in 4 => {
+                        let skip = 32 * slice as u32;
+                        part.start_slice(T::MMA_FORMAT, [(self.stage() + own, skip), (self.stage(), weight + skip)], slice > 0);
+                    });
+                    wgmma::close_group();
+                    part.await_groups::<0>();
+                    self.give_back(self.emptied(), (half + 1) * PART == N);
+                    unroll!(eight in PART => unroll!(at in 8 => {
+                        let sum = &mut sums[half * PART + eight][at];
+                        *sum = f32::from_bits(wgmma::pinned((*sum + part[eight][at]).to_bits()));
+                    }));
+                });
+            }
+            self.advance();
+        }
+    }
+
+    /// [`Self::multiply`], where `input` gives the address of a step's rows, from its number and its stage.
+    #[inline(always)]
+    pub unsafe fn add_steps<T: Multiplicand, const TURNED: u8>(
         &mut self,
         sums: &mut impl Sums,
         steps: u32,
@@ -214,7 +286,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
             for step in 0..steps {
                 self.filled().wait(self.lap);
                 sums.start_step::<TURNED>(
-                    T::IS_BF16,
+                    T::MMA_FORMAT,
                     input(step, self.stage()),
                     self.stage() + HEIGHT * STEP_BYTES,
                 );
@@ -222,7 +294,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
                 previous = self.emptied();
                 self.advance();
             }
-            sums.finish_steps();
+            sums.await_groups::<0>();
             self.give_back(previous, steps > 0);
         }
     }

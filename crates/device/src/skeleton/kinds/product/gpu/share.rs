@@ -5,7 +5,7 @@ use super::{
     patch::{Patch, cell},
 };
 use crate::{
-    Float, Region,
+    Multiplicand, Region,
     arch::{
         cluster,
         memory::{self, dynamic_shared},
@@ -141,7 +141,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
 
     /// Hands on the sums of a warp that has them as `mma` does, from a row and column of the tile on.
     #[inline(always)]
-    pub unsafe fn put_mma<T: Float, const ROWS: usize>(
+    pub unsafe fn put_mma<T: Multiplicand, const ROWS: usize>(
         &self,
         sums: &[[f32; 8]; ROWS],
         (top, left): (u32, u32),

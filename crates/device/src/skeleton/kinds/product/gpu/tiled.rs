@@ -7,7 +7,7 @@ use super::{
     share::{Route, Share},
 };
 use crate::{
-    Float,
+    Multiplicand,
     arch::{
         self,
         memory::{await_copy_groups, close_copy_group, dynamic_shared},
@@ -58,7 +58,7 @@ pub unsafe fn tiled<
     operands: (I, O, R),
     stages: impl Fn([f32; P], Values<I>) -> (Values<O>, R::Term),
 ) where
-    T: Float,
+    T: Multiplicand,
     I: Arrays<Lines: Access>,
     O: Arrays<Lines: Access>,
 {
@@ -75,7 +75,7 @@ pub unsafe fn tiled<
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
 #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
 pub(super) unsafe fn compute<
-    T: Float,
+    T: Multiplicand,
     const SIDE: u32,
     const ROWS: usize,
     const IS_CONV: bool,
