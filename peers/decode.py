@@ -48,7 +48,8 @@ def generate(command: list[str], prompts: int, given: int, new: int) -> Any:
 def time_kfuse(command: list[str], batch: int, count: int) -> float:
     if count == 1:
         return batch / float(generate(command, batch, TOKENS, TOKENS)["tokens_per_second"])
-    # The first prompt also pays for loading the kernels.
+    # The first run pays for the driver's compiler, and each run's first prompt for loading kernels.
+    generate(command, 1, count, 1)
     one, many = (generate(command, 1 + it, count, 1)["prompt_seconds"] for it in (0, MORE_PROMPTS))
     return float(many - one) / MORE_PROMPTS
 

@@ -48,6 +48,6 @@ fn a_target_with_gaps_or_of_another_rank_is_refused() -> Result<()> {
     let outcome = append_doubled::run(&device, cache.view_mut().slice(1, 1..)?, &new, &start);
     assert_fails(outcome, ErrorKind::Input, &["`cache`", "contiguous"]);
     let outcome = append_doubled::run(&device, cache.view_mut().reshape(&[2, 6])?, &new, &start);
-    assert_fails(outcome, ErrorKind::Input, &["3 starts", "[2, 6]"]);
+    assert_fails(outcome, ErrorKind::Input, &["op::update", "[2, 6] has no axis 2"]);
     Ok(())
 }

@@ -41,8 +41,8 @@ pub fn causal_attention(
 /// `causal_attention` over the last `length` keys of each query (a sliding window).
 #[pipeline(
     precisions(bf16),
-    sizes(batch, heads, tokens, size),
-    shapes("4x16x4096x128", "16x32x1024x64"),
+    sizes(batch, heads, tokens, size, length),
+    shapes("4x16x4096x128x1024", "16x32x1024x64x256"),
     reference = |q, k, v, scale, length| {
         let length = length.at(0, 0) as i32;
         causal([q, k, v, scale], |score, at| if distance(at) < length { score } else { f64::NEG_INFINITY })
@@ -53,7 +53,7 @@ pub fn windowed_attention(
     #[shape(batch, heads, tokens, size)] k: Tensor,
     #[shape(batch, heads, tokens, size)] v: Tensor,
     #[domain(0.05..=0.5)] scale: f32,
-    #[domain(1..=1024)] length: i32,
+    length: i32,
 ) -> Tensor {
     op::attention(
         q,

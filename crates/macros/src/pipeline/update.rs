@@ -81,9 +81,9 @@ impl Expansion<'_, '_> {
                 false => (Counted::Axis(axis as i32), 1),
             };
             let position = Derived::Index(outline.clone(), counted);
-            let position = self.body.derive_once("a position", position, span)?;
+            let position = self.body.derive_once("op::update", position, span)?;
             let length = Derived::Number(Size::Axis(target, axis as i32), DType::I64);
-            let length = self.body.derive_once("a length", length, span)?;
+            let length = self.body.derive_once("op::update", length, span)?;
             let (position, length) = (self.bind(position), self.bind(length));
             let start = self.start(start, first.as_ref())?;
             place = quote_spanned!(span=> ::kfuse::__private::skeleton::place_along(#place, [#position, i64::from(#start)], #length, #group));
