@@ -38,10 +38,10 @@ on_backends! { [emulator, cpu, cuda]
             }
         }
         Check::new(linear_int4::pipeline()).precision(Precision::Bf16).shape(&[11, 9, wide]).cases(1).run(&on.catalogue)?;
-        for pipeline in [quantized_both_ways::pipeline(), by_code_book::pipeline()] {
+        for pipeline in [quantized_both_ways::pipeline(), demo_code_book::pipeline()] {
             Check::new(pipeline).run(&on.tests)?;
         }
-        Check::new(by_code_book::pipeline()).shape(&[19, 39, 40]).cases(1).run(&on.tests)?;
+        Check::new(demo_code_book::pipeline()).shape(&[19, 39, 40]).cases(1).run(&on.tests)?;
     }
 
     fn a_row_of_an_int4_product_has_the_same_bits_alone_and_among_64(on) {

@@ -38,3 +38,20 @@ pub(crate) fn repeat<const COUNT: usize>(mut body: impl FnMut(usize)) {
     }
     steps!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 }
+
+/// Folds the `terms` of a series in order. On the host the loop stays plain, so that it vectorises.
+#[inline(always)]
+pub(crate) fn series<const N: usize>(
+    terms: [f64; N],
+    first: f64,
+    step: impl Fn(f64, f64) -> f64,
+) -> f64 {
+    let mut value = first;
+    #[cfg(target_arch = "nvptx64")]
+    unroll!(at in N => value = step(value, terms[at]));
+    #[cfg(not(target_arch = "nvptx64"))]
+    for term in terms {
+        value = step(value, term);
+    }
+    value
+}

@@ -10,9 +10,9 @@ pub fn quantized_both_ways(x: Tensor, w: Tensor<e5m2>) -> (Tensor<f32>, Tensor<e
     (sums, small)
 }
 
-/// The codes index a table, and the closure also sees a number and its place.
+/// The codes index a table, and the closure also sees a number and its place. Its wide tile spills, as the manual says.
 #[pipeline(precisions(f32, bf16), sizes(rows, runs, outputs))]
-pub fn by_code_book(
+pub fn demo_code_book(
     #[shape(rows, 32 * runs)] x: Tensor,
     #[shape(outputs, 16 * runs)] codes: Tensor<u8>,
     #[shape(16)] book: Tensor<f32>,

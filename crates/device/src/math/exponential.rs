@@ -106,11 +106,15 @@ pub(super) fn wide_ln(x: f64) -> f64 {
     let exponent =
         x.to_bits().wrapping_sub(core::f64::consts::FRAC_1_SQRT_2.to_bits()) as i64 >> 52;
     let mantissa = f64::from_bits(x.to_bits().wrapping_sub((exponent << 52) as u64));
-    let (ratio, mut series) = ((mantissa - 1.0) / (mantissa + 1.0), 0.0);
-    for term in [17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
-        series = series * (ratio * ratio) + 1.0 / term;
-    }
+    let ratio = (mantissa - 1.0) / (mantissa + 1.0);
+    let series = atanh_series([17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0], ratio);
     2.0 * ratio * series + f64::from(exponent as i32) * core::f64::consts::LN_2
+}
+
+/// atanh(`ratio`) / `ratio`, from the falling odd `divisors` of its series.
+#[inline(always)]
+fn atanh_series<const N: usize>(divisors: [f64; N], ratio: f64) -> f64 {
+    crate::unroll::series(divisors, 0.0, |sum, divisor| sum * (ratio * ratio) + 1.0 / divisor)
 }
 
 /// `x` to the power `y`, within 3.5 ulp, with the special cases of `f32::powf`.
@@ -126,10 +130,7 @@ pub fn pow(x: f32, y: f32) -> f32 {
     // The logarithm needs more than 24 bits, since `y` magnifies its error.
     let (mantissa, exponent) = split(abs(x));
     let ratio = (f64::from(mantissa) - 1.0) / (f64::from(mantissa) + 1.0);
-    let mut series = 0.0;
-    for term in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
-        series = series * (ratio * ratio) + 1.0 / term;
-    }
+    let series = atanh_series([13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0], ratio);
     let logarithm = 2.0 * core::f64::consts::LOG2_E * ratio * series + f64::from(exponent);
     let special = logarithm_of(abs(x), 0.0);
     let power = f64::from(y) * if special == 0.0 { logarithm } else { f64::from(special) };

@@ -7,6 +7,7 @@ use super::{
     exponential::{half_exp, wide_ln},
     floor, ln, min, mul_add, polynomial, sqrt,
 };
+use crate::unroll::series;
 
 /// 1 − erf(x), within 6 ulp however small that is.
 #[inline(always)]
@@ -76,10 +77,10 @@ pub fn erfinv(x: f32) -> f32 {
 pub fn lgamma(x: f32) -> f32 {
     // Γ(x)·Γ(1 − x) = π / sin(πx)
     let (wide, angle) = (f64::from(x), PI * f64::from(abs(x - floor(x + 0.5))));
-    let mut sine = 1.0;
-    for term in [20.0, 18.0, 16.0, 14.0, 12.0, 10.0, 8.0, 6.0, 4.0, 2.0] {
-        sine = 1.0 - sine * (angle * angle) * (1.0 / (term * (term + 1.0)));
-    }
+    let terms = [20.0, 18.0, 16.0, 14.0, 12.0, 10.0, 8.0, 6.0, 4.0, 2.0];
+    let sine = series(terms, 1.0, |sine, term| {
+        1.0 - sine * (angle * angle) * (1.0 / (term * (term + 1.0)))
+    });
     let positive = stirling(if x < 0.0 { 1.0 - wide } else { wide });
     let usual = if x < 0.0 { wide_ln(PI / (sine * angle)) - positive } else { positive } as f32;
     match x {
@@ -93,13 +94,10 @@ pub fn lgamma(x: f32) -> f32 {
 /// ln Γ(x) for a positive `x`, by Stirling's series at `x + 8`.
 #[inline(always)]
 fn stirling(x: f64) -> f64 {
-    let mut skipped = x;
-    for step in [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0] {
-        skipped *= x + step;
-    }
+    let skipped =
+        series([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], x, |skipped, step| skipped * (x + step));
     let (far, skipped) = if x < 8.0 { (x + 8.0, skipped) } else { (x, 1.0) };
-    let (inverse, mut series) = (1.0 / far, 0.0);
-    for term in [
+    let terms = [
         1.0 / 156.0,
         -691.0 / 360_360.0,
         1.0 / 1188.0,
@@ -107,9 +105,9 @@ fn stirling(x: f64) -> f64 {
         1.0 / 1260.0,
         -1.0 / 360.0,
         1.0 / 12.0,
-    ] {
-        series = series * (inverse * inverse) + term;
-    }
+    ];
+    let inverse = 1.0 / far;
+    let tail = series(terms, 0.0, |tail, term| tail * (inverse * inverse) + term);
     // The constant is ln √(2π).
-    (far - 0.5) * wide_ln(far) - far + 0.918_938_533_204_672_8 + series * inverse - wide_ln(skipped)
+    (far - 0.5) * wide_ln(far) - far + 0.918_938_533_204_672_8 + tail * inverse - wide_ln(skipped)
 }

@@ -20,16 +20,22 @@ impl Emitter<'_> {
         }
     }
 
-    /// A closure that runs the author's for one of the kernel's products.
+    /// A closure that runs the author's for one of the kernel's products, and a GPU's one that settles their tables.
     fn unpacking(&self) -> TokenStream {
         let calls = self.kernel.products(self.graph).map(|(id, _)| self.function_call(id));
         let (numbers, calls): (Vec<usize>, Vec<_>) = calls.enumerate().unzip();
-        quote! {
+        let tables = self.kernel.tables.iter().map(|&id| named("table", id));
+        let settle = match self.role {
+            Role::Cpu => quote!(()),
+            _ => quote!(#[inline(always)] move || { #(#tables.settle();)* }),
+        };
+        quote! {(
             #[inline(always)] move |product: usize, code: f32, [output, input]: [i32; 2]| match product {
                 #(#numbers => #calls(code, output, input),)*
                 _ => 0.0,
-            }
-        }
+            },
+            #settle,
+        )}
     }
 
     pub(crate) fn product(&self, stage: StageId, variant: KernelVariant) -> TokenStream {

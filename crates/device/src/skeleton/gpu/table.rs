@@ -36,6 +36,12 @@ impl<T: Element> Table<T> {
         }
     }
 
+    /// Sums up the look-ups so far. The compiler would keep a register for each one's test until its loop ends.
+    #[inline(always)]
+    pub fn settle(&self) {
+        self.has_strayed.set(crate::arch::sync::compute_now(self.has_strayed.get().into()) != 0);
+    }
+
     /// Tells the host if an index was out of range.
     #[inline(always)]
     pub fn report(&self) {

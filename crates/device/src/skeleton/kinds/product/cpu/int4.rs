@@ -22,7 +22,7 @@ pub unsafe fn int4<
 >(
     space: &Space,
     schedule: &ProductSchedule,
-    (inputs, outputs, unpack): (I, O, impl Fn(usize, f32, [i32; 2]) -> f32 + Sync),
+    (inputs, outputs, (unpack, ())): (I, O, (impl Fn(usize, f32, [i32; 2]) -> f32 + Sync, ())),
     stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()) + Sync,
 ) where
     I: Arrays<Lines: Runs>,

@@ -24,6 +24,8 @@ use crate::{
 const HEIGHT: u32 = 16;
 const WARPS: u32 = 8;
 const STEP: u32 = 128;
+/// How many of the block's rounds of steps the cache is asked for ahead of their loads.
+const ROUNDS_AHEAD: u32 = 3;
 #[cfg(not(target_arch = "nvptx64"))]
 const _: () = assert!(STEP as usize == kfuse_plan::INT4_STEP);
 
@@ -40,7 +42,7 @@ pub const fn int4_shared_bytes(width: u32) -> u32 {
 
 /// Computes a tile of `WIDTH` = `16 * SIXTEENS` columns, which `P` products share, and stores `stages` of it.
 ///
-/// `unpack` takes a product's number, a code, and that code's output and input.
+/// `unpack` takes a product's number, a code, and that code's output and input. `settle` settles its tables.
 #[inline(always)]
 pub unsafe fn int4<
     T: Float,
@@ -53,7 +55,7 @@ pub unsafe fn int4<
 >(
     space: &Space,
     schedule: &ProductSchedule,
-    (inputs, outputs, unpack): (I, O, impl Fn(usize, f32, [i32; 2]) -> f32),
+    (inputs, outputs, (unpack, settle)): (I, O, (impl Fn(usize, f32, [i32; 2]) -> f32, impl Fn())),
     stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()),
 ) where
     I: Arrays<Lines: Access>,
@@ -67,7 +69,7 @@ pub unsafe fn int4<
     // SAFETY: the skeletons' contract. Each warp fills its own part of the patch before the barrier.
     unsafe {
         if const { has_mma::<T>() } {
-            tile.by_tensor_cores::<T, SIXTEENS>(&unpack);
+            tile.by_tensor_cores::<T, SIXTEENS>(&unpack, &settle);
         } else {
             tile.by_multiply_adds::<T>(&unpack);
         }
@@ -149,6 +151,19 @@ impl<const WIDTH: u32, const P: usize> Tile<'_, WIDTH, P> {
         codes
     }
 
+    /// Asks the cache for the codes of a `round` of all the warps' steps. Four threads share each line.
+    #[inline(always)]
+    fn prefetch(&self, round: u32) {
+        let (column, part) = (sync::thread_index() / 4, sync::thread_index() % 4);
+        let term = (4 * round + part) * (WARPS * STEP / 4);
+        if column < WIDTH && term < self.schedule.channels as u32 {
+            let each = WIDTH / P as u32;
+            let output = self.output(column / each * each, column % each);
+            // SAFETY: the term is in this line of the codes.
+            unsafe { arch::hopper::prefetch(self.codes(output, term)) };
+        }
+    }
+
     /// # Safety
     /// The kernel before has finished.
     #[inline(always)]
@@ -164,11 +179,12 @@ impl<const WIDTH: u32, const P: usize> Tile<'_, WIDTH, P> {
     unsafe fn by_tensor_cores<T: Float, const SIXTEENS: usize>(
         &self,
         unpack: &impl Fn(usize, f32, [i32; 2]) -> f32,
+        settle: &impl Fn(),
     ) {
         let (lane, end) = (sync::thread_index() % 32, self.schedule.channels as u32);
         let (mut start, mut sums) = (sync::thread_index() / 32 * STEP, [[[0.0; 4]; 2]; SIXTEENS]);
         let (mut terms, unpack) =
-            (([[[0; 4]; 2]; SIXTEENS], [[[0; 4]; 4]; 2]), (unpack, Biases::new()));
+            (([[[0; 4]; 2]; SIXTEENS], [[[0; 4]; 4]; 2]), (unpack, settle, Biases::new()));
         // SAFETY: the caller brings the whole warp, whose lanes take the same steps.
         unsafe {
             if start < end {
@@ -176,7 +192,9 @@ impl<const WIDTH: u32, const P: usize> Tile<'_, WIDTH, P> {
                 unroll!(sixteen in SIXTEENS => terms.0[sixteen] = self.load_codes(sixteen, first));
                 self.load_input::<T>(first, &mut terms.1);
             }
+            unroll!(round in 2 => self.prefetch(1 + round as u32));
             while start + STEP <= end {
+                self.prefetch(start / (WARPS * STEP) + ROUNDS_AHEAD);
                 self.add_step::<T, SIXTEENS, false>((&mut sums, &mut terms), start, unpack);
                 start += WARPS * STEP;
             }
@@ -199,7 +217,7 @@ impl<const WIDTH: u32, const P: usize> Tile<'_, WIDTH, P> {
         &self,
         (sums, (codes, input)): (&mut [Sums; SIXTEENS], &mut ([Codes; SIXTEENS], Input)),
         start: u32,
-        (unpack, biases): (&impl Fn(usize, f32, [i32; 2]) -> f32, Biases),
+        (unpack, settle, biases): (&impl Fn(usize, f32, [i32; 2]) -> f32, &impl Fn(), Biases),
     ) {
         let (first, next) = (self.first_term(start), self.first_term(start + WARPS * STEP));
         let lane = sync::thread_index() % 32;
@@ -219,6 +237,7 @@ impl<const WIDTH: u32, const P: usize> Tile<'_, WIDTH, P> {
                     });
                     weights[slice][own] = kept(T::narrow_pair(pair[0], pair[1]));
                 }));
+                settle();
                 if !IS_RAGGED {
                     codes[sixteen] = self.load_codes(sixteen, next);
                 }
