@@ -23,7 +23,7 @@ macro_rules! catalogue {
         #[test]
         fn every_pipeline_of_the_catalogue_has_a_reference() {
             for pipeline in [$($($pipeline::pipeline(),)*)* demo_many_moments::pipeline()] {
-                assert!(pipeline.definition().reference.is_some(), "{pipeline:?}");
+                assert!(pipeline.forward().unwrap_or(pipeline).definition().reference.is_some(), "{pipeline:?}");
             }
         }
 
@@ -63,6 +63,9 @@ catalogue! {
     the_held_out_pipelines_agree: huber_loss cosine_similarity min_max_scale;
     untuned_reductions_agree: focal_loss kl_divergence softmax_backward adaptive_norm quantize_int8 clip_outliers;
     the_other_untuned_pipelines_agree: haversine channels_last embed_with_places compound capped_logits local_range;
+    gradients_of_rows_agree: layer_norm_grad rms_norm_grad softmax_grad swiglu_grad cross_entropy_grad;
+    the_gradient_of_an_mlp_agrees: mlp_grad;
+    the_gradient_of_attention_agrees: causal_attention_grad;
     the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;
 }
 

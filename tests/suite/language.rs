@@ -110,3 +110,14 @@ fn each_targets_ptx_has_no_kernel_twice() -> kfuse::Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_fragment_of_a_macro_keeps_its_grouping() -> kfuse::Result<()> {
+    let device = kfuse::Device::cpu();
+    let mut x = crate::support::row::<f32>(&device, &[3.0])?;
+    assert_eq!(grouped_fragments::run(&device, &x)?.to_vec()?, [15.0]);
+    // SAFETY: there is one thread, and one element.
+    unsafe { grouped_in_a_kernel::launch(&device, kfuse::Grid::covering(1, 1), &mut x) }?;
+    assert_eq!(x.to_vec()?, [12.0]);
+    Ok(())
+}

@@ -43,6 +43,7 @@ mod endurance;
 mod equivalence;
 #[cfg(feature = "generate")]
 mod generate;
+mod gradients;
 mod hand_written;
 mod hazards;
 #[cfg(feature = "hub")]
@@ -52,6 +53,7 @@ mod interop;
 mod joins;
 mod language;
 mod large;
+mod lent;
 mod low_precision;
 mod maths;
 mod models;

@@ -13,7 +13,7 @@ use crate::{
 /// Starts the line that names a module's entries. The runtime splits on it.
 const SEPARATOR: &str = "// kfuse_entry ";
 /// The highest levels take longer than compiling an edited pipeline does.
-const LEVEL: i32 = 5;
+const LEVEL: i32 = 9;
 
 #[derive(Default)]
 pub(crate) struct Archive {

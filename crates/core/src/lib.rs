@@ -63,6 +63,22 @@ pub use kfuse_macros::Fields;
 /// The `unsafe` around the grid vouches that the kernel's conditions hold at all sizes, for any
 /// values in the ranges, and when it is launched again on what it has left in its arrays.
 pub use kfuse_macros::checked;
+/// Declares the derivative of a function that a stage calls, for the option `gradient`.
+///
+/// It takes a closure or a function of the same parameters. With several, that gives an array with
+/// the partial derivative for each, which is 0.0 for an integer.
+///
+/// ```
+/// # extern crate kfuse_core as kfuse;
+/// use kfuse::prelude::*;
+///
+/// #[kfuse::derivative(sigmoid)]
+/// fn softplus(x: f32) -> f32 {
+///     max(x, 0.0) + kfuse::math::ln_1p(exp(-abs(x)))
+/// }
+/// # fn main() {}
+/// ```
+pub use kfuse_macros::derivative;
 /// Makes a hand-written GPU kernel.
 ///
 /// The function is an `unsafe fn` whose parameters are `&Global<T>`, `&mut Global<T>` and numbers.
@@ -151,6 +167,7 @@ pub use kfuse_macros::kernel;
 /// | `max_pool2d(x, size = 3, …)`, `mean_pool2d(…)`, `global_mean_pool2d(x)` | pooling of `[…, H, W, C]` |
 /// | `window(name, 1, Clamp)` | a [`Window`] of that radius, 1 to 4; `Zero` is the other edge rule |
 /// | `#[cut]` or `#[cut(name)]` on a `let` | a further plan, which ends a kernel after that stage |
+/// | `#[detach]` on a `let` | a stage that gradients take for a constant |
 ///
 /// | option | is |
 /// | --- | --- |
@@ -160,6 +177,7 @@ pub use kfuse_macros::kernel;
 /// | `precisions(f64)` | operands, stages and [maths](math64) in f64, and no other precision |
 /// | `shapes("16384x4096")` | what `bench` times by default |
 /// | `sizes(rows, width)` | names for the lengths in those shapes, where operands have several shapes |
+/// | `gradient(x, gain)` | a second pipeline, `NAME_grad`, that gives the gradients for those operands |
 pub use kfuse_macros::pipeline;
 #[cfg(not(target_arch = "nvptx64"))]
 pub use {

@@ -29,6 +29,21 @@ pub(super) fn is_capturing(stream: sys::CUstream) -> Result<bool> {
     Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
 }
 
+/// Makes the thread's present context current again when it is dropped.
+pub(super) fn keep() -> Box<dyn std::any::Any> {
+    struct Kept(Option<sys::CUcontext>);
+    impl Drop for Kept {
+        fn drop(&mut self) {
+            // SAFETY: this context was the thread's during the call that now ends, or it is null.
+            self.0.into_iter().for_each(|context| _ = unsafe { raw!(cuCtxSetCurrent(context)) });
+        }
+    }
+    let mut context = null_mut();
+    // SAFETY: the pointer is to a local.
+    let code = unsafe { raw!(cuCtxGetCurrent(&mut context)) };
+    Box::new(Kept((code == 0).then_some(context)))
+}
+
 impl Context {
     pub fn new(card: sys::CUdevice) -> Result<Self> {
         let mut handle = null_mut();

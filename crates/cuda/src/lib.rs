@@ -35,7 +35,7 @@ use self::{context::Context, mapped::MappedWord, pool::Pool, status::driver, str
 const OLDEST_DRIVER: i32 = 12_010;
 
 // SAFETY: this crate implements the runtime's traits as they are documented.
-static DRIVER: Driver = unsafe { Driver::new(has_card, open, borrow) };
+static DRIVER: Driver = unsafe { Driver::new(has_card, open, borrow, context::keep) };
 
 inventory::submit!(kfuse_runtime::gpu::Linked(&DRIVER));
 

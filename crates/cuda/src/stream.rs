@@ -189,6 +189,12 @@ impl gpu::Stream for Stream {
         unsafe { self.issue(command, self.context.stream) }
     }
 
+    unsafe fn submit_on(&mut self, command: &Command, stream: *mut std::ffi::c_void) -> Result<()> {
+        self.context.enter()?;
+        // SAFETY: the context is entered, and the caller gives a live stream of it and valid addresses.
+        unsafe { self.issue(command, stream.cast()) }
+    }
+
     fn synchronize(&mut self) -> Result<()> {
         self.context.enter()?;
         self.context.refuse_in_capture("a wait")?;

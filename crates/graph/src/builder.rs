@@ -92,9 +92,9 @@ impl GraphBuilder {
         self.push(name, extent, storage, Source::Input(passing), true)
     }
 
-    /// Says that the `u8`s of an input stand for `bool`s.
-    pub fn mark_bool(&mut self, input: ValueId) {
-        self.graph.values[input].is_bool = true;
+    /// Says that the `u8`s of an input or an output stand for `bool`s.
+    pub fn mark_bool(&mut self, value: ValueId) {
+        self.graph.values[value].is_bool = true;
     }
 
     /// The value that stands for `position`.
@@ -126,6 +126,11 @@ impl GraphBuilder {
     /// Refuses any call in which `stage` would have a wider shape than `values` give it.
     pub fn keep_shape(&mut self, stage: StageId, values: &[ValueId]) {
         self.calls.push((stage, values.to_vec()));
+    }
+
+    /// Refuses any call in which `gradient` has another shape than `value`.
+    pub fn match_shape(&mut self, gradient: ValueId, value: ValueId) {
+        self.graph.gradients.push([gradient, value]);
     }
 
     /// Adds a stage, and returns its results.

@@ -30,6 +30,12 @@ pub enum View {
     Broadcast(Vec<Size>),
     /// New lengths for all axes, or for those from a first to a last. One may be left to follow from the rest.
     Reshape(Option<[i32; 2]>, Vec<Option<Size>>),
+    /// The same elements in the shape of another value.
+    Like(ValueId),
+    /// The axes along which another value would be broadcast to the source, and then the rest.
+    BroadcastFirst(ValueId),
+    /// What [`Self::BroadcastFirst`] gives, as a matrix with a row for each copy of that value.
+    Copies(ValueId),
 }
 
 /// A length that is known once the operands are.
@@ -45,6 +51,10 @@ pub enum Size {
     TableAxis(ValueId, i32),
     /// The product of the lengths after a value's axis.
     After(ValueId, i32),
+    /// The product of the lengths before it.
+    Before(ValueId, i32),
+    /// The number of a value's elements, as a look-up sees it.
+    Elements(ValueId),
     /// `+`, `-`, `*` or `/` of two lengths.
     Arithmetic(char, Vec<Size>),
 }
@@ -92,6 +102,10 @@ impl Derived {
                     View::Slice(_, start, end, step) => vec![start, end, step],
                     View::Broadcast(lengths) => lengths.iter_mut().collect(),
                     View::Reshape(_, lengths) => lengths.iter_mut().flatten().collect(),
+                    View::Like(other) | View::BroadcastFirst(other) | View::Copies(other) => {
+                        visit(other);
+                        Vec::new()
+                    }
                     _ => Vec::new(),
                 }
             }
@@ -131,7 +145,9 @@ impl Size {
             Self::Number(value)
             | Self::Axis(value, _)
             | Self::TableAxis(value, _)
-            | Self::After(value, _) => visit(value),
+            | Self::After(value, _)
+            | Self::Before(value, _)
+            | Self::Elements(value) => visit(value),
             Self::Arithmetic(_, sides) => {
                 sides.iter_mut().for_each(|side| side.for_each_value(visit))
             }

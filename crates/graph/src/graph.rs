@@ -18,6 +18,8 @@ pub struct Graph {
     pub outputs: Vec<Output>,
     /// The groups of stages that share a shape.
     pub frames: Vec<Frame>,
+    /// In a gradient: pairs of a value's gradient and that value, which must have one shape.
+    pub gradients: Vec<[ValueId; 2]>,
 }
 
 /// An input, a result of a stage, or a derived value.
@@ -35,7 +37,7 @@ pub struct Value {
     pub has_own_shape: bool,
     /// Whether the source, or a product that takes it, fixes its type.
     pub is_typed: bool,
-    /// Whether it is an input whose `u8`s stand for `bool`s.
+    /// Whether it is an input or an output whose `u8`s stand for `bool`s.
     pub is_bool: bool,
     /// For a stage's result, the frame whose shape it has. For an input, the first that reads it.
     pub frame: Option<FrameId>,

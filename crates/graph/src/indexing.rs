@@ -63,15 +63,19 @@ impl Size {
         match *self {
             Self::Fixed(length) => Ok(length),
             Self::Number(value) => Ok(known.number(value) as usize),
-            Self::Axis(value, axis) | Self::TableAxis(value, axis) | Self::After(value, axis) => {
+            Self::Axis(value, axis)
+            | Self::TableAxis(value, axis)
+            | Self::After(value, axis)
+            | Self::Before(value, axis) => {
                 let shape = known.shape(value, matches!(self, Self::TableAxis(..)))?;
                 let axis = axis_in(&shape, axis)?;
-                Ok(if let Self::After(..) = self {
-                    shape[axis + 1..].iter().product()
-                } else {
-                    shape[axis]
+                Ok(match self {
+                    Self::After(..) => shape[axis + 1..].iter().product(),
+                    Self::Before(..) => shape[..axis].iter().product(),
+                    _ => shape[axis],
                 })
             }
+            Self::Elements(value) => Ok(known.shape(value, true)?.iter().product()),
             Self::Arithmetic(operator, ref sides) => {
                 let (left, right) = (sides[0].evaluate(known)?, sides[1].evaluate(known)?);
                 let result = match operator {
@@ -163,6 +167,27 @@ impl View {
                     old.ok_or("the first axis to flatten comes after the last")?.iter().product();
                 shape.splice(replaced, reshaped(count, lengths, known)?);
                 return Ok((shape, Indexing::Reshaped));
+            }
+            &Self::Like(other) => {
+                let lengths =
+                    known.shape(other, false)?.into_iter().map(|it| Some(Size::Fixed(it)));
+                let shape = reshaped(source.iter().product(), &lengths.collect::<Vec<_>>(), known)?;
+                return Ok((shape, Indexing::Reshaped));
+            }
+            &Self::BroadcastFirst(other) => {
+                let other = known.shape(other, false)?;
+                let is_kept = |axis| {
+                    other.iter().rev().nth(source.len() - 1 - axis).is_some_and(|&it| it != 1)
+                };
+                let mut order: Vec<usize> = (0..source.len()).collect();
+                order.sort_by_key(|&axis| is_kept(axis));
+                (shape, steps) = order.iter().map(|&axis| (source[axis], steps[axis])).unzip();
+            }
+            &Self::Copies(other) => {
+                let kept = known.shape(other, false)?.iter().filter(|&&it| it != 1).count();
+                let parts: [&[usize]; 2] =
+                    source.split_at(source.len().saturating_sub(kept)).into();
+                return Ok((parts.map(|it| it.iter().product()).into(), Indexing::Reshaped));
             }
         }
         Ok((shape, Indexing::Strided(start, steps)))

@@ -24,6 +24,7 @@ pub(crate) enum Form {
 
 impl Form {
     pub fn of(pipeline: &Pipeline) -> Self {
+        let pipeline = pipeline.forward().unwrap_or(pipeline);
         let (graph, sizes) = (&pipeline.program().graph, pipeline.definition().sizes);
         let has = |operator| graph.products().any(|(_, product)| product.operator == operator);
         match graph.products().next() {
@@ -89,6 +90,10 @@ impl Variant {
 
     /// The operands' sizes for `shape`, where `number` gives the bits of each input passed by value.
     pub fn sizes(&self, shape: &Shape, number: impl Fn(ValueId) -> u64) -> Result<Sizes> {
+        self.sizes_by(shape, &number)
+    }
+
+    fn sizes_by(&self, shape: &Shape, number: &dyn Fn(ValueId) -> u64) -> Result<Sizes> {
         self.check_form(shape)?;
         let Some(pipeline) = self.subject.pipeline() else {
             let values = self.slots.iter().map(|slot| slot.extent.shape(shape).to_vec()).collect();
@@ -97,12 +102,19 @@ impl Variant {
         let graph = &pipeline.program().graph;
         let is_named = !pipeline.definition().sizes.is_empty();
         let shapes = match is_named {
+            _ if let Some(forward) = self.forward()? => {
+                let sizes = forward.sizes_by(shape, number)?;
+                let slots = forward.slots.iter().enumerate();
+                let given =
+                    slots.filter(|(at, slot)| *at < forward.input_count || slot.dtype.is_float());
+                given.map(|(at, _)| sizes.values[forward.value(at)].clone()).collect()
+            }
             true => self
                 .inputs()
                 .iter()
                 .map(|it| it.example.lengths.map_or(Vec::new(), |of| of(shape)))
                 .collect(),
-            false => self.usual_shapes(graph, shape, &number),
+            false => self.usual_shapes(graph, shape, number),
         };
         let inputs = shapes.iter().enumerate().map(|(id, lengths)| {
             let size = self.slots[id].size.map(|size| shape[size] as u64);

@@ -178,6 +178,12 @@ impl Variant {
         &self.slots[..self.input_count]
     }
 
+    /// The pipeline that this one is the gradient of, in the same precision.
+    pub fn forward(&self) -> Result<Option<Self>> {
+        let forward = self.subject.pipeline().and_then(Pipeline::forward);
+        forward.map(|it| Subject::from(it).variant(self.precision)).transpose()
+    }
+
     /// Whether one of its floats has a far shorter range than an f32.
     pub fn has_short_range(&self) -> bool {
         self.dtypes().any(|dtype| matches!(dtype, DType::F16 | DType::E4M3 | DType::E5M2))

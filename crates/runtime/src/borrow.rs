@@ -1,10 +1,19 @@
 //! A device over someone else's context and stream, and tensors over their memory.
 
-use std::{ffi::c_void, sync::Arc};
+use std::{
+    any::Any,
+    ffi::c_void,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use kfuse_device::Element;
 
-use crate::{AnyTensor, Device, Ptx, Result, Shape, Tensor, memory::Buffer, require};
+use crate::{
+    AnyTensor, Backend, Device, Ptx, Result, Shape, Tensor, gpu::Driver, memory::Buffer, require,
+};
+
+/// The devices beside frameworks, each with its GPU.
+static OPEN: Mutex<Vec<(Option<usize>, Device)>> = Mutex::new(Vec::new());
 
 impl Device {
     /// A device that queues its work on `stream` (a `CUstream`) in `context` (a `CUcontext`).
@@ -27,6 +36,39 @@ impl Device {
         let opened = unsafe { (Self::driver()?.borrow)(ptx, context, stream) }?;
         Ok(Self::on_gpu(ptx, opened))
     }
+
+    /// The device that all of a framework's calls share on GPU `index`, or with none on the CPU. It is in the
+    /// card's primary context, as the frameworks are, and opening it leaves the thread's context alone.
+    #[doc(hidden)]
+    pub fn beside_framework(ptx: Ptx, index: Option<usize>) -> Result<Self> {
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_wanted = |it: &&(_, Self)| {
+            it.0 == index && (index.is_none() || it.1.shared.ptx.hash() == ptx.hash())
+        };
+        if let Some((_, device)) = open.iter().find(is_wanted) {
+            return Ok(device.clone());
+        }
+        let _context = index.and_then(|_| Self::keep_context(Backend::Cuda));
+        let device = index.map_or_else(|| Ok(Self::cpu()), |index| Self::cuda(ptx, index))?;
+        open.push((index, device.clone()));
+        Ok(device)
+    }
+
+    /// Reports a stray index that a framework's finished work has met on any GPU. It does not wait.
+    #[doc(hidden)]
+    pub fn check_frameworks_indices() -> Result<()> {
+        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.iter().filter(|it| it.0.is_some()).try_for_each(|it| it.1.check_indices())
+    }
+
+    pub(crate) fn check_indices(&self) -> Result<()> {
+        self.engine().error_flag.check()
+    }
+
+    /// Dropping this makes the thread's present CUDA context current again.
+    pub(crate) fn keep_context(backend: Backend) -> Option<Box<dyn Any>> {
+        Driver::linked().filter(|_| backend == Backend::Cuda).map(|driver| (driver.keep_context)())
+    }
 }
 
 impl<T: Element> Tensor<T> {
@@ -44,15 +86,7 @@ impl<T: Element> Tensor<T> {
     ///   such tensors overlap.
     pub unsafe fn from_raw(device: &Device, address: u64, shape: &[usize]) -> Result<Self> {
         let shape = Shape::new(shape)?;
-        let (size, bytes) = (size_of::<T>() as u64, shape.elements() * size_of::<T>());
-        require!(
-            bytes == 0 || address != 0 && address.is_multiple_of(size),
-            "the address {address:#x} is null, or is not aligned to the {size} bytes of a {}",
-            T::DTYPE
-        );
-        // Even an empty slice needs an address that is not null.
-        let address = if bytes == 0 { 16 } else { address };
-        let buffer = Buffer { address, bytes, heap: device.shared.heap.clone(), is_borrowed: true };
+        let buffer = Buffer::borrowed(&device.shared.heap, address, shape.elements(), T::DTYPE)?;
         AnyTensor::over(device, Arc::new(buffer), T::DTYPE, shape).try_into()
     }
 

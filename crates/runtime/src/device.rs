@@ -87,6 +87,8 @@ pub(crate) struct Shared {
     pub ptx: Ptx,
     pub heap: Arc<Heap>,
     engine: Mutex<Engine>,
+    /// Held from the start of a framework's call that waits, until its wait has ended.
+    pub waiting_call: Mutex<()>,
 }
 
 impl Device {
@@ -163,7 +165,8 @@ impl Device {
 
     fn new(backend: Backend, info: DeviceInfo, ptx: Ptx, heap: Arc<Heap>, engine: Engine) -> Self {
         let engine = Mutex::new(engine);
-        Self { shared: Arc::new(Shared { backend, info, ptx, heap, engine }), recording: None }
+        let shared = Shared { backend, info, ptx, heap, engine, waiting_call: Mutex::new(()) };
+        Self { shared: Arc::new(shared), recording: None }
     }
 
     /// Whether the NVIDIA driver is installed, whatever this build supports.

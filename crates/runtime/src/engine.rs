@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Backend, Result,
+    arena::Arena,
     command::{Command, Launch},
     error_flag::ErrorFlag,
     gpu,
@@ -36,6 +37,8 @@ pub(crate) struct Engine {
     pub captures: OpenCaptures,
     heap: Arc<Heap>,
     pub error_flag: ErrorFlag,
+    /// The scratch of the call that is being made, if a framework lends it.
+    pub arena: Option<Arena>,
     scratch: [Option<Arc<Buffer>>; 4],
     /// On a borrowed stream, scratch that is no longer used: the owner's graphs may point at it.
     retired: Option<Vec<Arc<Buffer>>>,
@@ -50,6 +53,7 @@ impl Engine {
             error_flag,
             chooser,
             captures,
+            arena: None,
             scratch,
             retired: is_borrowed.then(Vec::new),
         }
@@ -57,6 +61,9 @@ impl Engine {
 
     /// At least `bytes` of scratch. A graph keeps the buffer that it recorded, however this grows.
     pub fn scratch(&mut self, kind: Scratch, bytes: usize) -> Result<Arc<Buffer>> {
+        if let Some(arena) = &mut self.arena {
+            return Ok(arena.take(&self.heap, kind, bytes));
+        }
         let held = self.scratch[kind as usize].clone().filter(|buffer| buffer.bytes >= bytes);
         let buffer = match held {
             Some(buffer) => return Ok(buffer),
@@ -106,6 +113,22 @@ impl Engine {
             }),
             // SAFETY: the caller's addresses are valid for the command, and are this device's.
             Queue::Cuda(stream) => unsafe { stream.submit(command) },
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::submit`]. On a GPU, `stream` is a live one of the device's context.
+    pub unsafe fn submit_on(
+        &mut self,
+        command: &Command,
+        stream: *mut std::ffi::c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller gives valid addresses, and a live stream.
+        unsafe {
+            match &mut self.queue {
+                Queue::Host(_) => self.submit(command),
+                Queue::Cuda(own) => own.submit_on(command, stream),
+            }
         }
     }
 

@@ -20,6 +20,8 @@ pub struct Driver {
     pub(crate) has_card: fn() -> bool,
     pub(crate) open: fn(Ptx, usize) -> Result<Opened>,
     pub(crate) borrow: Borrow,
+    /// Gives a value that, when it is dropped, makes the thread's present context current again.
+    pub(crate) keep_context: fn() -> Box<dyn Any>,
 }
 
 /// Opens a device over a context and a stream, on the terms of `Device::from_raw`.
@@ -37,8 +39,9 @@ impl Driver {
         has_card: fn() -> bool,
         open: fn(Ptx, usize) -> Result<Opened>,
         borrow: Borrow,
+        keep_context: fn() -> Box<dyn Any>,
     ) -> Self {
-        Self { has_card, open, borrow }
+        Self { has_card, open, borrow, keep_context }
     }
 
     pub(crate) fn linked() -> Option<&'static Self> {
@@ -109,6 +112,12 @@ pub trait Stream: Send {
     /// # Safety
     /// The command's addresses are valid for it.
     unsafe fn submit(&mut self, command: &Command) -> Result<()>;
+
+    /// Queues `command` on another program's `stream`.
+    ///
+    /// # Safety
+    /// As for [`Self::submit`], and that stream is a live one of the same context.
+    unsafe fn submit_on(&mut self, command: &Command, stream: *mut c_void) -> Result<()>;
 
     /// Waits for all that is queued.
     fn synchronize(&mut self) -> Result<()>;

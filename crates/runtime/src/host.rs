@@ -1,12 +1,18 @@
 //! Runs commands on the `cpu` and `emulator` back ends, at once.
 
-use std::{fs, panic, slice, sync::Mutex, thread};
+use std::{
+    cell::Cell,
+    fs, panic, process, slice,
+    sync::{Mutex, PoisonError},
+    thread,
+};
 
 use kfuse_device::{
     emulator::{self, Races},
     parallel,
 };
 use kfuse_plan::occupancy::Limits;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{
     Backend, DeviceInfo, Result,
@@ -16,6 +22,10 @@ use crate::{
 
 /// The bytes that one thread copies or fills at a time.
 const PIECE: usize = 128 << 10;
+
+thread_local! {
+    static WANTS_OWN_POOL: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The emulator has the limits of a card of this `capability`.
 pub(crate) fn describe(backend: Backend, capability: u32) -> DeviceInfo {
@@ -58,14 +68,32 @@ pub(crate) unsafe fn run(backend: Backend, command: &Command) -> Result<()> {
     let work = || unsafe { run_here(backend, command) };
     // A rayon worker that waits takes other jobs, and one of those might want this device's lock.
     // So it waits as a plain thread, while a pool of its own does the work.
-    if rayon::current_thread_index().is_none() || backend == Backend::Emulator {
+    let is_worker = rayon::current_thread_index().is_some();
+    if !is_worker && !WANTS_OWN_POOL.get() || backend == Backend::Emulator {
         return work();
     }
-    static POOL: std::sync::OnceLock<Option<rayon::ThreadPool>> = std::sync::OnceLock::new();
-    let pool = POOL.get_or_init(|| rayon::ThreadPoolBuilder::new().build().ok()).as_ref();
-    let outcome =
-        pool.and_then(|pool| thread::scope(|scope| scope.spawn(|| pool.install(work)).join().ok()));
+    let outcome = own_pool().and_then(|pool| match is_worker {
+        true => thread::scope(|scope| scope.spawn(|| pool.install(work)).join().ok()),
+        false => Some(pool.install(work)),
+    });
     outcome.unwrap_or_else(|| Err(error!(Fault, "cannot start threads for the cpu back end")))
+}
+
+/// Keeps the kernels of `call` out of rayon's global pool, whose workers may all be waiting for the same device.
+pub(crate) fn in_own_pool<T>(call: impl FnOnce() -> T) -> T {
+    let (before, outcome) = (WANTS_OWN_POOL.replace(true), call());
+    WANTS_OWN_POOL.set(before);
+    outcome
+}
+
+/// A forked process has none of its parent's threads, and so makes a pool anew.
+fn own_pool() -> Option<&'static ThreadPool> {
+    static POOL: Mutex<Option<(u32, &ThreadPool)>> = Mutex::new(None);
+    let (mut known, process) = (POOL.lock().unwrap_or_else(PoisonError::into_inner), process::id());
+    if known.is_none_or(|(owner, _)| owner != process) {
+        *known = Some((process, Box::leak(Box::new(ThreadPoolBuilder::new().build().ok()?))));
+    }
+    known.map(|(_, pool)| pool)
 }
 
 /// # Safety

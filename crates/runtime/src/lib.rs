@@ -10,6 +10,7 @@
 //!
 //! Programs reach this crate through `kfuse`. What that crate does not re-export may change.
 
+mod arena;
 mod borrow;
 mod command;
 mod device;
@@ -40,8 +41,9 @@ pub use graph::Graph;
 pub use inventory;
 pub use kernel::{Grid, launch};
 pub use pipeline::{
-    Arguments, Call, Definition, Described, Example, FoldQuestion, Fresh, HostTable, Length,
-    Outputs, Pipeline, Plan, Registration, Request, Scratch, answer_fold, window_from_raw,
+    Arguments, Call, Definition, Described, Example, FoldQuestion, Fresh, HostTable, Lender,
+    Length, Lent, LentArray, Outputs, Pipeline, Plan, Registration, Request, Scratch, answer_fold,
+    window_from_raw,
 };
 pub use ptx::Ptx;
 pub use resources::Resources;

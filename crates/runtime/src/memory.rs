@@ -2,7 +2,9 @@
 
 use std::{alloc, sync::Arc};
 
-use crate::{Result, error};
+use kfuse_plan::DType;
+
+use crate::{Result, error, require};
 
 /// The alignment of a vector access.
 const ALIGNMENT: usize = 16;
@@ -37,6 +39,18 @@ impl Buffer {
             error!(OutOfMemory, "out of memory: {bytes} bytes were asked for; use a smaller shape or drop other tensors")
         })?;
         Ok(Arc::new(Self { address, bytes, heap: heap.clone(), is_borrowed: false }))
+    }
+
+    /// Someone else's `count` elements, which are never freed.
+    pub fn borrowed(heap: &Arc<Heap>, address: u64, count: usize, dtype: DType) -> Result<Self> {
+        let (size, bytes) = (dtype.size() as u64, count * dtype.size());
+        require!(
+            bytes == 0 || address != 0 && address.is_multiple_of(size),
+            "the address {address:#x} is null, or is not aligned to the {size} bytes of a {dtype}"
+        );
+        // Even an empty slice needs an address that is not null.
+        let address = if bytes == 0 { 16 } else { address };
+        Ok(Self { address, bytes, heap: heap.clone(), is_borrowed: true })
     }
 }
 

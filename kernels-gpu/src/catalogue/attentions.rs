@@ -25,6 +25,7 @@ pub fn attention(
 
 /// The same where no query sees a later key. The last query sees the last key.
 #[pipeline(
+    gradient(q, k, v),
     sizes(batch, heads, tokens, size),
     shapes("4x16x4096x128", "16x32x1024x64"),
     reference = |q, k, v, scale| causal([q, k, v, scale], |score, _| score),

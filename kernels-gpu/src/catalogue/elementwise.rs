@@ -36,7 +36,11 @@ pub fn add_scale(x: Tensor, add: f32, mul: f32) -> Tensor {
 }
 
 /// `silu(gate) * up`, the gate of a transformer's feed-forward layer.
-#[pipeline(shapes("16384x4096"), reference = |gate, up| gate / (1.0 + (-gate).map(libm::exp)) * up)]
+#[pipeline(
+    gradient(gate, up),
+    shapes("16384x4096"),
+    reference = |gate, up| gate / (1.0 + (-gate).map(libm::exp)) * up,
+)]
 pub fn swiglu(gate: Tensor, up: Tensor) -> Tensor {
     let activated = silu(gate);
     activated * up

@@ -21,10 +21,12 @@ pub fn rope(x: Tensor, #[shape(.., 1, _)] cos: Tensor, #[shape(.., 1, _)] sin: T
 
 /// Each row's loss, `ln(Σ exp(logits)) − logits[target]`. A target of −100 gives 0.
 #[pipeline(
+    gradient(logits),
     shapes("4096x50257", "2048x128256"),
     reference = |logits, target| reference::log_sum_exp(logits) - picked(logits, target),
 )]
 pub fn cross_entropy(logits: Tensor, #[domain(0..columns)] target: PerRow<i64>) -> PerRow {
+    #[detach]
     let top = row_max(logits);
     let total = row_sum(exp(logits - top));
     if target == -100 { 0.0 } else { ln(total) - (logits[(row(), target)] - top) }

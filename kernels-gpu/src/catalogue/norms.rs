@@ -7,6 +7,7 @@ use {super::reference, kfuse::Exact};
 
 /// Each row with mean 0 and variance 1, times `gain`, plus `bias`.
 #[pipeline(
+    gradient(x, gain, bias),
     shapes("524288x128", "16384x4096", "2048x32768", "512x131072", "1336x50257"),
     reference = |x, gain, bias, eps| reference::standardize(x, eps, Exact::row_mean) * gain + bias,
 )]
@@ -16,6 +17,7 @@ pub fn layer_norm(
     bias: PerColumn,
     #[domain(1e-6..=1e-3)] eps: f32,
 ) -> Tensor {
+    #[detach]
     let mean = row_mean(x);
     let centered: f32 = x - mean;
     // The mean's own rounding error, which the scale would blow up in a row that hardly varies.
@@ -27,6 +29,7 @@ pub fn layer_norm(
 
 /// Each row over its root mean square, times `gain`.
 #[pipeline(
+    gradient(x, gain),
     shapes("524288x128", "16384x4096", "2048x32768", "512x131072", "1336x50257"),
     reference = |x, gain, eps| reference::unit_scale(x, eps, Exact::row_mean) * gain,
 )]

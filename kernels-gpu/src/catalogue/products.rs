@@ -56,6 +56,7 @@ pub fn batched_matmul(a: Tensor, b: Tensor) -> Tensor {
 
 /// A transformer's gated MLP: with `h` the RMS norm of `x`, `x + (silu(h·gateᵀ) × h·upᵀ)·downᵀ`.
 #[pipeline(
+    gradient(x, gain, gate, up, down),
     sizes(rows, width, hidden),
     shapes("2048x2048x8192", "16x2048x8192"),
     reference = |x, gain, gate, up, down, eps| {

@@ -7,10 +7,12 @@ use super::reference;
 
 /// The softmax of each row. A row that is all −∞ gives NaN.
 #[pipeline(
+    gradient(x),
     shapes("524288x128", "16384x4096", "2048x32768", "512x131072", "1336x50257"),
     reference = reference::softmax,
 )]
 pub fn softmax(x: Tensor) -> Tensor {
+    #[detach]
     let top = row_max(x);
     let weight: f32 = exp(x - top);
     let scale = 1.0 / row_sum(weight);

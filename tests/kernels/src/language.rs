@@ -145,3 +145,28 @@ pub fn column_average(x: Tensor, average: &mut PerColumn) {
 pub fn running_total(x: Tensor, total: &mut Scalar) {
     *total += sum(x * *total);
 }
+
+macro_rules! from_fragments {
+    ($x:ident, $sum:expr, $negated:expr, $axis:expr) => {
+        /// Each fragment of the macro keeps its own grouping.
+        #[pipeline(precisions(f32))]
+        pub fn grouped_fragments($x: Tensor) -> Tensor {
+            op::cumsum($x * $sum + $negated.abs(), $axis)
+        }
+
+        /// The same in a hand-written kernel.
+        ///
+        /// # Safety
+        /// One thread runs it, on an array that is not empty.
+        #[kernel]
+        pub unsafe fn grouped_in_a_kernel(all: &mut Global<f32>) {
+            // SAFETY: the caller gives this element, and no other thread.
+            unsafe {
+                let $x = all.read(0);
+                all.write(0, $x * $sum);
+            }
+        }
+    };
+}
+
+from_fragments!(x, x + 1.0, -x, -1);

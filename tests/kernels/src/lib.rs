@@ -4,6 +4,7 @@
 pub mod attending;
 pub mod doubles;
 pub mod faulty;
+pub mod gradients;
 pub mod grids;
 pub mod hazards;
 pub mod joins;

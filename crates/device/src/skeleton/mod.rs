@@ -18,6 +18,7 @@ mod chunk;
 pub mod cpu;
 mod custom;
 pub mod gpu;
+pub mod gradient;
 mod keys;
 mod kinds;
 #[cfg(not(target_arch = "nvptx64"))]

@@ -5,6 +5,7 @@ mod attention;
 mod doubles;
 pub(crate) mod equivalence;
 mod folds;
+mod gradients;
 pub(crate) mod kernel;
 mod ordered;
 mod products;
@@ -135,7 +136,10 @@ impl Check {
                 last_failure.into_inner().or(Some((error!(Fault, "a panic"), case)))
             }
             Ok(()) => check_case(device, variant, &plain)
-                .and_then(|results| refuse_vacuous(variant, &results))
+                .and_then(|results| {
+                    refuse_vacuous(variant, &results)?;
+                    gradients::check(device, variant, &plain, &results)
+                })
                 .err()
                 .map(|error| (error, plain.clone()))
                 .or_else(|| check_regimes(device, variant, &plain)),

@@ -170,8 +170,13 @@ impl Options {
         let check = shape.iter().fold(check, |check, shape| check.shape(shape));
         let names = precisions.iter().map(|precision| precision.name()).collect();
         let outcome = precisions.iter().try_for_each(|&it| check.clone().precision(it).run(device));
-        let caveat = (!subject.has_reference())
-            .then_some(", but has no reference, so its accuracy is unchecked");
+        let caveat = match subject.pipeline().and_then(|it| it.forward()) {
+            Some(forward) => (!Subject::from(forward).has_reference()).then_some(
+                ", but its forward pipeline has no reference, so no difference is taken in f64",
+            ),
+            None => (!subject.has_reference())
+                .then_some(", but has no reference, so its accuracy is unchecked"),
+        };
         Record::print((subject.name(), subject.style()), (names, shape), device, outcome, caveat)
     }
 }

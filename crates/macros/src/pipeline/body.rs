@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use kfuse_plan::{
-    Axis, DType, Fold, Graph, GraphError, Operator, Passing, Position, Read, Reduction, StageSpec,
-    ValueId,
+    Axis, DType, Fold, Graph, GraphError, Operator, Passing, Position, Read, Reduction, StageId,
+    StageSpec, ValueId,
 };
 use proc_macro2::{Span, TokenStream};
 use syn::{Error, Expr, Ident, ItemFn, Result, Stmt, UnOp, ext::IdentExt, spanned::Spanned};
@@ -24,6 +24,7 @@ use super::{
 };
 
 /// A stage's expression, and the name under which it sees each of its reads.
+#[derive(Clone)]
 pub(super) struct StageSource {
     pub expression: Expr,
     pub arguments: Vec<Argument>,
@@ -32,6 +33,17 @@ pub(super) struct StageSource {
     pub is_bool: bool,
     /// Whether it only hands its arguments on to a stage of another pipeline.
     pub is_inlined: bool,
+    /// That pipeline's place among the callees, and the stage there.
+    pub origin: Option<(usize, StageId)>,
+    /// Whether gradients take it for a constant.
+    pub is_detached: bool,
+}
+
+impl StageSource {
+    pub fn new(expression: Expr, arguments: Vec<Argument>, tables: Vec<(Ident, ValueId)>) -> Self {
+        let (is_bool, is_inlined, origin, is_detached) = Default::default();
+        Self { expression, arguments, tables, is_bool, is_inlined, origin, is_detached }
+    }
 }
 
 /// The expression around the one that is being read.
@@ -43,6 +55,7 @@ pub(super) struct Context<'a> {
     pub hidden: &'a [String],
 }
 
+#[derive(Clone)]
 pub(super) struct Argument {
     pub name: Ident,
     pub read: Read,
@@ -69,6 +82,8 @@ pub(super) struct Destination {
     pub cuts: Vec<String>,
     /// A reduction that the expression does not show.
     pub reduction: Option<Reduction>,
+    /// The instructions in functions that it calls, where they are known.
+    pub operations: u32,
 }
 
 /// The first name that the pipeline does not know, and that may be misspelt.
@@ -95,17 +110,7 @@ pub(super) fn parse(
     signature: &Signature,
     callees: &[Callee],
 ) -> Result<(Graph, Vec<StageSource>, TokenStream)> {
-    let mut body = Body { callees, is_double: signature.is_double, ..Body::default() };
-    for parameter in &signature.parameters {
-        let name = parameter.name.unraw().to_string();
-        let (Marker { extent, dtype, is_bool, .. }, passing) =
-            (parameter.marker, parameter.passing);
-        let value = body.recipe.input(&name, extent, dtype, passing);
-        if is_bool {
-            body.recipe.mark_bool(value);
-        }
-        body.bindings.insert(name, Binding { value, is_reference: passing == Passing::InPlace });
-    }
+    let mut body = Body::new(signature, callees);
     let (tail, statements) = match function.block.stmts.split_last() {
         Some((Stmt::Expr(tail, None), before)) if !signature.results.is_empty() => {
             (Some(tail), before)
@@ -128,13 +133,7 @@ pub(super) fn parse(
             return Err(Error::new(first.span, "end the body with this result, and no semicolon"));
         }
     }
-    let span = function.sig.ident.span();
-    let (graph, building) =
-        body.recipe.finish().map_err(|error| refusal(&body.unknown_name, span, error))?;
-    if signature.is_double {
-        doubles::check(&graph, span)?;
-    }
-    Ok((graph, body.sources, building))
+    body.finish(function.sig.ident.span())
 }
 
 /// Whether `value` is a `bool`, or a view of one.
@@ -143,7 +142,33 @@ pub(super) fn is_bool(graph: &Graph, sources: &[StageSource], value: ValueId) ->
     graph.values[root].is_bool || graph.producer(root).is_some_and(|stage| sources[stage].is_bool)
 }
 
-impl Body<'_> {
+impl<'a> Body<'a> {
+    /// A body with the inputs of `signature`, and no stages yet.
+    pub fn new(signature: &Signature, callees: &'a [Callee]) -> Self {
+        let mut body = Self { callees, is_double: signature.is_double, ..Self::default() };
+        for parameter in &signature.parameters {
+            let name = parameter.name.unraw().to_string();
+            let (Marker { extent, dtype, is_bool, .. }, passing) =
+                (parameter.marker, parameter.passing);
+            let value = body.recipe.input(&name, extent, dtype, passing);
+            if is_bool {
+                body.recipe.mark_bool(value);
+            }
+            body.bindings
+                .insert(name, Binding { value, is_reference: passing == Passing::InPlace });
+        }
+        body
+    }
+
+    pub fn finish(self, span: Span) -> Result<(Graph, Vec<StageSource>, TokenStream)> {
+        let (graph, building) =
+            self.recipe.finish().map_err(|error| refusal(&self.unknown_name, span, error))?;
+        if self.is_double {
+            doubles::check(&graph, span)?;
+        }
+        Ok((graph, self.sources, building))
+    }
+
     pub fn refusal(&self, span: Span, cause: GraphError) -> Error {
         refusal(&self.unknown_name, span, cause)
     }
@@ -311,7 +336,7 @@ impl Body<'_> {
             overwrites,
             update_rank: None,
             cuts: &cuts,
-            operations: estimate.operations,
+            operations: estimate.operations.saturating_add(destination.operations),
             has_unknown_loop: estimate.has_unknown_loop,
         };
         let values = self.recipe.stage(spec).map_err(|error| self.refusal(span, error))?;

@@ -6,24 +6,33 @@
 
 use std::{collections::BTreeMap, sync::Mutex};
 
-use kfuse_plan::Graph;
+use kfuse_plan::{Graph, Precision};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::{
     Error, Expr, ExprCall, ItemFn, LitStr, Path, Result, Visibility,
     parse::{ParseStream, Parser},
+    spanned::Spanned,
     visit::{self, Visit},
 };
 
-use super::{Pipeline, body, expression::ungrouped, signature::Signature};
+use super::{
+    Pipeline,
+    body::{self, StageSource},
+    expression::ungrouped,
+    gradient::Slopes,
+    options::Options,
+    signature::Signature,
+};
 
 /// A pipeline that another calls.
 pub(super) struct Callee {
     /// Its module, as the caller writes it.
     pub path: Path,
     pub graph: Graph,
-    /// Whether each stage gives a `bool`.
-    pub bools: Vec<bool>,
+    pub sources: Vec<StageSource>,
+    /// The derivatives that it exports.
+    pub slopes: Slopes,
 }
 
 /// The module and the call, if `expression` is `module::inline(…)`. A type's function is the author's own.
@@ -67,10 +76,13 @@ pub(super) fn parse(function: &ItemFn, sources: &[LitStr]) -> Result<Vec<Callee>
             Ok((sources, input.parse::<ItemFn>()?))
         };
         let (sources, function) = parts.parse_str(&source.value())?;
-        let signature = Signature::parse(&function.sig, !function.attrs.is_empty())?;
-        let parsed = body::parse(&function, &signature, &parse(&function, &sources)?);
-        let (graph, stages, _) = parsed.map_err(|error| Error::new_spanned(&path, error))?;
-        Ok(Callee { path, graph, bools: stages.iter().map(|stage| stage.is_bool).collect() })
+        let options = Options::parse(function.attrs[0].meta.require_list()?.tokens.clone())?;
+        let signature = Signature::parse(&function.sig, options.precisions == [Precision::F64])?;
+        let callees = parse(&function, &sources)?;
+        let parsed = body::parse(&function, &signature, &callees);
+        let (graph, sources, _) = parsed.map_err(|error| Error::new_spanned(&path, error))?;
+        let slopes = Slopes::new(&graph, &sources, &callees, &options.gradient, path.span())?;
+        Ok(Callee { path, graph, sources, slopes })
     });
     callees.collect()
 }
@@ -79,7 +91,10 @@ pub(super) fn parse(function: &ItemFn, sources: &[LitStr]) -> Result<Vec<Callee>
 pub(super) fn exports(pipeline: &Pipeline) -> TokenStream {
     let (module, sources) = (&pipeline.module, &pipeline.options.callees);
     // No other option changes the stages.
-    let attrs = Vec::from_iter(pipeline.signature.is_double.then(|| syn::parse_quote!(#[f64])));
+    let (double, named) = (pipeline.signature.is_double, &pipeline.options.gradient);
+    let precisions = double.then(|| quote!(precisions(f64),));
+    let gradient = (!named.is_empty()).then(|| quote!(gradient(#(#named),*)));
+    let attrs = vec![syn::parse_quote!(#[pipeline(#precisions #gradient)])];
     let function = ItemFn { attrs, ..pipeline.function.clone() };
     let source = quote!(#(#sources)* #function).to_string();
     let name = format_ident!("__kfuse_{}_{}", module.stem, earlier_twins(&module.stem));
@@ -89,6 +104,11 @@ pub(super) fn exports(pipeline: &Pipeline) -> TokenStream {
         let (hidden, name) = (module.hidden(id), format_ident!("__stage_{id}"));
         quote!(super::#hidden as #name)
     });
+    let slopes = pipeline.slopes.names().map(|slope| {
+        let (hidden, name) = (module.hidden(slope), format_ident!("__{slope}"));
+        quote!(super::#hidden as #name)
+    });
+    let stages = stages.chain(slopes);
     quote! {
         #[doc(hidden)]
         #[allow(unused_macros, non_local_definitions)]

@@ -8,7 +8,8 @@ use super::{Pipeline, optional, stages};
 use crate::target::on_host;
 
 /// Items that hold the author's expressions, and so stand in the author's module.
-pub(super) fn beside(pipeline: &Pipeline, examples: &[TokenStream]) -> TokenStream {
+pub(super) fn beside(pipeline: &Pipeline) -> TokenStream {
+    let examples = &pipeline.examples;
     let (host, parameters) = (on_host(), &pipeline.signature.parameters);
     let reference = pipeline.options.reference.as_ref().map(|reference| {
         let name = pipeline.module.hidden("reference");
@@ -53,6 +54,10 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
     let tolerance = pipeline.module.hidden("tolerance");
     let shapes = pipeline.options.shapes.iter().map(|shape| quote!(&[#(#shape),*]));
     let sizes = pipeline.options.sizes.iter().map(|size| size.unraw().to_string());
+    let gradient = (!pipeline.options.gradient.is_empty())
+        .then(|| super::gradient::name(&pipeline.function.sig.ident));
+    let [gradient, forward] = [&gradient, &pipeline.forward]
+        .map(|other| optional(other.as_ref().map(|other| quote!(super::#other::pipeline))));
     quote! {
         #host
         #[allow(unused_variables, unused_imports)]
@@ -70,6 +75,8 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
                 tolerance: super::#tolerance,
                 shapes: &[#(#shapes),*],
                 sizes: &[#(#sizes),*],
+                gradient: #gradient,
+                forward: #forward,
             })
         };
 

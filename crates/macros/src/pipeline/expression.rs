@@ -66,10 +66,7 @@ impl Reader<'_, '_> {
         let mut expression = source.clone();
         reader.visit_expr_mut(&mut expression);
         let Reader { arguments, tables, error, .. } = reader;
-        error.map_or(
-            Ok(StageSource { expression, arguments, tables, is_bool: false, is_inlined: false }),
-            Err,
-        )
+        error.map_or(Ok(StageSource::new(expression, arguments, tables)), Err)
     }
 
     fn use_name(&mut self, name: &Ident) -> Result<()> {
@@ -124,6 +121,12 @@ impl Reader<'_, '_> {
         let context = Context { owner: self.owner, hidden: &self.bound() };
         let value = match call {
             _ if is_stage => Some(self.body.value(expression, context)?),
+            // A gradient's stage hands a whole table on to a function.
+            Some(call) if call.name == "__table" => {
+                let table = self.body.value(call.arguments[0], context)?;
+                let name = self.table_name(table, call.span);
+                return Ok(Some(parse_quote!(#name)));
+            }
             Some(call) if let Some(drawn) = self.random(&call)? => return Ok(Some(drawn)),
             Some(call) if let Some(found) = self.along(&call, context)? => return Ok(Some(found)),
             Some(call) if let Some(joined) = self.joined(&call, context)? => {

@@ -8,10 +8,7 @@ use proc_macro2::Span;
 use quote::format_ident;
 use syn::{Error, Expr, ExprCall, Path, Result, spanned::Spanned};
 
-use super::{
-    body::{Argument, Body, Context, StageSource},
-    callees::Callee,
-};
+use super::body::{Argument, Body, Context, StageSource};
 
 impl Body<'_> {
     /// The outputs of `call`, which take the `names`.
@@ -22,8 +19,8 @@ impl Body<'_> {
         context: Context,
     ) -> Result<Vec<ValueId>> {
         let (callees, span) = (self.callees, call.func.span());
-        let callee =
-            callees.iter().find(|callee| callee.path == path).expect("every call was listed");
+        let number = callees.iter().position(|it| it.path == path).expect("every call was listed");
+        let callee = &callees[number];
         let (graph, owner) = (
             &callee.graph,
             path.segments.last().map(|it| it.ident.to_string()).unwrap_or_default(),
@@ -39,19 +36,33 @@ impl Body<'_> {
             .inputs()
             .zip(&call.args)
             .map(|(input, given)| self.argument(input, given, context));
-        let mut values: Vec<ValueId> = arguments.collect::<Result<_>>()?;
+        let arguments: Vec<ValueId> = arguments.collect::<Result<_>>()?;
+        self.expect_names(span, graph.outputs.len(), names)?;
+        let name = |id: ValueId| match graph.outputs.iter().position(|output| output.value == id) {
+            Some(output) => names[output].clone(),
+            None => format!("{owner}.{}", graph.values[id].name),
+        };
+        let values = self.inline_graph(number, arguments, name, span)?;
+        Ok(graph.outputs.iter().map(|output| values[output.value]).collect())
+    }
+
+    /// Adds the stages of callee `number` after the `values` of its inputs. It returns the caller's
+    /// value for each of the callee's.
+    pub fn inline_graph(
+        &mut self,
+        number: usize,
+        mut values: Vec<ValueId>,
+        name: impl Fn(ValueId) -> String,
+        span: Span,
+    ) -> Result<Vec<ValueId>> {
+        let callees = self.callees;
+        let graph = &callees[number].graph;
         for (id, (input, _)) in graph.inputs().enumerate() {
             // The caller may broadcast the same operand, and the callee's look-ups must not see that.
             if input.has_own_shape && graph.stages.iter().any(|stage| stage.tables.contains(&id)) {
                 values[id] = self.unbroadcast(values[id], span)?;
             }
         }
-        self.expect_names(span, graph.outputs.len(), names)?;
-        let name = |id: ValueId| match graph.outputs.iter().position(|output| output.value == id) {
-            Some(output) => names[output].clone(),
-            None => format!("{owner}.{}", graph.values[id].name),
-        };
-
         let first = self.sources.len();
         while let Some(value) = graph.values.get(values.len()) {
             match (value.source, value.derived.clone()) {
@@ -59,7 +70,7 @@ impl Body<'_> {
                 (Source::Stage(stage), _) => {
                     let names: Vec<String> =
                         graph.stages[stage].results.iter().map(|&id| name(id)).collect();
-                    let results = self.inline_stage(callee, stage, &names, &values, span)?;
+                    let results = self.inline_stage(number, stage, &names, &values, span)?;
                     values.extend(results);
                 }
                 (_, derived) => {
@@ -85,7 +96,7 @@ impl Body<'_> {
                 self.recipe.keep_shape(first + stage, &mapped(members));
             }
         }
-        Ok(graph.outputs.iter().map(|output| values[output.value]).collect())
+        Ok(values)
     }
 
     fn argument(
@@ -124,12 +135,13 @@ impl Body<'_> {
     /// Adds the callee's stage `id`, where `values` has the caller's value for each of the callee's.
     fn inline_stage(
         &mut self,
-        callee: &Callee,
+        number: usize,
         id: StageId,
         names: &[String],
         values: &[ValueId],
         span: Span,
     ) -> Result<Vec<ValueId>> {
+        let callee = &self.callees[number];
         let (stage, path) = (&callee.graph.stages[id], &callee.path);
         let reads: Vec<Read> =
             stage.reads.iter().map(|read| Read { value: values[read.value], ..*read }).collect();
@@ -183,8 +195,10 @@ impl Body<'_> {
             expression: syn::parse_quote_spanned!(span=> #path::#function(#(#all),*)),
             arguments: arguments.collect(),
             tables: (reads.len()..).map(named).zip(tables).collect(),
-            is_bool: callee.bools[id],
+            is_bool: callee.sources[id].is_bool,
             is_inlined: true,
+            origin: Some((number, id)),
+            is_detached: callee.sources[id].is_detached,
         });
         Ok(results)
     }

@@ -8,6 +8,7 @@ mod doubles;
 mod example;
 mod expansion;
 mod expression;
+mod gradient;
 mod inference;
 mod inline;
 mod look_ups;
@@ -34,9 +35,9 @@ use kfuse_emit::{
 use kfuse_plan::{Precision, Program};
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{ItemFn, Result, ext::IdentExt};
+use syn::{Ident, ItemFn, Result, ext::IdentExt};
 
-use self::{body::StageSource, options::Options, signature::Signature};
+use self::{body::StageSource, gradient::Slopes, options::Options, signature::Signature};
 use crate::target::{entry_stem, features_suffix, is_left_out};
 
 /// Everything known about one pipeline.
@@ -48,6 +49,12 @@ struct Pipeline {
     module: Module,
     /// Calls that rebuild the graph at run time.
     building: TokenStream,
+    /// An expression for each parameter's `Example`.
+    examples: Vec<TokenStream>,
+    /// What its gradient, and that of any caller, takes from its stages.
+    slopes: Slopes,
+    /// The pipeline that it is the gradient of.
+    forward: Option<Ident>,
 }
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
@@ -69,26 +76,44 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let examples = examples.collect::<Result<Vec<_>>>()?;
     let callees = callees::parse(&function, &options.callees)?;
     let (graph, sources, building) = body::parse(&function, &signature, &callees)?;
+    let anchor = function.sig.fn_token.span;
+    let slopes = Slopes::new(&graph, &sources, &callees, &options.gradient, anchor)?;
     let module = Module {
         program: Program::new(graph),
         precisions: options.precisions.clone(),
         parameters: signature.parameters.iter().map(|it| it.name.clone()).collect(),
         stem,
-        anchor: function.sig.fn_token.span,
+        anchor,
     };
-    let pipeline = Pipeline { function, options, signature, sources, module, building };
+    let pipeline = Pipeline {
+        function,
+        options,
+        signature,
+        sources,
+        module,
+        building,
+        examples,
+        slopes,
+        forward: None,
+    };
+    let backward = (!pipeline.options.gradient.is_empty()).then(|| gradient::derive(&pipeline));
+    Ok([Some(pipeline), backward.transpose()?].iter().flatten().map(items).collect())
+}
 
+/// The pipeline's module, and the hidden items beside it.
+fn items(pipeline: &Pipeline) -> TokenStream {
     let ItemFn { attrs, vis, sig, .. } = &pipeline.function;
     let name = &sig.ident;
-    let stages = stages::functions(&pipeline);
+    let (stages, slopes) = (stages::functions(pipeline), gradient::functions(pipeline));
     let kernels = (!is_left_out(&name.unraw().to_string()))
         .then(|| pipeline.module.kernels(&features_suffix()));
-    let (beside, definition) =
-        (definition::beside(&pipeline, &examples), definition::inside(&pipeline));
+    let (beside, definition) = (definition::beside(pipeline), definition::inside(pipeline));
     let api = pipeline.module.functions();
-    let exports = callees::exports(&pipeline);
-    Ok(quote! {
+    // A gradient has no source for a caller to read.
+    let exports = pipeline.forward.is_none().then(|| callees::exports(pipeline));
+    quote! {
         #stages
+        #slopes
         #beside
 
         #(#attrs)*
@@ -99,5 +124,5 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
             #api
             #exports
         }
-    })
+    }
 }

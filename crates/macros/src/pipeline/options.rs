@@ -7,6 +7,7 @@ use syn::{Error, Expr, Ident, LitStr, Result, Token, parse::Parser, punctuated::
 /// They are given as one shape, which has no more axes.
 const MOST_SIZES: usize = 8;
 
+#[derive(Clone)]
 pub(super) struct Options {
     pub precisions: Vec<Precision>,
     pub reference: Option<Expr>,
@@ -16,6 +17,8 @@ pub(super) struct Options {
     pub shapes: Vec<Vec<usize>>,
     /// The names of the lengths in those.
     pub sizes: Vec<Ident>,
+    /// The operands that its backward pass is for.
+    pub gradient: Vec<Ident>,
     /// The source of each pipeline that it calls: see [`super::callees`].
     pub callees: Vec<LitStr>,
 }
@@ -28,6 +31,7 @@ impl Options {
             tolerance: None,
             shapes: Vec::new(),
             sizes: Vec::new(),
+            gradient: Vec::new(),
             callees: Vec::new(),
         };
         syn::meta::parser(|meta| {
@@ -61,11 +65,19 @@ impl Options {
                     options.sizes.push(name.clone());
                     Ok(())
                 })?;
+            } else if meta.path.is_ident("gradient") {
+                let remedy = "name each operand that needs a gradient once, as in `gradient(x, gain)`";
+                let named = meta.parse_nested_meta(|inner| {
+                    let name = inner.path.get_ident().filter(|&it| !options.gradient.contains(it));
+                    options.gradient.push(name.ok_or_else(|| inner.error(remedy))?.clone());
+                    Ok(())
+                });
+                named.map_err(|error| Error::new(error.span(), remedy))?;
             } else if meta.path.is_ident("__callee") {
                 options.callees.insert(0, meta.value()?.parse()?);
             } else {
                 return Err(meta.error(
-                    "unknown option: use `reference`, `tolerance`, `precisions`, `shapes` or `sizes`",
+                    "unknown option: use `reference`, `tolerance`, `precisions`, `shapes`, `sizes` or `gradient`",
                 ));
             }
             Ok(())

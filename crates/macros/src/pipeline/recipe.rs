@@ -66,6 +66,11 @@ impl Recipe {
         self.builder.keep_shape(stage, values);
     }
 
+    pub fn match_shape(&mut self, gradient: ValueId, value: ValueId) {
+        self.calls.extend(quote!(builder.match_shape(#gradient, #value);));
+        self.builder.match_shape(gradient, value);
+    }
+
     pub fn output(
         &mut self,
         name: &str,
@@ -186,6 +191,9 @@ fn derived_tokens(derived: &Derived) -> TokenStream {
 fn view_tokens(view: &View) -> TokenStream {
     let (name, fields) = match view {
         View::Same => return quote!(Same),
+        View::Like(other) => return quote!(Like(#other)),
+        View::BroadcastFirst(other) => return quote!(BroadcastFirst(#other)),
+        View::Copies(other) => return quote!(Copies(#other)),
         View::Permute(axes) => (quote!(Permute), vec![vector(axes)]),
         View::Transpose([first, second]) => (quote!(Transpose), vec![quote!([#first, #second])]),
         View::Slice(axis, start, end, step) => (
@@ -214,6 +222,8 @@ fn size_tokens(size: &Size) -> TokenStream {
         Size::Axis(value, axis) => quote!(Axis(#value, #axis)),
         Size::TableAxis(value, axis) => quote!(TableAxis(#value, #axis)),
         Size::After(value, axis) => quote!(After(#value, #axis)),
+        Size::Before(value, axis) => quote!(Before(#value, #axis)),
+        Size::Elements(value) => quote!(Elements(#value)),
         Size::Arithmetic(operator, sides) => {
             let sides = vector(sides.iter().map(size_tokens));
             quote!(Arithmetic(#operator, #sides))

@@ -13,6 +13,7 @@ pub(super) struct Signature {
     pub is_double: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Parameter {
     pub name: Ident,
     pub marker: Marker,

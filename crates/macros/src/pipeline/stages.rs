@@ -16,6 +16,7 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
     let anchor = pipeline.module.anchor;
     let visibility = anchored(callees::visibility(pipeline), anchor);
     let seen_type = |value| anchored(pipeline.module.seen_type(value), anchor);
+    let derived = pipeline.forward.is_some().then(super::gradient::lints);
     let stages = pipeline.module.program.graph.stages.iter().zip(&pipeline.sources);
     let functions = stages.enumerate().map(|(id, (stage, source))| {
         let parameters = source.arguments.iter().map(|Argument { name, read, .. }| {
@@ -73,7 +74,8 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
             #[inline(always)]
             #[allow(unreachable_pub, clippy::must_use_candidate, clippy::missing_panics_doc, clippy::redundant_pub_crate)]
             #[allow(dead_code, non_snake_case, unused_braces, unused_parens, unused_variables)]
-#[allow(clippy::double_parens)]
+            #[allow(clippy::double_parens)]
+            #derived
             #[allow(clippy::let_and_return, clippy::manual_range_contains, clippy::too_many_arguments, clippy::useless_conversion)]
             #[allow(clippy::inline_always, clippy::missing_const_for_fn, clippy::single_call_fn)]
             #function

@@ -50,9 +50,17 @@ impl Body<'_> {
             }
             one => vec![one; names.len()],
         };
-        let cuts = local.attrs.iter().filter(|attribute| !attribute.path().is_ident("doc"));
-        let cuts: Vec<String> = cuts.map(cut_name).collect::<Result<_>>()?;
+        let (detach, cuts): (Vec<_>, Vec<_>) = (local.attrs.iter())
+            .filter(|attribute| !attribute.path().is_ident("doc"))
+            .partition(|it| matches!(&it.meta, syn::Meta::Path(path) if path.is_ident("detach")));
+        let cuts: Vec<String> = cuts.into_iter().map(cut_name).collect::<Result<_>>()?;
         let values = self.bound(expr, &names, &types, &cuts, pattern)?;
+        for &value in values.iter().filter(|_| !detach.is_empty()) {
+            let remedy = "a view is no stage: detach what it views, or a `let` that copies it";
+            let stage = self.recipe.graph().producer(value);
+            self.sources[stage.ok_or_else(|| Error::new_spanned(detach[0], remedy))?].is_detached =
+                true;
+        }
         for (name, value) in names.into_iter().zip(values) {
             self.bindings.insert(name, Binding { value, is_reference: false });
         }
@@ -168,6 +176,9 @@ impl Body<'_> {
     }
 
     fn output(&mut self, name: &str, value: ValueId, marker: &Marker) -> Result<()> {
+        if super::body::is_bool(self.recipe.graph(), &self.sources, value) {
+            self.recipe.mark_bool(value);
+        }
         let outcome = self.recipe.output(name, value, marker.extent, marker.dtype);
         outcome.map_err(|error| self.refusal(marker.span, error))
     }
@@ -203,7 +214,7 @@ fn cut_name(attribute: &syn::Attribute) -> Result<String> {
         _ => {
             return Err(Error::new_spanned(
                 attribute,
-                "a stage takes only `#[cut]` or `#[cut(name)]`",
+                "a stage takes only `#[cut]`, `#[cut(name)]` or `#[detach]`",
             ));
         }
     };

@@ -54,12 +54,11 @@ impl Body<'_> {
             read,
             is_reference: false,
         });
+        let expression = parse_quote!(::core::default::Default::default());
         self.sources.push(StageSource {
-            expression: parse_quote!(::core::default::Default::default()),
-            arguments: arguments.collect(),
-            tables: Vec::new(),
             is_bool: self.recipe.graph().values[target].is_bool,
             is_inlined: true,
+            ..StageSource::new(expression, arguments.collect(), Vec::new())
         });
         Ok(result)
     }

@@ -79,7 +79,7 @@ impl Body<'_> {
             "permute" => &["x, [2, 0, 1]"],
             "transpose" => &["x", "x, 0, 1"],
             "slice" => &["x, axis, start..end", "x, axis, start..end, step"],
-            "broadcast" => &["x, [rows, columns]"],
+            "broadcast" => &["x, [rows, columns]", "x"],
             "reshape" => &["x, [rows, _]"],
             "flatten" => &["x, first_axis, last_axis"],
             "unflatten" => &["x, axis, [groups, _]"],
@@ -113,6 +113,7 @@ impl Body<'_> {
                 );
                 View::Slice(axis, start, end, or(step.first().copied(), Size::Fixed(1))?)
             }
+            ("broadcast", []) => View::Same,
             ("broadcast", &[lengths]) => View::Broadcast(self.sizes(&list(lengths)?, context)?),
             ("reshape", &[lengths]) => {
                 View::Reshape(None, self.open_sizes(&list(lengths)?, context)?)

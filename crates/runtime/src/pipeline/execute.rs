@@ -4,7 +4,12 @@ use kfuse_plan::{Grouping, Precision, ValueId};
 use smallvec::SmallVec;
 
 use super::{Pipeline, Plan, launches::Launches, locations::Locations, shapes::Shapes};
-use crate::{AnyTensor, Argument, Device, Result, error, require, tuning::Tuning};
+use crate::{
+    AnyTensor, Argument, Device, Result,
+    arena::{Arena, Lease},
+    error, require,
+    tuning::Tuning,
+};
 
 type Tensors = SmallVec<[AnyTensor; 2]>;
 
@@ -45,7 +50,7 @@ impl Request {
         arguments: &[Argument],
         kept: &[(ValueId, Argument)],
     ) -> Result<()> {
-        self.execute(device, arguments, kept, true)
+        self.execute(device, arguments, kept, true, None)
     }
 
     fn with_new_outputs(
@@ -67,7 +72,7 @@ impl Request {
         let outputs: Tensors = outputs.collect::<Result<_>>()?;
         let mut arguments = super::Arguments::from_slice(inputs);
         arguments.extend(outputs.iter().map(|output| Argument::Write(output.view())));
-        self.execute(device, &arguments, &[], launches)?;
+        self.execute(device, &arguments, &[], launches, None)?;
         drop(arguments);
         Ok(outputs)
     }
@@ -82,12 +87,13 @@ impl Request {
         })
     }
 
-    fn execute(
+    pub(super) fn execute(
         &self,
         device: &Device,
         arguments: &[Argument],
         kept: &[(ValueId, Argument)],
         launches: bool,
+        lease: Option<&mut Lease>,
     ) -> Result<()> {
         self.pipeline.facts(self.precision)?;
         self.check_count(arguments)?;
@@ -106,12 +112,24 @@ impl Request {
                 engine.chooser.choose(device, self.pipeline, self.precision, full, sizes);
         }
         // Every launch is made before any is queued, so that a refusal leaves all operands as they were.
-        call.make(&mut engine, &mut bound, call.request.grouping()?, kept).map_err(|error| {
+        let grouping = call.request.grouping()?;
+        engine.arena = lease.as_deref().map(Arena::new);
+        let (made, arena) =
+            (call.make(&mut engine, &mut bound, grouping, kept), engine.arena.take());
+        made.map_err(|error| {
             crate::Error::new(error.kind(), format!("`{}`: {error}", self.pipeline.name()))
         })?;
         let Launches { commands, scratch, .. } = &call;
         if commands.len() > 1 || !launches {
             commands.iter().try_for_each(|command| engine.load(command))?;
+        }
+        if let Some((lease, arena)) = lease.zip(arena) {
+            lease.wanted = arena.wanted();
+            let mut all =
+                arena.fills.iter().chain(commands).filter(|_| lease.wanted <= lease.bytes);
+            // SAFETY: the operands are checked as below, the scratch lies within the loan, and the
+            // caller of `run_lent` gives a live stream.
+            return all.try_for_each(|command| unsafe { engine.submit_on(command, lease.stream) });
         }
         let views =
             arguments.iter().chain(kept.iter().map(|(_, view)| view)).filter_map(Argument::view);

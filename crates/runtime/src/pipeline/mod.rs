@@ -7,6 +7,7 @@ mod example;
 mod execute;
 mod joins;
 mod launches;
+mod lent;
 mod locations;
 mod random_access;
 mod shapes;
@@ -21,6 +22,7 @@ pub use example::{Example, FoldQuestion, HostTable, Length, answer_fold, window_
 pub use execute::Request;
 use kfuse_device::skeleton::launch::KernelFacts;
 use kfuse_plan::{Extent, Graph, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
+pub use lent::{Lender, Lent, LentArray};
 
 use self::{random_access::Need, target::Compiled};
 use crate::{Code, Exact, Result, error};
@@ -63,6 +65,10 @@ pub struct Definition {
     pub shapes: &'static [&'static [usize]],
     /// The name of each length in those, if the author named them.
     pub sizes: &'static [&'static str],
+    /// The pipeline that the option `gradient` derives from it.
+    pub gradient: Option<fn() -> &'static Pipeline>,
+    /// The pipeline that it is the gradient of.
+    pub forward: Option<fn() -> &'static Pipeline>,
 }
 
 /// A pipeline as a value. Each `#[pipeline]` module has a function `pipeline()` that returns it.
@@ -118,6 +124,25 @@ impl Pipeline {
     /// The function's name.
     pub fn name(&self) -> &'static str {
         self.definition.name
+    }
+
+    /// Its backward pass, if it has the option `gradient`.
+    pub fn gradient(&self) -> Option<&'static Self> {
+        self.definition.gradient.map(|gradient| gradient())
+    }
+
+    /// The pipeline that it is the backward pass of.
+    #[doc(hidden)]
+    pub fn forward(&self) -> Option<&'static Self> {
+        self.definition.forward.map(|forward| forward())
+    }
+
+    /// In a backward pass, the input that each output is the gradient for.
+    #[doc(hidden)]
+    pub fn differentiated(&self) -> Vec<ValueId> {
+        let graph = &self.program().graph;
+        let names = graph.outputs.iter().filter_map(|output| output.name.strip_prefix("d_"));
+        names.filter_map(|name| graph.inputs().position(|(input, _)| input.name == name)).collect()
     }
 
     /// The precisions that it was compiled in.

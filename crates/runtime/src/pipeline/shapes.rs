@@ -131,6 +131,7 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
         }
         self.reached = graph.values.len();
         (0..graph.frames.len()).try_for_each(|frame| self.close(frame))?;
+        graph.gradients.iter().try_for_each(|&pair| self.match_gradient(pair, self.of(pair[1])))?;
         for (id, stage) in graph.stages.iter().enumerate() {
             if let Some((axis, _)) = stage.reduction.and_then(|it| it.in_order()) {
                 axis_in(self.frame(stage.frame), axis)
@@ -138,6 +139,20 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
             }
         }
         Ok(())
+    }
+
+    /// Checks a gradient against the shape of the value that it is for.
+    fn match_gradient(&self, pair: [ValueId; 2], own: &[usize]) -> Result<(), String> {
+        let [gradient, value] = pair.map(|id| &self.graph.values[id].name);
+        match [self.of(pair[0]), own] {
+            [found, wanted] if found == wanted => Ok(()),
+            [found, wanted] if self.graph.is_input(pair[0]) => Err(format!(
+                "`{gradient}` has shape {found:?}, and must have the {wanted:?} of the result"
+            )),
+            [wider, own] => Err(format!(
+                "`{value}` has shape {own:?}, and is broadcast to {wider:?}: for its gradient, read it as `op::broadcast({value})`"
+            )),
+        }
     }
 
     /// Checks a frame against all its members, some of which may have come after its shape was fixed.
@@ -171,6 +186,9 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
                 .iter()
                 .try_fold(Shape::SCALAR, |own, &id| own.broadcast(&checked(self.of(id)).ok()?));
             if let Some(own) = own.filter(|&own| own != shape) {
+                let given =
+                    graph.gradients.iter().find(|it| it[0] == widest(own) && graph.is_input(it[0]));
+                given.map_or(Ok(()), |&pair| self.match_gradient(pair, &own))?;
                 return Err(format!(
                     "`{}` has shape {own}, and `{}` would widen it to {shape}, which changes its values: pass the result of the call through `op::broadcast`",
                     graph.stage_name(*stage),

@@ -17,7 +17,8 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub(crate) const SCALAR: Self = Self { rank: 0, lengths: [0; MAX_RANK] };
+    /// No axes.
+    pub const SCALAR: Self = Self { rank: 0, lengths: [0; MAX_RANK] };
 
     /// Checks `lengths` against the limits.
     pub fn new(lengths: &[usize]) -> Result<Self> {

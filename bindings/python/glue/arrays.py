@@ -1,0 +1,72 @@
+"""Calls on the arrays of NumPy, CuPy and JAX, and of any other library that has the array API."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from .native import ARRAY_KINDS, Native
+
+_GPU_TYPES = (2, 13)
+# DLPack's word for a stream that the producer need not wait for.
+_NO_WAIT = -1
+
+
+def _library(array: object) -> str:
+    """The package of its class, or of the base that a subclass comes from."""
+    names = (base.__module__.partition(".")[0] for base in type(array).__mro__)
+    return next((name for name in names if name in ("numpy", "cupy", "jax", "jaxlib")), "")
+
+
+def _capsule(array: Any) -> object:
+    match _library(array):
+        case "numpy" if not array.flags.writeable:
+            return array.__dlpack__(max_version=(1, 0))
+        case "cupy":
+            return array.__dlpack__(stream=_NO_WAIT)
+        case "jax" | "jaxlib":
+            array.block_until_ready()
+    return array.__dlpack__()
+
+
+def run(native: Native, operands: Sequence[Any]) -> list[Any]:
+    """The first array gives the results their library and their device."""
+    given, first = list(operands), None
+    for at, (name, kind, _) in enumerate(native.parameters):
+        if kind not in ARRAY_KINDS:
+            continue
+        about, array = f"`{native.name}`: `{name}`", operands[at]
+        first = array if first is None else first
+        if not hasattr(array, "__dlpack__") or _library(array) != _library(first):
+            wanted = "an array" if array is first else "an array of the first one's library"
+            raise TypeError(f"{about} must be {wanted}, and is {type(array).__name__}")
+        if kind == "written" and _library(array).startswith("jax"):
+            raise TypeError(f"{about} is written, and JAX's arrays never change")
+        try:
+            given[at] = _capsule(array)
+        except (AttributeError, BufferError, TypeError) as cause:
+            raise TypeError(f"{about} cannot be shared: {cause}") from cause
+
+    return _run_beside(native, given, first)
+
+
+def _run_beside(native: Native, given: list[Any], first: Any) -> list[Any]:
+    library = "numpy" if first is None else _library(first)
+    is_standard = library not in ("numpy", "cupy")
+    module = first.__array_namespace__() if is_standard else importlib.import_module(library)
+    where = {"device": first.device} if is_standard else {}
+
+    def allocate(shape: tuple[int, ...], dtype: str) -> tuple[Any, object]:
+        array = module.empty(shape, dtype=getattr(module, dtype, dtype), **where)
+        return array, _capsule(array)
+
+    if library == "cupy":
+        with first.device:
+            stream = module.cuda.get_current_stream()
+            # CuPy would hand out the scratch again while a graph still pointed at it.
+            if stream.ptr and stream.is_capturing():
+                raise RuntimeError(f"`{native.name}` cannot be captured in a graph of CuPy's")
+            return native.run(given, allocate, first.device.id, stream.ptr)
+    device_type, index = first.__dlpack_device__() if is_standard else (None, None)
+    if device_type in _GPU_TYPES and not library.startswith("jax"):
+        raise TypeError(f"`{native.name}`: on a GPU, pass arrays of PyTorch, CuPy or JAX")
+    return native.run(given, allocate, index if device_type in _GPU_TYPES else None, None)

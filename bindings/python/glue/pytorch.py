@@ -1,0 +1,154 @@
+"""Each pipeline as a custom operator of PyTorch, with its fake implementation and its gradient."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .native import ARRAY_KINDS, Native
+
+# `torch.compile` cannot register an operator while it traces, so that is done on import.
+IS_INSTALLED = importlib.util.find_spec("torch") is not None
+if IS_INSTALLED:
+    import torch
+    from torch.autograd import forward_ad
+    from torch.utils.dlpack import to_dlpack
+
+_SCHEMA_TYPES = {"array": "Tensor", "float": "float", "int": "int", "bool": "bool"}
+
+
+def is_tensor(operand: object) -> bool:
+    return IS_INSTALLED and isinstance(operand, torch.Tensor)
+
+
+class Operator:
+    def __init__(self, namespace: str, native: Native) -> None:
+        self.native, self.name, parameters = native, native.name, native.parameters
+        self.names = [name for name, _, _ in parameters]
+        self.arrays = [at for at, (_, kind, _) in enumerate(parameters) if kind in ARRAY_KINDS]
+        self.written = [name for name, kind, _ in parameters if kind == "written"]
+        declared = ", ".join(
+            f"{_SCHEMA_TYPES.get(kind, f'Tensor(a{at}!)')} {name}"
+            for at, (name, kind, _) in enumerate(parameters)
+        )
+        count = len(native.results)
+        returned = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
+        self.registered = torch.library.custom_op(
+            f"{namespace}::{native.name}",
+            self._run,
+            mutates_args=self.written,
+            schema=f"({declared}) -> {returned}",
+        )
+        self.registered.register_fake(self._fake)
+
+    def __call__(self, operands: Sequence[Any]) -> Any:
+        for at, operand in enumerate(operands):
+            if isinstance(operand, torch.Tensor) != (at in self.arrays):
+                wanted, found = "tensor" if at in self.arrays else "number", type(operand).__name__
+                raise TypeError(f"{self._about(at)} must be a {wanted}, and is {found}")
+        if self.written or forward_ad._current_level >= 0:
+            self._refuse_lost_derivatives(operands)
+        if torch.compiler.is_compiling() or self._needs_dispatcher(operands):
+            return self.registered(*operands)
+        return self._run(*operands)
+
+    def _about(self, at: int) -> str:
+        return f"`{self.name}`: `{self.names[at]}`"
+
+    def _refuse_lost_derivatives(self, operands: Sequence[Any]) -> None:
+        """PyTorch would take these for zero, and say nothing."""
+        for at in self.arrays:
+            if self.written and torch.is_grad_enabled() and operands[at].requires_grad:
+                raise ValueError(
+                    f"{self._about(at)} requires a gradient, and a pipeline that writes an operand "
+                    "has none: call it under `torch.no_grad()`"
+                )
+            if forward_ad.unpack_dual(operands[at]).tangent is not None:
+                raise ValueError(f"{self._about(at)} has a tangent, and there is no forward mode")
+
+    def _needs_dispatcher(self, operands: Sequence[Any]) -> bool:
+        """The dispatcher takes longer than a small kernel, so a plain call goes round it."""
+        is_recorded = torch.is_grad_enabled()
+        for at in self.arrays:
+            tensor = operands[at]
+            is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+            if not is_plain or is_recorded and tensor.requires_grad or tensor.is_neg():
+                return True
+        return bool(
+            self.written
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._are_functorch_transforms_active()
+            or torch._C._is_tracing()
+        )
+
+    def _run(self, *operands: Any) -> Any:
+        given, device = list(operands), operands[self.arrays[0]].device
+        for at in self.arrays:
+            try:
+                given[at] = to_dlpack(operands[at])
+            except (BufferError, RuntimeError) as cause:
+                raise TypeError(f"{self._about(at)} cannot be shared: {cause}") from cause
+
+        def allocate(shape: tuple[int, ...], dtype: str) -> tuple[Any, object]:
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+            return tensor, to_dlpack(tensor)
+
+        index = device.index if device.type == "cuda" else None
+        stream = None if index is None else torch._C._cuda_getCurrentRawStream(index)
+        return returned(self.native.run(given, allocate, index, stream))
+
+    def _fake(self, *operands: Any) -> Any:
+        """Reading a symbolic length fixes it, so `torch.compile` compiles once for each shape."""
+        given = list(operands)
+        for at in self.arrays:
+            tensor = operands[at]
+            given[at] = ([int(it) for it in tensor.shape], str(tensor.dtype).removeprefix("torch."))
+        outputs, first = self.native.outputs(given), operands[self.arrays[0]]
+        return returned([first.new_empty(shape, dtype=getattr(torch, it)) for shape, it in outputs])
+
+    def differentiate_by(self, gradient: Callable[[Sequence[Any]], Any], named: list[int]) -> None:
+        arrays = self.arrays
+
+        def keep(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+            for at in arrays:
+                if inputs[at].requires_grad and at not in named:
+                    raise ValueError(
+                        f"`{self.name}` has no gradient for `{self.names[at]}`: "
+                        "detach it, or name it in the pipeline's option `gradient`"
+                    )
+            ctx.save_for_backward(*(inputs[at] for at in arrays))
+            ctx.numbers = [None if at in arrays else it for at, it in enumerate(inputs)]
+            outputs = output if isinstance(output, tuple) else (output,)
+            ctx.floats = [it.is_floating_point() for it in outputs]
+
+        def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+            operands = list(ctx.numbers)
+            for at, tensor in zip(arrays, ctx.saved_tensors):
+                operands[at] = tensor
+            found = gradient(operands + [it for it, is_float in zip(grads, ctx.floats) if is_float])
+            by_place = dict(zip(named, found if isinstance(found, tuple) else (found,)))
+            return tuple(
+                by_place[at].reshape(it.shape).to(it.dtype)
+                if at in by_place and at in arrays
+                else None
+                for at, it in enumerate(operands)
+            )
+
+        self.registered.register_autograd(backward, setup_context=keep)
+
+
+def returned(results: list[Any]) -> Any:
+    """Nothing, the one result, or a tuple of them."""
+    return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+def register(namespace: str, natives: Sequence[Native]) -> dict[str, Operator]:
+    """An operator for each pipeline that takes an array, if PyTorch is there."""
+    operators = {
+        native.name: Operator(namespace, native)
+        for native in natives
+        if IS_INSTALLED and any(kind in ARRAY_KINDS for _, kind, _ in native.parameters)
+    }
+    for operator in operators.values():
+        if gradient := operator.native.gradient:
+            operator.differentiate_by(operators[gradient[0]], gradient[1])
+    return operators
