@@ -36,7 +36,9 @@ pub fn run(ops: &[String]) -> Result<()> {
         Features { cuda: true, hub: is_whole, mcp: is_whole, generate: is_whole }.flags(),
     );
     let tests = is_whole.then_some(["--package=kfuse-tests", "--test=suite"]).into_iter().flatten();
-    let targets = env::var("KFUSE_TARGETS").unwrap_or("all".into());
+    // Every card runs the PTX of one of these two, and a third would pass the limit.
+    let usual = if is_whole { "sm_75,sm_90" } else { "all" };
+    let targets = env::var("KFUSE_TARGETS").unwrap_or(usual.into());
     let messages = cmd!(shell, "cargo build --release --locked --package kfuse-cli --bin kfuse {tests...} {flags...} --message-format json-render-diagnostics")
         .env("KFUSE_TARGETS", &targets)
         .env("KFUSE_OPS", ops.join(","))
@@ -85,8 +87,10 @@ pub fn run(ops: &[String]) -> Result<()> {
         both.extend(bytes);
     }
     // The two programs hold the same PTX, which a large dictionary stores once.
-    let packed =
-        cmd!(shell, "xz --lzma2=preset=1,dict=128MiB --threads=1 --stdout").stdin(both).output();
+    let preset = if is_whole { "4" } else { "1" };
+    let packed = cmd!(shell, "xz --lzma2=preset={preset},dict=128MiB --threads=1 --stdout")
+        .stdin(both)
+        .output();
     fs::write(
         folder.join("programs.xz"),
         packed.context("bundling needs xz: install xz-utils")?.stdout,

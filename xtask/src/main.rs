@@ -1,6 +1,7 @@
 //! `cargo xtask`: set-up, builds, tests and bundles. Every other command goes to `kfuse`.
 
 mod assemble;
+mod bindings;
 mod bundle;
 mod cargo;
 mod new;
@@ -17,9 +18,10 @@ cargo xtask COMMAND
   build                 compile the kernels; the PTX goes to target/ptx/
   test                  run every lint and test
   test --quick [FILTER] run the tests that need no PTX, or those with FILTER in their names
+  test --bindings       run the tests of the Python and candle bindings alone
   peers                 time kfuse beside PyTorch, XLA, CuPy, cuBLAS, CUB and CUDA C; takes --help
   bundle [--op A,B]     make bundle/, for a GPU machine that has no Rust; --op carries only those
-  new DIR [--git URL]   start a project of your own
+  new DIR [--git URL]   start a project of your own; with --python, `pip install .` makes it a module
 
 These go to the `kfuse` program; add --help for their options:
 
@@ -60,15 +62,13 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
         }
         ("test", []) => test::run()?,
         ("test", [flag]) if flag == "--quick" => test::quick(None)?,
+        ("test", [flag]) if flag == "--bindings" => test::bindings()?,
         ("test", [flag, filter] | [filter, flag]) if flag == "--quick" => {
             test::quick(Some(filter))?
         }
         ("peers", _) => return cargo::peers(rest),
         ("bundle", _) if let Some(ops) = bundle::ops(rest) => bundle::run(&ops)?,
-        ("new", [folder]) => new::run(folder.as_ref(), None)?,
-        ("new", [folder, flag, url] | [flag, url, folder]) if flag == "--git" => {
-            new::run(folder.as_ref(), url.to_str())?
-        }
+        ("new", _) if let Some(project) = new::Project::parse(rest) => new::run(project)?,
         ("build" | "test" | "bundle" | "new", _) => {
             bail!(Usage(format!("wrong arguments for `{command}`\n\n{USAGE}")))
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::{
-    assemble,
+    assemble, bindings,
     cargo::{self, Features, has_driver, target_dir},
     new,
     tools::{PTXAS, RUFF, python_with},
@@ -16,12 +16,15 @@ const TARGETS: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
 /// A pipeline of each skeleton, for the targets that are not built in full.
 const SAMPLE: &str = "adam_step,dot,layer_norm,cross_entropy,batch_norm_relu,edges,\
     linear_gelu_residual,conv_bn_relu,depthwise_bn_silu,max_pool,channel_softmax,batched_matmul,transpose_add,\
-    ewma,top_k,histogram,mlp,expected_loss,windowed_attention,linear_fp8,linear_int4";
+    ewma,top_k,histogram,mlp,expected_loss,windowed_attention,linear_fp8,linear_int4,layer_norm_grad";
 
 /// The tests that need no PTX. Those that do have `ptx` in their names.
 pub fn quick(filter: Option<&OsStr>) -> Result<()> {
     let (shell, flags) = (cargo::shell()?, Features::NONE.flags());
-    let test = cmd!(shell, "cargo test --release --locked --workspace {flags...} {filter...}");
+    let test = cmd!(
+        shell,
+        "cargo test --release --locked --workspace --exclude=kfuse-python --exclude=kfuse-catalogue-python {flags...} {filter...}"
+    );
     Ok(test.args(["--", "--skip", "ptx"]).env("KFUSE_TARGETS", "none").run()?)
 }
 
@@ -29,19 +32,15 @@ pub fn run() -> Result<()> {
     let shell = cargo::shell()?;
     let (ptxas, ruff) = (PTXAS.find(&shell)?, RUFF.find(&shell)?);
     cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "{ruff} check --no-cache peers tests").run()?;
-    cmd!(shell, "{ruff} format --no-cache --check peers tests").run()?;
+    cmd!(shell, "{ruff} check --no-cache peers tests bindings/python").run()?;
+    cmd!(shell, "{ruff} format --no-cache --check peers tests bindings/python").run()?;
     let (python, cache) =
         (python_with(&shell, "mypy", "1.18")?, target_dir().join("tools/mypy-cache"));
-    cmd!(shell, "{python} -m mypy --strict --ignore-missing-imports --cache-dir {cache} peers")
+    cmd!(shell, "{python} -m mypy --strict --ignore-missing-imports --cache-dir {cache} peers bindings/python/glue")
         .run()?;
 
-    let whole = match env::var("KFUSE_TARGETS") {
-        Ok(targets) if targets != "all" => targets,
-        Err(_) if !has_driver() => "sm_90".to_owned(),
-        _ => TARGETS.join(","),
-    };
-    let (flags, readable) = (&Features::ALL.flags(), target_dir().join("ptx"));
+    let whole = whole_targets();
+    let (flags, readable) = (&whole_flags(), target_dir().join("ptx"));
     let test = || {
         cmd!(shell, "cargo test --release --locked --workspace {flags...}")
             .env("KFUSE_TARGETS", &whole)
@@ -60,11 +59,9 @@ pub fn run() -> Result<()> {
     }
     let (python, program) =
         (python_with(&shell, "mcp", "2.4")?, target_dir().join("release/kfuse"));
-    cmd!(shell, "cargo build --release --locked --workspace --bins --tests {flags...}")
-        .env("KFUSE_TARGETS", &whole)
-        .env_remove("KFUSE_OPS")
-        .run()?;
+    build_all(&shell)?;
     cmd!(shell, "{python} tests/mcp_client.py {program}").run()?;
+    bindings::test_catalogue(&shell)?;
     assemble::run(&ptxas, &readable, &whole)?;
     assemble::run(&ptxas, &readable.join("modules"), "sm_75")?;
 
@@ -75,7 +72,36 @@ pub fn run() -> Result<()> {
         assemble::run(&ptxas, &readable.join("some"), &others.join(","))?;
     }
     lint(&shell)?;
+    bindings::test_candle(&shell)?;
     try_new_project(&shell)
+}
+
+pub fn bindings() -> Result<()> {
+    let shell = cargo::shell()?;
+    build_all(&shell)?;
+    bindings::test_catalogue(&shell)?;
+    bindings::test_candle(&shell)
+}
+
+/// The targets for which every kernel is built.
+fn whole_targets() -> String {
+    match env::var("KFUSE_TARGETS") {
+        Ok(targets) if targets != "all" => targets,
+        Err(_) if !has_driver() => "sm_90".to_owned(),
+        _ => TARGETS.join(","),
+    }
+}
+
+fn whole_flags() -> Vec<&'static str> {
+    [Features::ALL.flags(), vec!["--features=kfuse-catalogue-python/cuda"]].concat()
+}
+
+/// With `--tests`, this has the features that the tests were built with.
+fn build_all(shell: &Shell) -> Result<()> {
+    let flags = whole_flags();
+    let build =
+        cmd!(shell, "cargo build --release --locked --workspace --lib --bins --tests {flags...}");
+    Ok(build.env("KFUSE_TARGETS", whole_targets()).env_remove("KFUSE_OPS").run()?)
 }
 
 /// With `--release`, these reuse the macros and build scripts that the tests built.
@@ -113,12 +139,13 @@ fn lint(shell: &Shell) -> Result<()> {
 fn try_new_project(shell: &Shell) -> Result<()> {
     let scratch = shell.create_temp_dir()?;
     let project = scratch.path().join("my-project");
-    new::run(&project, None)?;
+    new::run(new::Project { folder: &project, git: None, has_python: true })?;
     let _inside = shell.push_dir(&project);
     let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
     cmd!(shell, "cargo fmt --all --check").run()?;
     // Optimising it would take longer than all that it runs.
     let cargo = || cmd!(shell, "cargo --config profile.release.opt-level=0");
     cargo().args(["test", "--release"]).run()?;
-    Ok(cargo().args("run --release --features cuda -- bench --quick".split(' ')).run()?)
+    cargo().args("run --release --features cuda -- bench --quick".split(' ')).run()?;
+    bindings::install_project(shell, &scratch.path().join("venv"))
 }

@@ -1,9 +1,9 @@
 //! Finds or fetches the programs that `test` needs. What is fetched goes in the target folder.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::target_dir;
 
@@ -32,6 +32,44 @@ pub const RUFF: Tool = Tool {
 /// A Python that has `package`, in an environment of its own.
 pub fn python_with(shell: &Shell, package: &str, version: &str) -> Result<PathBuf> {
     let folder = target_dir().join("tools").join(package);
+    let attempts = by_pip(shell, &folder, &[&format!("{package}=={version}.*")]);
+    let conda = by_micromamba(shell, &folder, &[&format!("{package}={version}")]);
+    first_to_work(shell, &folder, package, attempts.into_iter().chain(conda))
+}
+
+/// A Python with PyTorch, JAX and NumPy. conda-forge comes first, since PyPI's PyTorch brings gigabytes of CUDA.
+pub fn python_with_torch(shell: &Shell) -> Result<PathBuf> {
+    let folder = target_dir().join("tools/torch");
+    let conda = by_micromamba(shell, &folder, &["python=3.12", "pytorch-cpu=2", "numpy=2", "jax"]);
+    let pip = by_pip(shell, &folder, &["torch==2.*", "numpy==2.*", "jax"]);
+    first_to_work(shell, &folder, "torch", conda.into_iter().chain(pip))
+}
+
+fn by_pip<'a>(shell: &'a Shell, folder: &Path, packages: &[&str]) -> [Cmd<'a>; 2] {
+    [
+        cmd!(shell, "python3 -m venv --clear {folder}"),
+        cmd!(shell, "{folder}/bin/pip install --no-cache-dir {packages...}"),
+    ]
+}
+
+fn by_micromamba<'a>(shell: &'a Shell, folder: &Path, packages: &[&str]) -> [Cmd<'a>; 2] {
+    let create = cmd!(
+        shell,
+        "micromamba create --yes --channel conda-forge --prefix {folder} {packages...}"
+    );
+    [
+        cmd!(shell, "rm -rf {folder}"),
+        create.env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
+    ]
+}
+
+/// Runs `attempts` until the Python in `folder` imports `package`.
+fn first_to_work<'a>(
+    shell: &Shell,
+    folder: &Path,
+    package: &str,
+    attempts: impl Iterator<Item = Cmd<'a>>,
+) -> Result<PathBuf> {
     let python = folder.join("bin/python");
     let is_ready = || {
         cmd!(shell, "{python} -c")
@@ -41,16 +79,6 @@ pub fn python_with(shell: &Shell, package: &str, version: &str) -> Result<PathBu
             .run()
             .is_ok()
     };
-    let attempts = [
-        cmd!(shell, "python3 -m venv {folder}"),
-        cmd!(shell, "{folder}/bin/pip install --no-cache-dir {package}=={version}.*"),
-        cmd!(shell, "rm -rf {folder}"),
-        cmd!(
-            shell,
-            "micromamba create --yes --channel conda-forge --prefix {folder} {package}={version}"
-        )
-        .env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
-    ];
     for attempt in attempts {
         if is_ready() {
             return Ok(python);

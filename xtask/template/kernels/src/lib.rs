@@ -4,7 +4,10 @@
 use kfuse::prelude::*;
 
 /// Adds a bias to each column, then applies a leaky ReLU.
-#[pipeline(reference = |x, bias, slope| (x + bias).zip(slope, |v, s| if v < 0.0 { s * v } else { v }))]
+#[pipeline(
+    gradient(x, bias),
+    reference = |x, bias, slope| (x + bias).zip(slope, |v, s| if v < 0.0 { s * v } else { v }),
+)]
 pub fn bias_leaky_relu(x: Tensor, bias: PerColumn, #[domain(0.0..=0.5)] slope: f32) -> Tensor {
     let biased = x + bias;
     if biased < 0.0 { slope * biased } else { biased }

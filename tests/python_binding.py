@@ -1,0 +1,282 @@
+"""Tests the package `kfuse`, on a GPU if PyTorch has one: python3 python_binding.py [-k WORD]
+
+It needs NumPy and PyTorch. The tests of JAX, CuPy and CUDA are skipped where those are missing.
+"""
+
+import ast
+import importlib.util
+import inspect
+import multiprocessing
+import re
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import kfuse
+import numpy
+import torch
+from torch.nn import functional
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+EPS = 1e-5
+on_a_gpu = unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
+
+
+def with_library(name):
+    return unittest.skipUnless(importlib.util.find_spec(name), f"needs {name}")
+
+
+def rms_norm(x, gain, eps):
+    return functional.rms_norm(x, gain.shape, gain, eps)
+
+
+def mlp(x, gain, gate, up, down, eps):
+    normed = rms_norm(x, gain, eps)
+    return x + (functional.silu(normed @ gate.T) * (normed @ up.T)) @ down.T
+
+
+def attention(q, k, v, scale):
+    return functional.scaled_dot_product_attention(
+        q, k, v, is_causal=True, scale=scale, enable_gqa=True
+    )
+
+
+# Each pipeline that has a gradient: the same in PyTorch, and its operands' shapes or values.
+TRAINED = {
+    "layer_norm": (
+        lambda x, gain, bias, eps: functional.layer_norm(x, gain.shape, gain, bias, eps),
+        [(3, 37, 200), (200,), (200,), EPS],
+    ),
+    "rms_norm": (rms_norm, [(111, 1024), (1024,), EPS]),
+    "softmax": (lambda x: x.softmax(-1), [(40, 1003)]),
+    "swiglu": (lambda gate, up: functional.silu(gate) * up, [(33, 70), (33, 70)]),
+    "cross_entropy": (
+        lambda logits, target: functional.cross_entropy(logits, target, reduction="none"),
+        [(5, 5003), torch.tensor([0, -100, 5002, 7, 7])],
+    ),
+    "mlp": (mlp, [(2, 70, 64), (64,), (136, 64), (136, 64), (64, 136), EPS]),
+    "causal_attention": (attention, [(2, 4, 150, 64), (2, 2, 150, 64), (2, 2, 150, 64), 0.125]),
+}
+
+
+def operands(name, dtype=torch.float32):
+    torch.manual_seed(1)
+
+    def made(given):
+        if isinstance(given, tuple):
+            scale = 0.2 if name == "mlp" and len(given) == 2 else 1
+            return (scale * torch.randn(given)).to(DEVICE, dtype).requires_grad_()
+        return given.to(DEVICE) if torch.is_tensor(given) else given
+
+    return [made(it) for it in TRAINED[name][1]]
+
+
+def is_trained(operand):
+    return torch.is_tensor(operand) and operand.requires_grad
+
+
+def with_gradients(function, given):
+    out = function(*given)
+    grad = torch.arange(out.numel(), device=DEVICE).sin().bfloat16().view(out.shape).to(out.dtype)
+    return [out, *torch.autograd.grad(out, list(filter(is_trained, given)), grad)]
+
+
+def train_in_parallel(rank, meeting):
+    class Norm(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.ones(8))
+
+        def forward(self, x):
+            return kfuse.rms_norm(x, self.gain, EPS)
+
+    torch.distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=2)
+    model, batches = torch.nn.parallel.DistributedDataParallel(Norm()), torch.arange(48.0).sin()
+    model(batches.view(2, 3, 8)[rank]).sum().backward()
+    expected = rms_norm(batches.view(6, 8), torch.ones(8), EPS).sum(0) / 2
+    torch.testing.assert_close(model.module.gain.grad, expected)
+    torch.distributed.destroy_process_group()
+
+
+class InPyTorch(unittest.TestCase):
+    def test_gradients_are_as_close_to_f64_as_autograds_and_the_same_on_every_run(self):
+        for name, (plain, _) in TRAINED.items():
+            for dtype in (torch.float32, torch.float16, torch.bfloat16):
+                given = operands(name, dtype)
+                wide = [it.double() if is_trained(it) else it for it in given]
+                runs = [(getattr(kfuse, name), given)] * 2 + [(plain, given), (plain, wide)]
+                for at, found in enumerate(zip(*(with_gradients(*run) for run in runs))):
+                    with self.subTest(name=name, dtype=dtype, result=at):
+                        ours, again, theirs, exact = (it.double() for it in found)
+                        self.assertTrue(torch.equal(ours, again))
+                        least = torch.finfo(dtype).eps * exact.norm()
+                        self.assertLess((ours - exact).norm(), 2 * (theirs - exact).norm() + least)
+
+    def test_operators_pass_opcheck(self):
+        x, image = torch.rand(4, 16, device=DEVICE), torch.arange(60, device=DEVICE).byte()
+        state = [torch.rand(4, 16, device=DEVICE) for _ in range(4)]
+        adam = inspect.signature(kfuse.adam_step).parameters.values()
+        cases = {name: operands(name) for name in TRAINED} | {
+            "top_k": [x, 3],
+            "histogram": [image],
+            "adam_step": [state.pop() if it.annotation == "Array" else 0.5 for it in adam],
+        }
+        for name, given in cases.items():
+            with self.subTest(name=name):
+                torch.library.opcheck(getattr(torch.ops.kfuse, name).default, tuple(given))
+
+    def test_they_compile_into_one_graph(self):
+        def both(x, gain, eps):
+            return kfuse.softmax(2 * kfuse.rms_norm(x, gain, eps=eps))
+
+        given = operands("rms_norm")
+        compiled = with_gradients(torch.compile(both, fullgraph=True), given)
+        torch.testing.assert_close(compiled, with_gradients(both, given), rtol=0, atol=0)
+
+    def test_two_processes_average_their_gradients(self):
+        with tempfile.TemporaryDirectory() as folder:
+            torch.multiprocessing.spawn(train_in_parallel, (f"{folder}/meeting",), nprocs=2)
+
+    def test_an_operand_with_no_gradient_is_not_left_untrained(self):
+        x = torch.ones(2, 3, device=DEVICE, requires_grad=True)
+        with self.assertRaisesRegex(RuntimeError, "autograd"):
+            kfuse.row_sums(x).sum().backward()
+        with self.assertRaisesRegex(TypeError, "`eps` must be a number"):
+            kfuse.rms_norm(x, x[0], x[0, 0])
+        with self.assertRaisesRegex(ValueError, "`weight` requires a gradient"):
+            kfuse.adam_step(x * 2, *torch.ones(3, 2, 3, device=DEVICE), *[0.5] * 5)
+        with self.assertRaisesRegex(ValueError, "no forward mode"):
+            torch.func.jvp(kfuse.softmax, (x.detach(),), (x.detach(),))
+
+    def test_the_manuals_examples_run(self):
+        here = Path(__file__).parent
+        page = next(it for it in (here / "python.md", here / "../docs/python.md") if it.exists())
+        examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        self.assertEqual(len(examples), 2)
+        for example in examples:
+            exec(example, {})
+
+    @on_a_gpu
+    def test_a_side_stream_and_a_graph_give_the_same_bits(self):
+        given, side = operands("mlp", torch.bfloat16), torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10**8)
+            given[0] = (given[0].detach() * 2).requires_grad_()
+            aside = [it.detach() for it in with_gradients(kfuse.mlp, given)]
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=side):
+            captured = with_gradients(kfuse.mlp, given)
+        for _ in range(2):
+            graph.replay()
+        torch.cuda.synchronize()
+        expected = with_gradients(kfuse.mlp, given)
+        torch.testing.assert_close([aside, captured], [expected] * 2, rtol=0, atol=0)
+
+    @on_a_gpu
+    def test_a_stray_index_is_reported_once_its_work_has_finished(self):
+        kfuse.cross_entropy(torch.ones(2, 4, device="cuda"), torch.tensor([1, 4], device="cuda"))
+        torch.cuda.synchronize()
+        with self.assertRaisesRegex(RuntimeError, "index for `logits`"):
+            kfuse.check_indices()
+        kfuse.check_indices()
+
+    @on_a_gpu
+    def test_an_operand_on_another_device_is_named(self):
+        with self.assertRaisesRegex(ValueError, "`gain` is on the CPU"):
+            kfuse.rms_norm(torch.ones(2, 4, device="cuda"), torch.ones(4), EPS)
+
+
+class OnArrays(unittest.TestCase):
+    x, gain = numpy.arange(24, dtype="float32").reshape(4, 6), numpy.ones(6, "float32")
+
+    def assert_sums(self, found, x):
+        numpy.testing.assert_array_equal(found, x.sum(-1))
+
+    def test_any_view_is_read_where_it_lies(self):
+        shared = numpy.broadcast_to(self.gain, (3, 6))
+        for view in (self.x, self.x.T, self.x[1:, ::2], shared, self.x[:0], self.x[2]):
+            self.assert_sums(kfuse.row_sums(view), view)
+
+    def test_several_results_are_a_tuple_and_operands_go_by_name(self):
+        values, indices = kfuse.top_k(k=2, x=self.x.astype("float16"))
+        self.assertEqual((values.dtype, values[0].tolist()), ("float16", [5, 4]))
+        self.assertEqual((indices.dtype, indices[3].tolist()), ("int64", [5, 4]))
+
+    def test_a_written_operand_changes_in_place_unless_that_is_unsafe(self):
+        adam = inspect.signature(kfuse.adam_step).parameters.values()
+        given = {it.name: self.x + 1 if it.annotation == "Array" else 0.5 for it in adam}
+        written = re.search(r"(\w+): Tensor[^\n]*overwritten", kfuse.adam_step.__doc__)[1]
+        frozen = numpy.broadcast_to(given[written], (4, 6))
+        for change, words in [({written: frozen}, "read-only"), ({"grad": frozen}, "overlaps")]:
+            with self.assertRaisesRegex(ValueError, f"`{written}` is.*{words}"):
+                kfuse.adam_step(**given | change)
+        numpy.testing.assert_array_equal(given[written], self.x + 1)
+        self.assertIsNone(kfuse.adam_step(**given))
+        self.assertTrue((given[written] != self.x + 1).all())
+
+    def test_a_wrong_operand_is_named(self):
+        x, gain, norm = self.x, self.gain, kfuse.rms_norm
+        askew = numpy.frombuffer(bytearray(25), "float32", offset=1)
+        for kind, words, function, *given in [
+            (TypeError, "`x` holds f64", norm, x.astype(float), gain, EPS),
+            (TypeError, "`gain` holds f16", norm, x, gain.astype("float16"), EPS),
+            (TypeError, "`x` must be an array", norm, [1.0], gain, EPS),
+            (TypeError, "`gain` must be an array", norm, x, torch.ones(6), EPS),
+            (TypeError, "`gain` must be a tensor", norm, torch.ones(6), gain, EPS),
+            (TypeError, "`gain` cannot be shared", norm, x, gain.astype(">f4"), EPS),
+            (TypeError, "`eps` must be a number", norm, x, gain, "small"),
+            (TypeError, "takes x, gain, eps", norm, x, gain),
+            (TypeError, "`k` must be a number that fits u32", kfuse.top_k, x, -1),
+            (ValueError, r"`gain` has shape \[5\]", norm, x, gain[1:], EPS),
+            (ValueError, "`x` has a negative stride", norm, x[::-1], gain, EPS),
+            (ValueError, "`gain`.*not aligned", norm, x, askew, EPS),
+            (ValueError, "`x` is too large", norm, x.reshape((1,) * 8 + x.shape), gain, EPS),
+            (RuntimeError, "index for `logits`", kfuse.cross_entropy, x, numpy.full(4, 6)),
+        ]:
+            with self.subTest(words), self.assertRaisesRegex(kind, words):
+                function(*given)
+
+    def test_a_stray_index_is_raised_in_its_own_thread(self):
+        def fails(target):
+            try:
+                kfuse.cross_entropy(self.x, numpy.full(4, target))
+            except RuntimeError:
+                return True
+            return False
+
+        with ThreadPoolExecutor(4) as threads:
+            self.assertEqual(list(threads.map(fails, [0, 6] * 500)), [False, True] * 500)
+
+    def test_a_forked_process_can_call(self):
+        x = numpy.ones((512, 4096), "float32")
+        self.assert_sums(kfuse.row_sums(x), x)
+        with multiprocessing.get_context("fork").Pool(1) as child:
+            self.assert_sums(child.apply_async(kfuse.row_sums, (x,)).get(60), x)
+
+    def test_functions_are_typed_and_documented(self):
+        self.assertRegex(kfuse.layer_norm.__doc__, "(?s)mean 0.*gain: PerColumn.*for x, gain, bias")
+        stubs = {it.name: it for it in ast.parse(kfuse.type_stubs()).body if hasattr(it, "name")}
+        self.assertEqual(ast.unparse(stubs["top_k"].args), "x: 'Array', k: 'int'")
+
+    @with_library("jax")
+    def test_jax(self):
+        import jax
+
+        # Each result must have memory of its own, so all are made before any is read.
+        given = (self.x, self.x[1], self.x[2])
+        for x, found in zip(given, [kfuse.row_sums(jax.numpy.asarray(it)) for it in given]):
+            self.assertIsInstance(found, jax.Array)
+            self.assert_sums(found, x)
+
+    @on_a_gpu
+    @with_library("cupy")
+    def test_cupy(self):
+        import cupy
+
+        with cupy.cuda.Stream(non_blocking=True):
+            self.assert_sums(kfuse.row_sums(cupy.asarray(self.x).T).get(), self.x.T)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,37 @@
+//! The tests of the Python and candle bindings, which need those frameworks.
+
+use std::{env::consts, path::Path};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{cargo::target_dir, tools::python_with_torch};
+
+/// Tests the catalogue's module, which is already built.
+pub fn test_catalogue(shell: &Shell) -> Result<()> {
+    let (python, folder) = (python_with_torch(shell)?, shell.create_temp_dir()?);
+    let library = format!("release/{}kfuse_catalogue{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
+    shell.copy_file(target_dir().join(library), folder.path().join("kfuse.abi3.so"))?;
+    Ok(cmd!(shell, "{python} tests/python_binding.py").env("PYTHONPATH", folder.path()).run()?)
+}
+
+pub fn test_candle(shell: &Shell) -> Result<()> {
+    let _inside = shell.push_dir("bindings/candle");
+    let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir().join("candle"));
+    cmd!(shell, "cargo fmt --check").run()?;
+    cmd!(shell, "cargo test --locked").run()?;
+    Ok(cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?)
+}
+
+/// Installs the project from `new --python` that `shell` is in, into a fresh environment, and calls it.
+pub fn install_project(shell: &Shell, environment: &Path) -> Result<()> {
+    let python = python_with_torch(shell)?;
+    cmd!(shell, "{python} -m venv {environment}").run()?;
+    cmd!(shell, "{environment}/bin/pip install --quiet . numpy")
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+        .run()?;
+    let call = "import my_project, numpy; x = numpy.float32([[1, -5]]); \
+        assert my_project.bias_leaky_relu(x, x[0], 0.25).tolist() == [[2, -2.5]]";
+    let _outside = shell.push_dir(environment);
+    Ok(cmd!(shell, "{environment}/bin/python -c {call}").run()?)
+}
