@@ -40,7 +40,7 @@ pub fn preprocess(
         let along = |row: i32| between(at(row, left), at(row, right), across);
         between(along(top), along(bottom), down)
     };
-    mul_add(resized, 1.0 / 255.0, -mean[channel]) * (1.0 / std[channel])
+    mul_add(-255.0, mean[channel], resized) * (1.0 / (255.0 * std[channel]))
 }
 
 /// The two of `from` pixels around the centre of pixel `at` of `to`, and the share of the second.
