@@ -91,7 +91,15 @@ def as_results(found: list[Findings], files: list[Path]) -> dict[str, Any]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="peers", description=__doc__)
+    if any(argument.startswith("--suite") for argument in sys.argv):
+        try:
+            from .suite import main as race_suite
+        except ImportError as cause:
+            print(f"error: {cause}: pip install torch onnxscript safetensors", file=sys.stderr)
+            return 2
+        return race_suite()
+    others = "With --suite DIR it races a folder of PyTorch modules: see --suite DIR --help."
+    parser = argparse.ArgumentParser(prog="peers", description=__doc__, epilog=others)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--op", default="", help="operations or models, with commas [default: all]")
     styles = sorted({group[0].style for group in groups([])})

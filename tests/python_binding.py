@@ -153,7 +153,7 @@ class InPyTorch(unittest.TestCase):
         here = Path(__file__).parent
         page = next(it for it in (here / "python.md", here / "../docs/python.md") if it.exists())
         examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-        self.assertEqual(len(examples), 2)
+        self.assertEqual(len(examples), 4)
         for example in examples:
             exec(example, {})
 

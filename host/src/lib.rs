@@ -13,6 +13,7 @@ use kfuse::{Error, ErrorKind, Ptx, Result, lab::Cli};
 use self::generate::main as generate;
 
 const GENERATE: &str = "Continue a prompt with a Llama-family language model";
+const IMPORT: &str = "Write a project with a pipeline for each ONNX model";
 
 /// The project's kernels, compiled.
 pub fn ptx() -> Ptx {
@@ -24,6 +25,7 @@ pub fn cli() -> Cli {
     let cli = Cli::new(ptx()).pairs(study::pairs()).default_ops(&study::OPERATIONS);
     let cli = cli.command("model", model::SUMMARY, model::main);
     let cli = cli.command("generate", GENERATE, generate);
+    let cli = cli.command("import", IMPORT, import);
     rayon_loops::LOOPS.iter().fold(cli, |cli, &(op, function)| cli.cpu_peer("rayon", op, function))
 }
 
@@ -31,6 +33,18 @@ pub fn cli() -> Cli {
 fn generate(_: &[std::ffi::OsString]) -> Result<()> {
     Err(bad_input(
         "this program was built without the feature `generate`: run `cargo xtask generate`".into(),
+    ))
+}
+
+#[cfg(feature = "import")]
+fn import(arguments: &[std::ffi::OsString]) -> Result<()> {
+    kfuse_onnx::import(arguments).map_err(bad_input)
+}
+
+#[cfg(not(feature = "import"))]
+fn import(_: &[std::ffi::OsString]) -> Result<()> {
+    Err(bad_input(
+        "this program was built without the feature `import`: run `cargo xtask import`".into(),
     ))
 }
 

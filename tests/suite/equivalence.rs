@@ -46,6 +46,7 @@ catalogue! {
     whole_reductions_agree: dot standardize portfolio_value;
     row_reductions_agree: softmax masked_softmax log_sum_exp row_sums layer_norm rms_norm add_rms_norm;
     column_reductions_agree: batch_norm_relu rms_norm_backward layer_norm_backward;
+    training_steps_agree: adamw_step linear_cross_entropy;
     look_ups_agree: rope cross_entropy argmax;
     matrix_products_agree: linear_relu linear_gelu_residual expected_loss batched_matmul linear squeeze excite;
     convolutions_agree: conv_bn conv_bn_relu conv_bn_relu6 conv_bn_silu conv_bn_add conv_bn_add_relu;

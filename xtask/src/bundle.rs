@@ -33,7 +33,8 @@ pub fn run(ops: &[String]) -> Result<()> {
     let (shell, is_whole) = (cargo::shell()?, ops.is_empty());
     let (programs, flags) = (
         &PROGRAMS[..1 + usize::from(is_whole)],
-        Features { cuda: true, hub: is_whole, mcp: is_whole, generate: is_whole }.flags(),
+        Features { cuda: true, hub: is_whole, mcp: is_whole, generate: is_whole, import: true }
+            .flags(),
     );
     let tests = is_whole.then_some(["--package=kfuse-tests", "--test=suite"]).into_iter().flatten();
     // Every card runs the PTX of one of these two, and a third would pass the limit.
@@ -100,15 +101,16 @@ pub fn run(ops: &[String]) -> Result<()> {
     shell.copy_file("tests/transformers_agreement.py", &folder)?;
     write_executable(&folder.join("peers"), include_str!("../bundle/peers.sh"))?;
     shell.remove_path(folder.join("python"))?;
-    let peers = shell.create_dir(folder.join("python/peers"))?;
-    for source in shell.read_dir("peers")?.iter().filter(|path| path.is_file()) {
-        shell.copy_file(source, &peers)?;
+    let mut entries: Vec<_> = fs::read_dir(&folder)?.collect();
+    for package in ["peers", "peers/suite"] {
+        let copy = shell.create_dir(folder.join("python").join(package))?;
+        for source in shell.read_dir(package)?.iter().filter(|path| path.is_file()) {
+            shell.copy_file(source, &copy)?;
+        }
+        entries.extend(fs::read_dir(copy)?);
     }
 
-    let files = fs::read_dir(&folder)?
-        .chain(fs::read_dir(peers)?)
-        .flatten()
-        .filter_map(|entry| entry.metadata().ok());
+    let files = entries.into_iter().flatten().filter_map(|entry| entry.metadata().ok());
     let bytes: u64 = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
     ensure!(
         bytes <= MAX_MIB << 20,

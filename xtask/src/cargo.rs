@@ -43,11 +43,14 @@ pub struct Features {
     pub mcp: bool,
     /// The tokenizer and the chat templates.
     pub generate: bool,
+    /// The reader of ONNX.
+    pub import: bool,
 }
 
 impl Features {
-    pub const ALL: Self = Self { cuda: true, hub: true, mcp: true, generate: true };
-    pub const NONE: Self = Self { cuda: false, hub: false, mcp: false, generate: false };
+    pub const ALL: Self = Self { cuda: true, hub: true, mcp: true, generate: true, import: true };
+    pub const NONE: Self =
+        Self { cuda: false, hub: false, mcp: false, generate: false, import: false };
 
     /// What the `kfuse` program needs to serve `arguments`.
     fn for_command(arguments: &[&str], has_driver: bool) -> Self {
@@ -65,7 +68,7 @@ impl Features {
         let generate = arguments[0] == "generate";
         // A prompt may be any word, so `generate` always has the hub's client.
         let hub = generate || arguments[0] == "model" && !is_local;
-        Self { cuda, hub, mcp: arguments[0] == "mcp", generate }
+        Self { cuda, hub, mcp: arguments[0] == "mcp", generate, import: false }
     }
 
     pub fn flags(self) -> Vec<&'static str> {
@@ -74,11 +77,12 @@ impl Features {
             (self.hub, "--features=kfuse-cli/hub"),
             (self.mcp, "--features=kfuse-cli/mcp"),
             (self.generate, "--features=kfuse-cli/generate"),
+            (self.import, "--features=kfuse-cli/import"),
         ];
         let chosen =
             others.into_iter().filter(|it| it.0).map(|it| it.1).chain(["--no-default-features"]);
         cuda.into_iter()
-            .chain(chosen.filter(|_| !(self.hub && self.mcp && self.generate)))
+            .chain(chosen.filter(|_| !(self.hub && self.mcp && self.generate && self.import)))
             .collect()
     }
 }
@@ -112,13 +116,31 @@ pub fn forward(arguments: &[OsString]) -> Result<ExitCode> {
     become_program(program)
 }
 
+/// `kfuse import`, by a program that has nothing else and so builds in a fraction of the time.
+pub fn import(arguments: &[OsString]) -> Result<ExitCode> {
+    let mut program = Command::new(build_importer()?);
+    program.args(arguments);
+    become_program(program)
+}
+
+pub fn build_importer() -> Result<PathBuf> {
+    let shell = shell()?;
+    cmd!(shell, "cargo build --release --locked --package kfuse-onnx").quiet().run()?;
+    Ok(target_dir().join("release").join(format!("kfuse-onnx{}", env::consts::EXE_SUFFIX)))
+}
+
 /// Runs `peers/` with the Python in `PYTHON`, or else with `python3`.
 pub fn peers(arguments: &[OsString]) -> Result<ExitCode> {
     let others = env::var_os("PYTHONPATH").unwrap_or_default();
     let path = env::join_paths([root().to_owned()].into_iter().chain(env::split_paths(&others)))?;
     let mut python = Command::new(env::var_os("PYTHON").unwrap_or("python3".into()));
     python.env("PYTHONPATH", path).args(["-m", "peers"]);
-    python.arg(build_program(Features { cuda: has_driver(), ..Features::NONE })?).args(arguments);
+    // A suite builds a program of its own, and needs only `import` of this one.
+    let program = match arguments.iter().any(|it| it.to_string_lossy().starts_with("--suite")) {
+        true => build_importer()?,
+        false => build_program(Features { cuda: has_driver(), ..Features::NONE })?,
+    };
+    python.arg(program).args(arguments);
     become_program(python).context("cannot start Python: install python3, or set PYTHON")
 }
 

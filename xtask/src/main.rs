@@ -19,9 +19,11 @@ cargo xtask COMMAND
   test                  run every lint and test
   test --quick [FILTER] run the tests that need no PTX, or those with FILTER in their names
   test --bindings       run the tests of the Python and candle bindings alone
+  test --onnx           compare imported models with ONNX Runtime and PyTorch
   peers                 time kfuse beside PyTorch, XLA, CuPy, cuBLAS, CUB and CUDA C; takes --help
   bundle [--op A,B]     make bundle/, for a GPU machine that has no Rust; --op carries only those
   new DIR [--git URL]   start a project of your own; with --python, `pip install .` makes it a module
+  import MODEL.onnx…    start a project with a pipeline for each ONNX model; takes --help
 
 These go to the `kfuse` program; add --help for their options:
 
@@ -63,12 +65,14 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
         ("test", []) => test::run()?,
         ("test", [flag]) if flag == "--quick" => test::quick(None)?,
         ("test", [flag]) if flag == "--bindings" => test::bindings()?,
+        ("test", [flag]) if flag == "--onnx" => test::onnx()?,
         ("test", [flag, filter] | [filter, flag]) if flag == "--quick" => {
             test::quick(Some(filter))?
         }
+        ("import", _) => return cargo::import(arguments),
         ("peers", _) => return cargo::peers(rest),
         ("bundle", _) if let Some(ops) = bundle::ops(rest) => bundle::run(&ops)?,
-        ("new", _) if let Some(project) = new::Project::parse(rest) => new::run(project)?,
+        ("new", _) if let Some(project) = new::parse(rest) => new::run(project)?,
         ("build" | "test" | "bundle" | "new", _) => {
             bail!(Usage(format!("wrong arguments for `{command}`\n\n{USAGE}")))
         }

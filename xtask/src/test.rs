@@ -2,14 +2,14 @@
 
 use std::{env, ffi::OsStr, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
 
 use crate::{
     assemble, bindings,
     cargo::{self, Features, has_driver, target_dir},
     new,
-    tools::{PTXAS, RUFF, python_with},
+    tools::{PTXAS, RUFF, python_with, python_with_onnx},
 };
 
 const TARGETS: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
@@ -73,7 +73,18 @@ pub fn run() -> Result<()> {
     }
     lint(&shell)?;
     bindings::test_candle(&shell)?;
-    try_new_project(&shell)
+    try_new_project(&shell)?;
+    onnx()
+}
+
+/// Imports models of the tests' own, and compares them with ONNX Runtime and PyTorch.
+pub fn onnx() -> Result<()> {
+    let shell = cargo::shell()?;
+    let (python, importer) = (python_with_onnx(&shell)?, cargo::build_importer()?);
+    let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
+    // As in `try_new_project`, whose dependencies this shares.
+    let _quick = shell.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
+    Ok(cmd!(shell, "{python} -B tests/onnx_agreement.py {importer}").run()?)
 }
 
 pub fn bindings() -> Result<()> {
@@ -143,9 +154,21 @@ fn try_new_project(shell: &Shell) -> Result<()> {
     let _inside = shell.push_dir(&project);
     let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
     cmd!(shell, "cargo fmt --all --check").run()?;
+    follow_tutorial(shell)?;
     // Optimising it would take longer than all that it runs.
     let cargo = || cmd!(shell, "cargo --config profile.release.opt-level=0");
     cargo().args(["test", "--release"]).run()?;
     cargo().args("run --release --features cuda -- bench --quick".split(' ')).run()?;
+    cargo().args("run --release --features cuda -- check unit_rows --cases 3".split(' ')).run()?;
+    cargo().args("run --release --features cuda --bin demo".split(' ')).run()?;
     bindings::install_project(shell, &scratch.path().join("venv"))
+}
+
+/// Adds the tutorial's finished pipeline, and its program, to the project that `shell` is in.
+fn follow_tutorial(shell: &Shell) -> Result<()> {
+    let page = shell.read_file(cargo::root().join("docs/tutorial.md"))?;
+    let blocks: Vec<&str> = page.split("```").filter_map(|it| it.strip_prefix("rust")).collect();
+    let [_, pipeline, program] = blocks[..] else { bail!("the tutorial has other blocks of Rust") };
+    shell.write_file("kernels/src/lib.rs", shell.read_file("kernels/src/lib.rs")? + pipeline)?;
+    Ok(shell.write_file("host/src/bin/demo.rs", program)?)
 }

@@ -40,9 +40,18 @@ pub fn python_with(shell: &Shell, package: &str, version: &str) -> Result<PathBu
 /// A Python with PyTorch, JAX and NumPy. conda-forge comes first, since PyPI's PyTorch brings gigabytes of CUDA.
 pub fn python_with_torch(shell: &Shell) -> Result<PathBuf> {
     let folder = target_dir().join("tools/torch");
-    let conda = by_micromamba(shell, &folder, &["python=3.12", "pytorch-cpu=2", "numpy=2", "jax"]);
+    let conda =
+        by_micromamba(shell, &folder, &["python=3.12", "pytorch-cpu=2", "numpy=2", "jax", "pip"]);
     let pip = by_pip(shell, &folder, &["torch==2.*", "numpy==2.*", "jax"]);
     first_to_work(shell, &folder, "torch", conda.into_iter().chain(pip))
+}
+
+/// The Python of [`python_with_torch`], with what exports, builds and runs ONNX models too.
+pub fn python_with_onnx(shell: &Shell) -> Result<PathBuf> {
+    let python = python_with_torch(shell)?;
+    let packages = ["onnx==1.24.*", "onnxruntime==1.32.*", "onnxscript==0.7.*", "safetensors"];
+    cmd!(shell, "{python} -m pip install --quiet --no-cache-dir {packages...}").run()?;
+    Ok(python)
 }
 
 fn by_pip<'a>(shell: &'a Shell, folder: &Path, packages: &[&str]) -> [Cmd<'a>; 2] {

@@ -178,7 +178,8 @@ impl Emitter<'_> {
 
     /// A call of the function that holds the stage's expression.
     pub(crate) fn function_call(&self, stage: StageId) -> TokenStream {
-        let (function, stage) = (self.module.hidden(stage), &self.graph.stages[stage]);
+        let (function, stage) =
+            (self.module.hidden(self.module.twins[stage]), &self.graph.stages[stage]);
         let tables = stage.tables.iter().map(|&table| named("table", table));
         let arguments = stage.reads.iter().map(argument).chain(tables);
         quote!(super::super::#function(#(#arguments),*))

@@ -9,6 +9,7 @@ use crate::{
     Module, anchored,
     body::{Role, body},
     joins,
+    sharing::{Shared, outline},
     tokens::{self, element_type, on_gpu, on_host, optional},
 };
 
@@ -24,9 +25,10 @@ pub(crate) struct Instance {
 
 #[derive(Default)]
 pub(crate) struct Emitted {
-    pub gpu_functions: TokenStream,
+    gpu_functions: TokenStream,
     cpu_functions: TokenStream,
     entries: TokenStream,
+    pub shared: Shared,
 }
 
 /// The kernels, their GPU entries, and `CODE`: each precision's kernels in the planner's order,
@@ -56,18 +58,16 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
                 let function = format_ident!("kernel_{name}");
                 if !variants.contains(&variant) {
                     let of = |role| self::function(module, kernel, (variant, role), &function);
-                    emitted.cpu_functions.extend(has_cpu.then(|| of(Role::Cpu)));
-                    emitted.gpu_functions.extend(of(Role::Gpu));
+                    emitted.function(&function, of(Role::Gpu), has_cpu.then(|| of(Role::Cpu)));
                     variants.push(variant);
                 }
-                entries.push(format_ident!("{stem}_{name}_{precision}"));
-                let generics = instance.generics();
-                emitted.entry(
+                let (function, generics) = (emitted.shared.first(&function), instance.generics());
+                entries.push(emitted.entry(
                     arguments_type(module, kernel, variant),
                     quote!(#function::#generics(arguments)),
-                    &entries[number],
+                    &format_ident!("{stem}_{name}_{precision}"),
                     has_cpu,
-                );
+                ));
             }
             table.push(quote!(&[#(&#entries),*]));
             instances.push((instance, quote!(&[#(&#entries),*])));
@@ -82,7 +82,7 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
         quote!((#precision, &[#(#table),*]))
     });
     let lints = quote!(#[allow(unused, non_snake_case, clippy::all, clippy::nursery, clippy::pedantic, clippy::restriction)]);
-    let Emitted { gpu_functions, cpu_functions, entries } = emitted;
+    let Emitted { gpu_functions, cpu_functions, entries, .. } = emitted;
     let [gpu_functions, cpu_functions] =
         [gpu_functions, cpu_functions].map(|it| anchored(it, module.anchor));
     quote! {
@@ -138,14 +138,25 @@ pub(crate) fn function(
 }
 
 impl Emitted {
-    /// An entry that makes `call`, given a reference to its `arguments`.
+    /// Adds the function `name`, unless an earlier one serves for it.
+    pub fn function(&mut self, name: &Ident, gpu: TokenStream, cpu: Option<TokenStream>) {
+        if self.shared.is_first(name, outline(&quote!(#gpu #cpu))) {
+            self.gpu_functions.extend(gpu);
+            self.cpu_functions.extend(cpu);
+        }
+    }
+
+    /// An entry that makes `call`, given a reference to its `arguments`: `entry`, or an earlier one.
     pub fn entry(
         &mut self,
         arguments: TokenStream,
         call: TokenStream,
         entry: &Ident,
         has_cpu: bool,
-    ) {
+    ) -> Ident {
+        if !self.shared.is_first(entry, format!("{arguments} {call} {has_cpu}")) {
+            return self.shared.first(entry);
+        }
         let (gpu, host, label) = (on_gpu(), on_host(), entry.to_string());
         let on_host = quote! {
             #host
@@ -175,6 +186,7 @@ impl Emitted {
                 cpu: #on_cpu,
             };
         });
+        entry.clone()
     }
 }
 

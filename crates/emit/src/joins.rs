@@ -21,25 +21,16 @@ pub(crate) fn entries(
     let members: Vec<&Kernel> = join.running().map(|it| &program.kernels[it]).collect();
     let (prologue, mut variants) = (format_ident!("prologue_{index}"), Vec::new());
     if join.kind == JoinKind::Prologue {
-        emitted.gpu_functions.extend(function(
-            module,
-            members[0],
-            (KernelVariant::InRegisters, Role::Prologue),
-            &prologue,
-        ));
+        let form = (KernelVariant::InRegisters, Role::Prologue);
+        emitted.function(&prologue, function(module, members[0], form, &prologue), None);
     }
     let name_of = |kernel: usize| match join.kind {
         JoinKind::Passes(_) => format_ident!("pass_{index}_{kernel}"),
         _ => format_ident!("kernel_{kernel}"),
     };
     for kernel in join.running().filter(|_| matches!(join.kind, JoinKind::Passes(_))) {
-        let form = (KernelVariant::General, Role::Pass);
-        emitted.gpu_functions.extend(function(
-            module,
-            &program.kernels[kernel],
-            form,
-            &name_of(kernel),
-        ));
+        let (form, name) = ((KernelVariant::General, Role::Pass), name_of(kernel));
+        emitted.function(&name, function(module, &program.kernels[kernel], form, &name), None);
     }
     let mut known: Vec<(Vec<Instance>, TokenStream)> = Vec::new();
     let lists = module.precisions.iter().map(|&precision| {
@@ -54,16 +45,17 @@ pub(crate) fn entries(
             let call = if join.kind == JoinKind::Prologue {
                 let product = format_ident!("after_prologue_{name}");
                 if !variants.contains(&variant) {
-                    emitted.gpu_functions.extend(function(module, members[1], (variant, Role::AfterPrologue), &product));
+                    emitted.function(&product, function(module, members[1], (variant, Role::AfterPrologue), &product), None);
                     variants.push(variant);
                 }
                 types[0] = arguments_with(members[0], "Rows");
+                let [product, prologue] = [&product, &prologue].map(|it| emitted.shared.first(it));
                 let (first, second) = (&generics[0], &generics[1]);
                 quote!(#product::#second(&(arguments.1).0, #[inline(always)] |window| #prologue::#first(&arguments.0, window)))
             } else {
                 let mut rest = quote!(arguments);
                 let calls = join.running().zip(&generics).map(|(kernel, generics)| {
-                    let function = name_of(kernel);
+                    let function = emitted.shared.first(&name_of(kernel));
                     let call = quote!(#function::#generics(&#rest.0));
                     rest = quote!((#rest.1));
                     call
@@ -79,9 +71,7 @@ pub(crate) fn entries(
                 }
             };
             let joined = types.iter().rfold(quote!(()), |rest, own| quote!(::kfuse::__private::skeleton::Joined<#own, #rest>));
-            let entry = format_ident!("{stem}_join{name}_{precision}");
-            emitted.entry(joined, call, &entry, false);
-            entry
+            emitted.entry(joined, call, &format_ident!("{stem}_join{name}_{precision}"), false)
         });
         let list = quote!(&[#(&#entries),*]);
         known.push((instances, list.clone()));

@@ -10,10 +10,11 @@ mod body;
 mod entries;
 mod joins;
 mod kinds;
+mod sharing;
 pub mod tokens;
 
 pub use anchor::anchored;
-use kfuse_plan::{Precision, Program, ValueId};
+use kfuse_plan::{Precision, Program, StageId, ValueId};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::format_ident;
 
@@ -25,6 +26,8 @@ pub struct Module {
     pub precisions: Vec<Precision>,
     /// The name of each input.
     pub parameters: Vec<Ident>,
+    /// For each stage, the first whose function is the same. A pipeline that is called twice has such.
+    pub twins: Vec<StageId>,
     /// The pipeline's name, with a hash of its source.
     pub stem: String,
     /// The span of costly code: see [`anchored`].

@@ -20,6 +20,7 @@ fn centred(precisions: &[Precision]) -> Module {
         program: Program::new(builder.finish().unwrap()),
         precisions: precisions.to_vec(),
         parameters: vec![Ident::new("x", Span::call_site())],
+        twins: vec![0, 1],
         stem: "centred".into(),
         anchor: Span::call_site(),
     }
@@ -43,4 +44,23 @@ fn precisions_that_give_the_same_code_share_their_entries() {
         entries(&centred(&[Precision::F16, Precision::Mixed])),
         entries(&centred(&[Precision::F16]))
     );
+}
+
+#[test]
+fn stages_share_a_kernel_only_if_their_functions_are_the_same() {
+    let count = |twins: [usize; 4]| {
+        let mut builder = GraphBuilder::default();
+        let x = builder.input("x", Extent::Full, None, Passing::Read);
+        let last = (0..4).fold(x, |value, _| {
+            let reads = &[Read { value, window: None }];
+            builder.stage(StageSpec { names: &["y"], reads, ..Default::default() }).unwrap()[0]
+        });
+        builder.output("y", last, Extent::Full, None).unwrap();
+        let program = Program::new(builder.finish().unwrap());
+        entries(&Module { program, twins: twins.into(), ..centred(&[Precision::F32]) }).len()
+    };
+    // The first stage reads an operand and the last gives a result, so their types are not the others'.
+    let (apart, together) = (count([0, 1, 2, 3]), count([0, 1, 1, 3]));
+    assert!(together < apart, "{together} of {apart}");
+    assert_eq!(count([0, 0, 0, 0]), together);
 }

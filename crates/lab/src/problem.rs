@@ -77,6 +77,17 @@ impl Variant {
         self.subject.pipeline().map_or(Form::Plain, Form::of)
     }
 
+    /// The [examples](Form::examples) of its form. Where the pipeline's own first shape is smaller
+    /// than one, as a model's batch is, that stands in its place.
+    pub fn examples(&self) -> [&'static [usize]; 3] {
+        let pipeline = self.subject.pipeline().filter(|it| !it.definition().sizes.is_empty());
+        let own = pipeline.and_then(|it| it.definition().shapes.first().copied());
+        let elements = |shape: &[usize]| shape.iter().product::<usize>();
+        self.form()
+            .examples()
+            .map(|usual| own.filter(|it| elements(it) < elements(usual)).unwrap_or(usual))
+    }
+
     /// Fails if `shape` is not of this subject's form.
     pub fn check_form(&self, shape: &Shape) -> Result<()> {
         let (ranks, usage) = self.form().usage();

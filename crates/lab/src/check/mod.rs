@@ -90,8 +90,7 @@ impl Check {
 
     fn run_variant(&self, device: &Device, variant: &Variant, seed: u64) -> Result<()> {
         let fixed = self.shape.as_deref().map(Shape::new).transpose()?;
-        let plain =
-            Case::typical(fixed.map_or(Shape::new(variant.form().examples()[0]), Ok)?, seed);
+        let plain = Case::typical(fixed.map_or(Shape::new(variant.examples()[0]), Ok)?, seed);
         plain.fillings(variant)?;
         let budget = match (device.backend(), variant.subject.pair()) {
             (Backend::Emulator, Some(_)) => 2_000,
@@ -231,8 +230,12 @@ fn describe(device: &Device, variant: &Variant, case: &Case, seed: u64, error: &
         device.backend(),
         case.shape
     );
-    for (index, (slot, filling)) in
-        variant.slots.iter().zip(case.fillings(variant).unwrap_or_default()).enumerate()
+    for (index, (slot, filling)) in variant
+        .slots
+        .iter()
+        .zip(case.fillings(variant).unwrap_or_default())
+        .enumerate()
+        .take(MOST_SHOWN)
     {
         let placement = case.placements.get(index).copied().unwrap_or_default();
         let is_view = slot.passing != Passing::ByValue
@@ -253,6 +256,9 @@ fn describe(device: &Device, variant: &Variant, case: &Case, seed: u64, error: &
                 if count > MOST_SHOWN { ", …" } else { "" }
             );
         }
+    }
+    if variant.slots.len() > MOST_SHOWN {
+        text += "\n  …";
     }
     if let Values::Unusual(regime) = case.values {
         text += &format!(

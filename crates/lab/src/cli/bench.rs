@@ -220,7 +220,7 @@ fn default_shapes(variant: &Variant, is_quick: bool) -> Result<Vec<Shape>> {
     };
     match pipeline.map_or(&[][..], |pipeline| pipeline.definition().shapes) {
         own if variant.form() != Form::Plain && (is_quick || own.is_empty()) => {
-            variant.form().examples()[1..].iter().map(|shape| Shape::new(shape)).collect()
+            variant.examples()[1..].iter().map(|shape| Shape::new(shape)).collect()
         }
         _ if is_quick => [SIZES[0], SIZES[2]].iter().map(of_size).collect(),
         [] => SIZES.iter().map(of_size).collect(),

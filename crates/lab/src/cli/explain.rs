@@ -179,11 +179,8 @@ impl Options {
         shape: Option<Shape>,
     ) -> Result<Explanation> {
         let variant = Subject::from(pipeline).variant(precision)?;
-        let usual = if variant.form() == Form::Plain {
-            &[16384, 4096]
-        } else {
-            variant.form().examples()[2]
-        };
+        let usual =
+            if variant.form() == Form::Plain { &[16384, 4096] } else { variant.examples()[2] };
         let own = pipeline.definition().shapes.first().copied();
         let shape = shape.map_or_else(|| Shape::new(own.unwrap_or(usual)), Ok)?;
         let sizes = Case::typical(shape, 1).sizes(&variant)?;

@@ -16,7 +16,7 @@ mod select;
 mod suggest;
 mod tune;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand,
@@ -46,6 +46,7 @@ pub struct Cli {
     default_ops: Vec<String>,
     peers: Vec<CpuPeer>,
     commands: Vec<OwnCommand>,
+    weights: Option<PathBuf>,
 }
 
 /// A command's name, its summary, and what runs it.
@@ -132,6 +133,7 @@ impl Cli {
             default_ops: chosen,
             peers: Vec::new(),
             commands: Vec::new(),
+            weights: None,
         }
     }
 
@@ -156,6 +158,11 @@ impl Cli {
     pub fn cpu_peer(mut self, name: &str, op: &str, function: fn(&[&[f32]], &mut [f32])) -> Self {
         self.peers.push(CpuPeer { name: name.to_owned(), op: op.to_owned(), function });
         self
+    }
+
+    /// Has `run NAME` take each operand that it is not given from `NAME.safetensors` in `folder`.
+    pub fn weights(self, folder: impl Into<PathBuf>) -> Self {
+        Self { weights: Some(folder.into()), ..self }
     }
 
     /// Adds a command of the program's own. `run` gets its name and the arguments after that.

@@ -1,5 +1,7 @@
 //! The operands that `run` is given: numbers and files.
 
+use std::path::Path;
+
 use kfuse_device::parallel;
 use kfuse_plan::{DType, Extent, Passing, Precision, Storage};
 use kfuse_runtime::{Example, Pipeline, Result, Shape, error, note, require};
@@ -7,18 +9,42 @@ use kfuse_runtime::{Example, Pipeline, Result, Shape, error, note, require};
 use super::list::{domain, signature};
 use crate::{
     array::{Array, BLOCK, from_f64, show, to_f64},
-    files::{self, Converted, FileArray, Stored, exact_integer},
+    files::{self, Converted, FileArray, Stored, exact_integer, safetensors::Weights},
     subject::Slot,
 };
 
 pub(super) enum Given<'a> {
     Number(&'a str),
     File(FileArray),
+    /// One that the program has found for itself, and so says nothing about.
+    Weight(FileArray),
 }
 
-/// Each of the pipeline's inputs, from the values of `--in`.
-pub(super) fn read<'a>(pipeline: &Pipeline, inputs: &'a [String]) -> Result<Vec<Given<'a>>> {
-    let (graph, usage) = (&pipeline.program().graph, signature(pipeline));
+/// Each of the pipeline's inputs, from the values of `--in` or else from its file among the `weights`.
+pub(super) fn read<'a>(
+    pipeline: &Pipeline,
+    inputs: &'a [String],
+    weights: Option<&Path>,
+) -> Result<Vec<Given<'a>>> {
+    let graph = &pipeline.program().graph;
+    let file = weights.map(|folder| folder.join(format!("{}.safetensors", pipeline.name())));
+    let mut weights = file.as_deref().filter(|it| it.exists()).map(Weights::open).transpose()?;
+    let is_weight = |name: &str| weights.as_ref().is_some_and(|it| it.has(name));
+    let usage = match (&file, &weights) {
+        (Some(file), Some(_)) => {
+            let others = graph.inputs().map(|(input, _)| &*input.name).filter(|it| !is_weight(it));
+            format!(
+                "{}({}), whose weights are in {}",
+                pipeline.name(),
+                others.collect::<Vec<_>>().join(", "),
+                file.display()
+            )
+        }
+        (Some(file), None) => {
+            format!("{}, since there is no {}", signature(pipeline), file.display())
+        }
+        _ => signature(pipeline),
+    };
     let pairs = inputs.iter().map(|text| {
         text.split_once('=')
             .ok_or_else(|| error!(Input, "write `--in {text}` as `--in NAME=VALUE`, for {usage}"))
@@ -36,13 +62,19 @@ pub(super) fn read<'a>(pipeline: &Pipeline, inputs: &'a [String]) -> Result<Vec<
     }
     let sources = graph.inputs().map(|(input, _)| {
         let found = pairs.iter().find(|(name, _)| *name == input.name).map(|&(_, source)| source);
-        found.ok_or_else(|| {
-            error!(Input, "`{0}` is missing: add `--in {0}=…`, for {usage}", input.name)
-        })
+        let name = &input.name;
+        require!(
+            found.is_some() || is_weight(name),
+            "`{name}` is missing: add `--in {name}=…`, for {usage}"
+        );
+        Ok(found)
     });
-    let sources: Vec<&str> = sources.collect::<Result<_>>()?;
+    let sources: Vec<Option<&str>> = sources.collect::<Result<_>>()?;
     let given = graph.inputs().zip(sources).map(|((input, passing), source)| {
         let (name, is_number) = (&input.name, |text: &str| text.trim().parse::<f64>().is_ok());
+        let Some(source) = source else {
+            return weights.as_mut().expect("a weight was found there").read(name).map(Given::Weight);
+        };
         let source = match source.trim() {
             flag if input.is_bool && flag.eq_ignore_ascii_case("true") => "1",
             flag if input.is_bool && flag.eq_ignore_ascii_case("false") => "0",
@@ -95,7 +127,9 @@ pub(super) fn precision_of_files(pipeline: &Pipeline, given: &[Given]) -> Result
 /// The operand as its slot's type. Whatever that changes, and any value outside the `declared`
 /// domain, gets a note.
 pub(super) fn convert(slot: &Slot, declared: &Example, given: Given) -> Result<Array> {
+    let is_weight = matches!(given, Given::Weight(_));
     let Converted { array, has_overflowed } = match given {
+        Given::Weight(file) => file.convert(&slot.name, slot.dtype)?,
         Given::Number(text) => convert_number(slot, text)?,
         Given::File(file) => convert_file(slot, file)?,
     };
@@ -108,6 +142,7 @@ pub(super) fn convert(slot: &Slot, declared: &Example, given: Given) -> Result<A
     }
     // A look-up reports its own stray indices, and some that it never follows have a meaning.
     if let (Some((low, high)), None, None) = (declared.domain, declared.below, declared.below_size)
+        && !is_weight
     {
         let stored =
             |end: f64| if dtype.is_float() { to_f64(dtype, from_f64(dtype, end)) } else { end };

@@ -62,7 +62,7 @@ fn find_plan(pipeline: &'static Pipeline, name: &str) -> Result<Plan> {
 impl Options {
     pub fn run(self, cli: &Cli) -> Result<()> {
         let named = cli.pipeline(&self.name)?;
-        let given = operands::read(named, &self.inputs)?;
+        let given = operands::read(named, &self.inputs, cli.weights.as_deref())?;
         let pipeline = self.twin_for_deep_pictures(cli, named, &given).unwrap_or(named);
         let plan = find_plan(pipeline, &self.plan)?;
         let precision =

@@ -8,7 +8,7 @@ use std::{
 };
 
 use kfuse_plan::DType;
-use kfuse_runtime::{Result, Shape, error, require};
+use kfuse_runtime::{Error, Result, Shape, error, require};
 use serde::{Deserialize, Serialize};
 
 use super::{FileArray, Stored, choose, read_next, write_atomically};
@@ -49,24 +49,74 @@ fn in_header(name: &str) -> String {
     prefix.to_owned() + &name.to_uppercase()
 }
 
+/// Each tensor's entry, and the header's own length.
+type Header = (HashMap<String, serde_json::Value>, u64);
+
+/// A file from which many tensors are read.
+pub(crate) struct Weights<'a> {
+    path: &'a Path,
+    file: File,
+    length: u64,
+    header: Header,
+}
+
+impl<'a> Weights<'a> {
+    pub fn open(path: &'a Path) -> Result<Self> {
+        let mut file = File::open(path).map_err(|cause| unreadable(path, &cause))?;
+        let length = file.metadata().map_or(0, |about| about.len());
+        let header = read_header(&mut file, length).map_err(|cause| unreadable(path, &cause))?;
+        Ok(Self { path, file, length, header })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.header.0.contains_key(name)
+    }
+
+    /// A tensor that it [has](Self::has).
+    pub fn read(&mut self, name: &str) -> Result<FileArray> {
+        read_tensor(&mut self.file, self.length, &self.header, name)
+            .map_err(|cause| Error::new(cause.kind(), unreadable(self.path, &cause).to_string()))
+    }
+}
+
+fn unreadable(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+    error!(Input, "cannot read the weights in {}: {cause}", path.display())
+}
+
+fn damaged(cause: serde_json::Error) -> Error {
+    error!(Input, "its header is damaged: {cause}")
+}
+
 pub(super) fn read(
     file: &mut File,
     length: u64,
     named: Option<&str>,
     operand: &str,
 ) -> Result<FileArray> {
+    let header = read_header(file, length)?;
+    read_tensor(file, length, &header, &choose(header.0.keys().cloned().collect(), named, operand)?)
+}
+
+fn read_header(file: &mut File, length: u64) -> Result<Header> {
     let header_bytes = bytemuck::pod_read_unaligned::<u64>(&read_next(file, 0, 8, length)?).to_le();
     require!(
         header_bytes <= MAX_HEADER,
         "its header claims {header_bytes} bytes, so it is damaged"
     );
-    let damaged = |cause| error!(Input, "its header is damaged: {cause}");
     let mut header: HashMap<String, serde_json::Value> =
         serde_json::from_slice(&read_next(file, 8, header_bytes, length)?).map_err(damaged)?;
     header.remove("__metadata__");
-    let name = choose(header.keys().cloned().collect(), named, operand)?;
+    Ok((header, header_bytes))
+}
+
+fn read_tensor(
+    file: &mut File,
+    length: u64,
+    (header, header_bytes): &Header,
+    name: &str,
+) -> Result<FileArray> {
     let Entry { dtype, shape, data_offsets: [first, end] } =
-        Entry::deserialize(&header[&name]).map_err(damaged)?;
+        Entry::deserialize(&header[name]).map_err(damaged)?;
     let stored = TYPES.iter().copied().find(|stored| in_header(&stored.name()) == dtype);
     let stored = stored.ok_or_else(|| {
         error!(Input, "`{name}` holds {dtype}: save it as f32, f16, bf16 or integers")

@@ -136,6 +136,12 @@ pub(super) fn parse(
     body.finish(function.sig.ident.span())
 }
 
+/// For each stage, the first that comes from the same stage of a called pipeline.
+pub(super) fn twins(sources: &[StageSource]) -> Vec<StageId> {
+    let first = |origin| sources.iter().position(|it| it.origin == Some(origin));
+    sources.iter().enumerate().map(|(id, it)| it.origin.and_then(first).unwrap_or(id)).collect()
+}
+
 /// Whether `value` is a `bool`, or a view of one.
 pub(super) fn is_bool(graph: &Graph, sources: &[StageSource], value: ValueId) -> bool {
     let root = graph.root(value);

@@ -82,6 +82,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
         program: Program::new(graph),
         precisions: options.precisions.clone(),
         parameters: signature.parameters.iter().map(|it| it.name.clone()).collect(),
+        twins: body::twins(&sources),
         stem,
         anchor,
     };

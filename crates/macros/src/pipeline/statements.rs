@@ -130,7 +130,8 @@ impl Body<'_> {
     }
 
     pub fn results(&mut self, tail: &Expr, markers: &[Marker]) -> Result<()> {
-        if let [marker] = markers {
+        // A tuple of one gives that result its stage's name.
+        if let ([marker], false) = (markers, matches!(tail, Expr::Tuple(_))) {
             let names = vec!["out".to_owned()];
             let known = match self.named(tail) {
                 Some((_, binding)) => Some(binding.value),

@@ -1,0 +1,136 @@
+"""Compares imported models with ONNX Runtime: onnx_agreement.py PROGRAM [FIRST_SEED COUNT].
+
+PROGRAM is one that has the command `import`. The projects are built in CARGO_TARGET_DIR.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_models
+from safetensors.numpy import load_file, save_file
+
+IMPORTER = os.path.abspath(sys.argv[1])
+FIRST, COUNT = map(int, sys.argv[2:] or (0, 8))
+
+
+def run(*command, **options):
+    ended = subprocess.run(command, capture_output=True, text=True, **options)
+    assert ended.returncode == 0, ended.stdout[-3000:] + ended.stderr[-6000:]
+    return ended
+
+
+class Imported(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        cls.models = {it: getattr(onnx_models, it)() for it in ("images", "volumes", "encoder")}
+        cls.models |= {f"random_{it}": onnx_models.random(it) for it in range(FIRST, FIRST + COUNT)}
+        for name, model in cls.models.items():
+            beside = {"save_as_external_data": name == "images", "size_threshold": 64}
+            onnx.save(model.proto(), cls.folder / f"{name}.onnx", location="images.data", **beside)
+        cls.project, target = cls.folder / "imported", os.environ["CARGO_TARGET_DIR"]
+        run(IMPORTER, "import", *cls.folder.glob("*.onnx"), "--out", cls.project)
+        cls.warnings = run("cargo", "build", "--release", cwd=cls.project).stderr
+        cls.program = f"{target}/release/imported"
+
+    def flags(self, feeds):
+        for operand, values in feeds.items():
+            np.save(self.folder / f"{operand}.npy", values)
+        given = [f"--in={it.replace('.', '_')}={self.folder}/{it}.npy" for it in feeds]
+        return [*given, "--out", self.folder / "out"]
+
+    def compare(self, name, *options, tolerance=1e-4):
+        model = self.models[name]
+        run(self.program, "run", name, *self.flags(model.feeds), *options)
+        for output, expected in zip(model.outputs, model.expected(), strict=True):
+            found, scale = np.load(self.folder / f"out/{output}.npy"), np.abs(expected).max()
+            np.testing.assert_allclose(found, expected, 0, tolerance * (scale + 0.01), strict=True)
+
+    def test_each_model_agrees(self):
+        for name in self.models:
+            for backend, plan in [("cpu", "fused"), ("cpu", "unfused"), ("emulator", "fused")]:
+                with self.subTest(name=name, backend=backend, plan=plan):
+                    self.compare(name, "--backend", backend, "--plan", plan)
+
+    def test_a_planted_fault_is_seen(self):
+        weights = load_file(self.project / "volumes.safetensors")
+        name = max(weights, key=lambda it: weights[it].size)
+        save_file({name: weights[name] * 1.01}, self.folder / "planted.safetensors")
+        with self.assertRaisesRegex(AssertionError, "Not equal to tolerance"):
+            self.compare("volumes", f"--in={name}={self.folder}/planted.safetensors")
+
+    def test_spelled_out_layers_are_recognised_and_repeats_are_kept_once(self):
+        def count(name, text):
+            return (self.project / f"kernels/src/models/{name}.rs").read_text().count(text)
+
+        for text in ("op::attention(", "row_mean_variance(", "gelu("):
+            self.assertEqual(count("encoder", text), 1, text)
+        self.assertEqual(count("encoder", "encoder_block::inline("), 2)
+        self.assertEqual(count("images", "depthwise_conv2d("), 1)
+        self.assertEqual(
+            count("images", "op::permute("), 2, "one for the input and one for an output"
+        )
+        self.assertNotIn("warning", self.warnings)
+
+    def test_the_other_commands_work(self):
+        run(self.program, "check", "encoder", "--backend", "cpu", "--cases", "2")
+        self.assertIn("op::attention", run(self.program, "explain", "encoder").stdout)
+        timing = ["--op", "volumes", "--quick", "--json", "--out", self.folder / "timed"]
+        rows = json.loads(run(self.program, "bench", *timing).stdout)["rows"]
+        self.assertIn(("volumes", "fused"), [(it["op"], it["plan"]) for it in rows])
+
+    def test_a_wrong_or_missing_input_is_named(self):
+        def refusal(feeds):
+            command = [self.program, "run", "volumes", *self.flags(feeds)]
+            ended = subprocess.run(command, capture_output=True, text=True)
+            self.assertEqual(ended.returncode, 2)
+            return ended.stderr
+
+        self.assertIn("volumes(volume), whose weights are in", refusal({}))
+        turned = {"volume": np.zeros((2, 3, 4, 5, 4), np.float32)}
+        self.assertIn("does not broadcast to [2, 4, 3, 4, 5]", refusal(turned))
+
+
+MODULE = """
+import torch
+class Model(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = torch.nn.Linear(width, width)
+    def forward(self, x, scale):
+        return {}
+def get_init_inputs(): return [8]
+def get_inputs(): return [torch.rand(3, 8), 2.0]
+"""
+
+
+class Suite(unittest.TestCase):
+    def test_a_folder_of_modules_is_built_and_checked(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        results = {
+            "1_right.py": "self.linear(x).relu() * scale",
+            "2_unsupported.py": "torch.nonzero(x)",
+            "10_planted.py": "x + (0.0 if torch.onnx.is_in_onnx_export() else 0.1)",
+        }
+        for name, result in results.items():
+            (folder / name).write_text(MODULE.format(result))
+        peers = [sys.executable, "-B", "-m", "peers", IMPORTER, "--suite", folder, "--out", folder]
+        for step in ("build", "check"):
+            command = [*peers, "--cpu", "--precision=f32", "--step", step]
+            ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
+            self.assertEqual(ended.returncode, 1, ended.stderr)
+        right, refused, planted = json.loads((folder / "suite.json").read_text())["rows"]
+        self.assertEqual((right["problem"], right["fault"]), ("1_right.py", ""))
+        self.assertIn("NonZero is not supported", refused["fault"])
+        self.assertIn("wrong: it is off by 0.1", planted["fault"])
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])
