@@ -30,7 +30,8 @@ class Imported(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        cls.models = {it: getattr(onnx_models, it)() for it in ("images", "volumes", "encoder")}
+        written = ("images", "volumes", "encoder", "corners", "halves")
+        cls.models = {it: getattr(onnx_models, it)() for it in written}
         cls.models |= {f"random_{it}": onnx_models.random(it) for it in range(FIRST, FIRST + COUNT)}
         for name, model in cls.models.items():
             beside = {"save_as_external_data": name == "images", "size_threshold": 64}
@@ -46,11 +47,12 @@ class Imported(unittest.TestCase):
         given = [f"--in={it.replace('.', '_')}={self.folder}/{it}.npy" for it in feeds]
         return [*given, "--out", self.folder / "out"]
 
-    def compare(self, name, *options, tolerance=1e-4):
+    def compare(self, name, *options):
         model = self.models[name]
         run(self.program, "run", name, *self.flags(model.feeds), *options)
         for output, expected in zip(model.outputs, model.expected(), strict=True):
             found, scale = np.load(self.folder / f"out/{output}.npy"), np.abs(expected).max()
+            tolerance = 2e-3 if expected.dtype == np.float16 else 1e-4
             np.testing.assert_allclose(found, expected, 0, tolerance * (scale + 0.01), strict=True)
 
     def test_each_model_agrees(self):
@@ -80,15 +82,16 @@ class Imported(unittest.TestCase):
         self.assertNotIn("warning", self.warnings)
 
     def test_the_other_commands_work(self):
-        run(self.program, "check", "encoder", "--backend", "cpu", "--cases", "2")
+        for name in ("encoder", "corners"):
+            run(self.program, "check", name, "--backend", "cpu", "--cases", "2")
         self.assertIn("op::attention", run(self.program, "explain", "encoder").stdout)
         timing = ["--op", "volumes", "--quick", "--json", "--out", self.folder / "timed"]
         rows = json.loads(run(self.program, "bench", *timing).stdout)["rows"]
         self.assertIn(("volumes", "fused"), [(it["op"], it["plan"]) for it in rows])
 
     def test_a_wrong_or_missing_input_is_named(self):
-        def refusal(feeds):
-            command = [self.program, "run", "volumes", *self.flags(feeds)]
+        def refusal(feeds, name="volumes"):
+            command = [self.program, "run", name, *self.flags(feeds)]
             ended = subprocess.run(command, capture_output=True, text=True)
             self.assertEqual(ended.returncode, 2)
             return ended.stderr
@@ -96,6 +99,9 @@ class Imported(unittest.TestCase):
         self.assertIn("volumes(volume), whose weights are in", refusal({}))
         turned = {"volume": np.zeros((2, 3, 4, 5, 4), np.float32)}
         self.assertIn("does not broadcast to [2, 4, 3, 4, 5]", refusal(turned))
+        narrow = {"volume": np.zeros((2, 1, 3, 4, 5), np.float32)}
+        self.assertIn("_declared", refusal(narrow))
+        self.assertIn("_slice_in_range", refusal({"x": np.zeros((2, 4), np.float32)}, "corners"))
 
 
 MODULE = """

@@ -105,6 +105,31 @@ def encoder():
     return m
 
 
+def corners():
+    """Reductions that are read as tensors, and slices whose bounds depend on an open length."""
+    m = Model()
+    x = m.input("x", m.normal(5, 4), ["rows", 4])
+    sums = m.ReduceSum(x, [1])
+    m.outputs = [
+        m.MatMul(m.Expand(sums, m.Shape(x)), m.normal(4, 3)),
+        *m.TopK(sums, [2], axis=0, count=2),
+        m.Neg(m.Slice(x, [-3], [LAST], [0])),
+        m.Neg(m.Slice(x, [1], [10**9], [0])),
+        m.Pow(m.Where(m.Less(x, 0.0), 2.0, 3.0), 0.3),
+    ]
+    return m
+
+
+def halves():
+    """A root mean square in f16, whose squares overflow f16."""
+    m = Model()
+    x = m.input("x", (m.normal(3, 8) * 1000).astype(np.float16))
+    wide = m.Cast(x, to=1)
+    spread = m.Sqrt(m.ReduceMean(m.Mul(wide, wide), [1]))
+    m.outputs = [m.Cast(m.Div(wide, spread), to=10)]
+    return m
+
+
 def random_step(m, x, shape, others):
     """One operator on `x`, with random settings. ONNX Runtime refuses those that do not fit."""
     rng, rank = m.rng, len(shape)

@@ -69,6 +69,17 @@ impl Length {
         each.sum()
     }
 
+    /// Its value where each size is as `size` gives it.
+    pub fn at(&self, size: &impl Fn(&str) -> i64) -> Option<i64> {
+        let value = |factor: &Factor| match factor {
+            Factor::Size(name) => Some(size(name)),
+            Factor::Quotient(above, below) => above.at(size)?.checked_div(below.at(size)?),
+        };
+        self.terms().into_iter().try_fold(0i64, |sum, (factors, first)| {
+            sum.checked_add(factors.iter().try_fold(first, |all, it| all.checked_mul(value(it)?))?)
+        })
+    }
+
     /// A value that it is never below.
     pub fn lowest(&self) -> Option<i64> {
         let lowest = |factor: &Factor| match factor {
@@ -151,7 +162,8 @@ impl Length {
             });
             text += match (text.is_empty(), coefficient < 0) {
                 (true, false) => "",
-                (true, true) => "-",
+                (true, true) if self.fixed().is_some() => "-",
+                (true, true) => "0 - ",
                 (false, false) => " + ",
                 (false, true) => " - ",
             };

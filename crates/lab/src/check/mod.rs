@@ -124,8 +124,11 @@ impl Check {
             })
         });
         let failure = match outcome {
-            Err(TestError::Abort(reason)) => {
-                return Err(error!(Input, "no cases could be generated: {reason}"));
+            Err(TestError::Abort(_)) => {
+                return Err(error!(
+                    Input,
+                    "it refuses nearly all of the small shapes that `check` draws: give one that it takes with --shape"
+                ));
             }
             // proptest catches a panic, in a stage on the host or in a pair's closure, as a failure.
             Err(TestError::Fail(panic, case)) if !panic.message().is_empty() => {

@@ -163,7 +163,9 @@ fn slice_bound(graph: &mut Graph, given: &Length, length: &Length, lowest: i64) 
     if let (Some(far), None) = (given.fixed().filter(|it| it.unsigned_abs() >= FAR), length.fixed())
     {
         if far.unsigned_abs() < 0x7fff_ffff {
-            graph.assume_not_negative(Length::from(far.abs() - 1) - length);
+            // A guard that is itself long would count as a large tensor in `check`.
+            let short = length.over(far.abs()).map(|it| it * -1);
+            graph.assume_not_negative(short.unwrap_or(Length::from(far.abs() - 1) - length));
         }
         return if far > 0 { highest } else { lowest.into() };
     }

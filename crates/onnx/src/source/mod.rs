@@ -20,8 +20,6 @@ use crate::{
 };
 
 const WIDTH: usize = 100;
-/// What `bench` takes for an open length, but for a batch's, which is 1.
-const USUAL_LENGTH: usize = 64;
 
 pub struct Module {
     pub text: String,
@@ -101,13 +99,29 @@ pub fn write(
 
 fn header(model: &Model, float: Element, precisions: &[String]) -> String {
     let precisions = if precisions.is_empty() { float.to_string() } else { listed(precisions) };
-    let usual = model.sizes.iter().map(|it| if it.2 == 0 { 1 } else { USUAL_LENGTH }.to_string());
+    let usual = usual_sizes(model).into_iter().map(|it| it.to_string());
     // `sizes` is what lets each operand have a shape of its own, so it names one where none is open.
     let (sizes, shape) = match &model.sizes[..] {
         [] => ("fixed".into(), "1".into()),
         all => (listed(all.iter().map(|it| &it.0)), usual.collect::<Vec<_>>().join("x")),
     };
     format!("#[pipeline(precisions({precisions}), sizes({sizes}), shapes(\"{shape}\"))]")
+}
+
+/// What `bench` takes for the open lengths: 1 for a batch and 64 for the others, if the model allows those.
+fn usual_sizes(model: &Model) -> Vec<i64> {
+    let sizes = |batch: i64, other: i64| -> Vec<i64> {
+        model.sizes.iter().map(|it| if it.2 == 0 { batch } else { other }).collect()
+    };
+    let is_allowed = |values: &Vec<i64>| {
+        let value = |name: &str| {
+            model.sizes.iter().zip(values).find(|it| it.0.0 == name).map_or(1, |it| *it.1)
+        };
+        model.graph.assumptions.iter().all(|it| it.at(&value) >= Some(0))
+    };
+    let others = (1..=64).rev().chain([128, 256, 512, 1024]);
+    let mut all = (0..=10).flat_map(|it| others.clone().map(move |other| sizes(1 << it, other)));
+    all.find(is_allowed).unwrap_or_else(|| sizes(1, 64))
 }
 
 /// What `check` and `bench` draw an operand from. Weights as widely spread as the real ones keep a deep model finite.
