@@ -142,3 +142,8 @@ pub(crate) fn fetch_parameters() {}
 
 #[inline]
 pub(crate) fn keep_apart(_which: usize) {}
+
+#[inline]
+pub(crate) unsafe fn end_basic_block(unknown: u32) {
+    assert!(unknown != u32::MAX, "a GPU would never leave this loop");
+}

@@ -225,3 +225,18 @@ pub(crate) fn declare_512_threads() {
     // SAFETY: this emits a comment.
     unsafe { asm!("// kfuse_512_threads", options(nomem, nostack)) }
 }
+
+/// A loop that never turns. `ptxas` moves no work across it, which bounds the registers that are in use.
+///
+/// # Safety
+/// `unknown` is not `u32::MAX`. It serves only if `ptxas` cannot tell that.
+#[inline(always)]
+pub(crate) unsafe fn end_basic_block(unknown: u32) {
+    // SAFETY: no lane takes the branch, so it is uniform.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; AGAIN: setp.eq.u32 p, {}, 0xffffffff; @p nanosleep.u32 1; @p bra.uni AGAIN; }}",
+            in(reg32) unknown, options(nostack)
+        );
+    }
+}

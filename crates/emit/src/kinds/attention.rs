@@ -6,6 +6,9 @@ use quote::quote;
 
 use crate::body::{Emitter, named, names};
 
+/// Closures that take this many, as one with a `tanh` does, keep too many values in flight.
+const COSTLY_OPERATIONS: u32 = 20;
+
 impl Emitter<'_> {
     pub(crate) fn attention(&self, stage: StageId, variant: KernelVariant) -> TokenStream {
         let product = self.graph.stages[stage].product.expect("the traversal names attention");
@@ -24,14 +27,35 @@ impl Emitter<'_> {
             (names("value", &pass.sources), self.evaluate(&pass, &stores, &[]));
         let (scoring, found) =
             (self.function_call(stage), named("product", self.graph.stages[stage].results[0]));
+        let mut scoring = quote!(#[inline(always)] move || #scoring);
+        if matches!(variant, KernelVariant::HopperHead64 | KernelVariant::HopperHead128) {
+            let pause = self.pause(stage);
+            scoring = quote!((#scoring, #pause));
+        }
         quote! {
             backend::#skeleton::<#ty, #sixteens, #is_paged, L, _, _, _>(
                 &arguments.space,
                 &arguments.schedule,
                 (#inputs, #outputs),
-                #[inline(always)] move || #scoring,
+                #scoring,
                 #[inline(always)] move |#found: f32, #values| #evaluate,
             );
         }
+    }
+
+    /// What Hopper's loop does between groups of scores, if the closures take many registers.
+    fn pause(&self, stage: StageId) -> TokenStream {
+        let (stage, product) = (&self.graph.stages[stage], self.graph.stages[stage].product);
+        let pages = product.and_then(|it| it.pages);
+        let tables: Vec<_> = stage
+            .tables
+            .iter()
+            .filter(|&&id| Some(id) != pages)
+            .map(|&id| named("table", id))
+            .collect();
+        if tables.is_empty() && stage.operations < COSTLY_OPERATIONS {
+            return quote!(None::<fn()>);
+        }
+        quote!(Some(#[inline(always)] move || { #(#tables.settle();)* }))
     }
 }

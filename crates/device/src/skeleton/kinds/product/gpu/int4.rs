@@ -238,6 +238,10 @@ impl<const WIDTH: u32, const P: usize> Tile<'_, WIDTH, P> {
                     weights[slice][own] = kept(T::narrow_pair(pair[0], pair[1]));
                 }));
                 settle();
+                // Turing's shorter `mma`s leave no registers for two lines of a wide tile at once.
+                if cfg!(not(kfuse_sm80)) && SIXTEENS > 2 {
+                    sync::end_basic_block(self.columns + sixteen as u32);
+                }
                 if !IS_RAGGED {
                     codes[sixteen] = self.load_codes(sixteen, next);
                 }

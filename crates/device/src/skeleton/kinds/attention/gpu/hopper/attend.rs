@@ -30,7 +30,7 @@ type Weights = [[u32; 4]; 8];
 pub(super) unsafe fn means<T: Float, const SIXTEENS: usize>(
     pipes: &mut Pipes,
     (matrix, tile, group): (Matrix, &Tile, u32),
-    scoring: &impl Scoring,
+    (scoring, pause): (&impl Scoring, &Option<impl Fn()>),
 ) -> [[f32; 8]; SIXTEENS]
 where
     [[f32; 8]; SIXTEENS]: Sums,
@@ -53,7 +53,7 @@ where
         take_turn(pipes, group);
         start_scores::<T, SIXTEENS>(&mut scores, queries, keys);
         end_turn(pipes, group);
-        receive::<0>(&mut scores, &mut pipes.keys, scoring, (places, first));
+        receive::<0>(&mut scores, &mut pipes.keys, (scoring, pause), (places, first));
         softmax.weigh(&mut scores, LINES);
         let mut weights = rounded::<T>(&scores);
         first += LINES;
@@ -65,7 +65,7 @@ where
             start_scores::<T, SIXTEENS>(&mut scores, queries, keys);
             start_values::<T, SIXTEENS>(&mut sums, &weights, values);
             end_turn(pipes, group);
-            receive::<1>(&mut scores, &mut pipes.keys, scoring, (places, first));
+            receive::<1>(&mut scores, &mut pipes.keys, (scoring, pause), (places, first));
             let kept = softmax.weigh(&mut scores, LINES);
             pin(&mut scores);
             // Without this branch before it, `ptxas` would move the next wait above the softmax.
@@ -164,7 +164,7 @@ fn rounded<T: Float>(scores: &Scores) -> Weights {
 unsafe fn receive<const PENDING: u32>(
     scores: &mut Scores,
     keys: &mut Pipe,
-    scoring: &impl Scoring,
+    (scoring, pause): (&impl Scoring, &Option<impl Fn()>),
     (places, first): ([At; 2], u32),
 ) {
     let sees_all = |at: At| scoring.judge(KeyRun::new(at, first as i32, LINES as i32)).sees_all;
@@ -183,6 +183,11 @@ unsafe fn receive<const PENDING: u32>(
             }
             let first = wgmma::pinned(first);
             unroll!(sixteen in 8 => unroll!(own in 8 => {
+                if let Some(settle) = pause && own == 0 && sixteen > 0 && sixteen % 2 == 0 {
+                    settle();
+                    // SAFETY: keys number under 10⁹.
+                    unsafe { sync::end_basic_block(first + 16 * sixteen as u32) };
+                }
                 let (at, score) = (place(places, first, (8 * sixteen + own) as u32), &mut scores[sixteen][own]);
                 let is_seen = is_plain || at.key < at.keys && scoring.sees(at);
                 // In two steps, so that a closure that needs a branch still works in place.

@@ -88,6 +88,8 @@ impl Pipes {
 }
 
 /// Computes tiles of rows whose heads have up to `16 * SIXTEENS` elements, and stores `stages` of them.
+///
+/// With a `pause`, which settles the tables of `scoring`, a thread adjusts 16 scores at a time. All 64 at once might spill.
 #[inline(always)]
 pub unsafe fn hopper_attention<
     T: Float,
@@ -101,7 +103,7 @@ pub unsafe fn hopper_attention<
     space: &Space,
     schedule: &AttentionSchedule,
     operands: (I, O),
-    scoring: impl Fn() -> S,
+    (scoring, pause): (impl Fn() -> S, Option<impl Fn()>),
     stages: impl Fn(f32, Values<I>) -> (Values<O>, ()),
 ) where
     I: Arrays<Lines: Access>,
@@ -139,8 +141,11 @@ pub unsafe fn hopper_attention<
                 Patch { address: dynamic_shared() + u64::from(warp * PATCH_BYTES), width: 64 };
             while let Some(tile) = pipes.tiles.take(schedule) {
                 let matrix = tile.matrix(schedule);
-                let mut sums =
-                    attend::means::<T, SIXTEENS>(&mut pipes, (matrix, &tile, warp / 4), &scoring());
+                let mut sums = attend::means::<T, SIXTEENS>(
+                    &mut pipes,
+                    (matrix, &tile, warp / 4),
+                    (&scoring(), &pause),
+                );
                 let (top, mut left) = (tile.rows.start + 16 * warp, sync::compute_now(0) as u32);
                 while left < 16 * SIXTEENS as u32 {
                     sync::warp_barrier();
