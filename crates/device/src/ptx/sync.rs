@@ -231,6 +231,7 @@ pub(crate) fn declare_512_threads() {
 /// # Safety
 /// `unknown` is not `u32::MAX`. It serves only if `ptxas` cannot tell that.
 #[inline(always)]
+#[expect(named_asm_labels, reason = "PTX has no numbered labels, and braces make this one local")]
 pub(crate) unsafe fn end_basic_block(unknown: u32) {
     // SAFETY: no lane takes the branch, so it is uniform.
     unsafe {
