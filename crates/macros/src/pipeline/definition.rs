@@ -7,12 +7,19 @@ use syn::{ext::IdentExt, spanned::Spanned};
 use super::{Pipeline, optional, stages};
 use crate::target::on_host;
 
+/// Unlike other hidden names, it has no hash of the source. The drop code of its closures lies in a
+/// codegen unit that all pipelines import from, so a new name would make rustc optimise them all again.
+fn reference_name(pipeline: &Pipeline) -> syn::Ident {
+    let name = pipeline.function.sig.ident.unraw();
+    syn::Ident::new(&format!("__{name}_reference"), pipeline.module.anchor)
+}
+
 /// Items that hold the author's expressions, and so stand in the author's module.
 pub(super) fn beside(pipeline: &Pipeline) -> TokenStream {
     let examples = &pipeline.examples;
     let (host, parameters) = (on_host(), &pipeline.signature.parameters);
     let reference = pipeline.options.reference.as_ref().map(|reference| {
-        let name = pipeline.module.hidden("reference");
+        let name = reference_name(pipeline);
         let types = parameters.iter().map(|_| quote!(&::kfuse::Exact));
         let indices = 0..parameters.len();
         // One name for both uses, which a span from a `macro_rules` would part.
@@ -47,8 +54,7 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
     let (host, building, stem) = (on_host(), &pipeline.building, &pipeline.module.stem);
     let name = pipeline.function.sig.ident.unraw().to_string();
     let (summary, (stages, folds)) = (summary(&pipeline.function.attrs), stages::tables(pipeline));
-    let (examples, reference) =
-        (pipeline.module.hidden("examples"), pipeline.module.hidden("reference"));
+    let (examples, reference) = (pipeline.module.hidden("examples"), reference_name(pipeline));
     let reference =
         optional(pipeline.options.reference.as_ref().map(|_| quote!(super::#reference)));
     let tolerance = pipeline.module.hidden("tolerance");
