@@ -88,7 +88,7 @@ pub fn run(ops: &[String]) -> Result<()> {
         both.extend(bytes);
     }
     // The two programs hold the same PTX, which a large dictionary stores once.
-    let preset = if is_whole { "4" } else { "1" };
+    let preset = if is_whole { "6,pb=0" } else { "1" };
     let packed = cmd!(shell, "xz --lzma2=preset={preset},dict=128MiB --threads=1 --stdout")
         .stdin(both)
         .output();
