@@ -16,6 +16,11 @@ import torch
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 1e-2}
 
 
+def named_tensors(inputs: list[Any]) -> dict[str, Any]:
+    """The tensors among a module's inputs, by their names in its export."""
+    return {f"input_{at}": it for at, it in enumerate(inputs) if torch.is_tensor(it)}
+
+
 @dataclass(frozen=True)
 class Problem:
     path: Path
@@ -38,7 +43,7 @@ class Problem:
 
     def export(self, model: Any, inputs: list[Any], folder: Path) -> Path:
         path = folder / f"{self.name}.onnx"
-        names = [f"input_{at}" for at, it in enumerate(inputs) if torch.is_tensor(it)]
+        named = named_tensors(inputs)
 
         # What is no tensor becomes a constant of the model.
         class OfTensors(torch.nn.Module):  # type: ignore[misc]
@@ -53,6 +58,6 @@ class Problem:
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")
-            tensors = tuple(filter(torch.is_tensor, inputs))
+            names, tensors = list(named), tuple(named.values())
             torch.onnx.export(OfTensors().eval(), tensors, path, input_names=names, dynamo=True)
         return path

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from .. import pytorch, timing
 from ..contender import Rules
 from .building import Refusal, import_models, outline, reason, run
-from .problem import TOLERANCES, Problem
+from .problem import TOLERANCES, Problem, named_tensors
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -103,10 +103,8 @@ class Racer:
         )
         if outline(folder / "suite", problem) != self.record["sources"].get(problem.path.name):
             raise Refusal("it is not what was built: use the same files, precisions and PyTorch")
-        tensors = {
-            f"input_{at}": it.contiguous() for at, it in enumerate(inputs) if torch.is_tensor(it)
-        }
-        save_file({name: it.clone() for name, it in tensors.items()}, folder / "inputs.safetensors")
+        tensors = {name: it.contiguous().clone() for name, it in named_tensors(inputs).items()}
+        save_file(tensors, folder / "inputs.safetensors")
         flags = []
         for file in (folder / "inputs.safetensors", folder / f"suite/{problem.name}.safetensors"):
             with safe_open(file, "pt") as opened:
