@@ -11,10 +11,10 @@ from typing import Any
 
 from . import cache, pool
 from .cases import MODELS, Case, groups
-from .worker import Findings
+from .worker import METHODS, Findings, Settings
 
 
-def command(group: list[Case], is_tuned: bool) -> list[str]:
+def command(group: list[Case], settings: Settings) -> list[str]:
     def listed(values: Any) -> str:
         return ",".join(dict.fromkeys(map(str, values)))
 
@@ -23,31 +23,28 @@ def command(group: list[Case], is_tuned: bool) -> list[str]:
         batches = listed(case.lengths[0] for case in group)
         return ["model", group[0].op, "--seeded", "--batch", batches, *precisions]
     chosen = ["--op", listed(case.op for case in group), "--style", group[0].style, *precisions]
-    return ["bench", *chosen, "--shape", listed(c.shape for c in group), *["--tune"] * is_tuned]
+    chosen += ["--shape", listed(c.shape for c in group), "--method", listed(settings.methods)]
+    return ["bench", *chosen, *["--tune"] * settings.tunes_kfuse]
 
 
 def time_kfuse(
-    program: str, chosen: list[list[Case]], folder: Path, is_tuned: bool
+    program: str, chosen: list[list[Case]], folder: Path, settings: Settings
 ) -> tuple[list[Path], bool]:
     """The result files, and whether every command succeeded."""
     files: list[Path] = []
     has_succeeded = True
     for index, group in enumerate(chosen):
-        print("kfuse", *command(group, is_tuned), file=sys.stderr)
-        arguments = [
-            program,
-            *command(group, is_tuned),
-            "--backend",
-            "cuda",
-            "--out",
-            f"{folder}/{index}",
-        ]
+        print("kfuse", *command(group, settings), file=sys.stderr)
+        where = ["--backend", "cuda", "--out", f"{folder}/{index}"]
+        arguments = [program, *command(group, settings), *where]
         has_succeeded &= not subprocess.run(arguments, stdout=subprocess.DEVNULL).returncode
         files += (folder / str(index)).glob("results.json")
     return files, has_succeeded
 
 
-def time_peers(cases: list[Case], folder: Path, jobs: int | None, is_tuned: bool) -> list[Findings]:
+def time_peers(
+    cases: list[Case], folder: Path, jobs: int | None, settings: Settings
+) -> list[Findings]:
     own = Findings()
     try:
         import torch
@@ -66,7 +63,7 @@ def time_peers(cases: list[Case], folder: Path, jobs: int | None, is_tuned: bool
             own.versions[peer] = build.result()
         except OSError as cause:
             own.skip(peer, f"skipped: {cause}", is_failure=False)
-    return [own, *pool.race(cases, folder, jobs or pool.usual_jobs(memory), is_tuned)]
+    return [own, *pool.race(cases, folder, jobs or pool.usual_jobs(memory), settings)]
 
 
 def as_results(found: list[Findings], files: list[Path]) -> dict[str, Any]:
@@ -105,6 +102,8 @@ def main() -> int:
     styles = sorted({group[0].style for group in groups([])})
     parser.add_argument("--style", choices=styles, help="one style alone [default: all]")
     parser.add_argument("--tune", action="store_true", help="tune kfuse and the peers first")
+    parser.add_argument("--tune-peers", action="store_true", help="tune the peers alone")
+    parser.add_argument("--graph-only", action="store_true", help="time by no other method")
     parser.add_argument("--jobs", type=int, help="processes that compile the peers")
     parser.add_argument("--out", default="results", metavar="DIR", help="where the files go")
     options = parser.parse_args()
@@ -126,6 +125,8 @@ def main() -> int:
     except OSError as cause:
         parser.error(f"cannot make the peers' cache: {cause}; name another folder in KFUSE_HOME")
 
+    methods = ("graph",) if options.graph_only else METHODS
+    settings = Settings(methods, options.tune, options.tune or options.tune_peers)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         probe = ["bench", "--backend", "cuda", "--op", "add", "--quick", "--out", name]
@@ -133,11 +134,11 @@ def main() -> int:
             [options.program, *probe], stdout=subprocess.DEVNULL
         ).returncode:
             return status
-        files, has_succeeded = time_kfuse(options.program, chosen, folder, options.tune)
+        files, has_succeeded = time_kfuse(options.program, chosen, folder, settings)
         if not files:
             return 1
         cases = [case for group in chosen for case in group]
-        results = as_results(time_peers(cases, folder, options.jobs, options.tune), files)
+        results = as_results(time_peers(cases, folder, options.jobs, settings), files)
         (folder / "peers.json").write_text(json.dumps(results))
         merge = ["merge", *map(str, files), f"{folder}/peers.json", "--out", options.out]
         has_succeeded &= not subprocess.run([options.program, *merge]).returncode

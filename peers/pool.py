@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from .cases import MODELS, Case
-from .worker import Findings, Worker
+from .worker import Findings, Settings, Worker
 
 _worker: Worker
 
@@ -27,9 +27,9 @@ class FileLock:
         fcntl.flock(self.file, fcntl.LOCK_UN)
 
 
-def _start(folder: Path, is_tuned: bool) -> None:
+def _start(folder: Path, settings: Settings) -> None:
     global _worker
-    _worker = Worker(folder, FileLock(folder / "quiet"), is_tuned)
+    _worker = Worker(folder, FileLock(folder / "quiet"), settings)
 
 
 def _prepare(case: Case) -> None:
@@ -44,12 +44,12 @@ def usual_jobs(gpu_bytes: int) -> int:
     return max(1, min((os.cpu_count() or 1) - 1, gpu_bytes // (6 << 30)))
 
 
-def race(cases: list[Case], folder: Path, jobs: int, is_tuned: bool) -> list[Findings]:
+def race(cases: list[Case], folder: Path, jobs: int, settings: Settings) -> list[Findings]:
     # The slowest to compile go first: they are taken from the end.
     waiting = sorted(cases, key=lambda case: (case.op in MODELS, case.precision == "f16"))
     context, lost = multiprocessing.get_context("spawn"), Findings()
     count = min(jobs, len(cases))
-    workers = [ProcessPoolExecutor(1, context, _start, (folder, is_tuned)) for _ in range(count)]
+    workers = [ProcessPoolExecutor(1, context, _start, (folder, settings)) for _ in range(count)]
 
     def feed(worker: ProcessPoolExecutor) -> None:
         while True:

@@ -73,8 +73,10 @@ def summary(times: list[float], iterations: int) -> dict[str, Any]:
     }
 
 
-def race(call: Call, wait: Callable[[Any], Any] | None) -> dict[str, dict[str, Any]]:
-    """The times by each method. Work that has its own `wait` is timed by the host's clock."""
+def race(
+    call: Call, wait: Callable[[Any], Any] | None, methods: tuple[str, ...]
+) -> dict[str, dict[str, Any]]:
+    """The times by those `methods` that suit it. Work that has its own `wait` is timed by the host's clock."""
 
     def repeat(iterations: int) -> Any:
         for _ in range(iterations - 1):
@@ -89,12 +91,14 @@ def race(call: Call, wait: Callable[[Any], Any] | None) -> dict[str, dict[str, A
         return 1e6 * (time.perf_counter() - start)
 
     in_stream(3)
-    iterations = max(1, min(MOST_ITERATIONS, int(3 * SAMPLE_US / in_stream(3))))
+    once_us, found = in_stream(3) / 3, {}
+    iterations = max(1, min(MOST_ITERATIONS, int(SAMPLE_US / once_us)))
     if wait is not None:
         # Enough calls that the one wait does not count.
         iterations = min(MOST_ITERATIONS, 2 * iterations)
-    found = {"stream": sample(lambda: in_stream(iterations), iterations)}
-    if wait is None:
+    if "stream" in methods:
+        found["stream"] = sample(lambda: in_stream(iterations), iterations)
+    if wait is None and "graph" in methods:
         graph = torch.cuda.CUDAGraph()
         # Other libraries' threads may free memory meanwhile, which a strict capture would not survive.
         graph.capture_begin(capture_error_mode="relaxed")
@@ -103,10 +107,10 @@ def race(call: Call, wait: Callable[[Any], Any] | None) -> dict[str, dict[str, A
         finally:
             graph.capture_end()
         found["graph"] = sample(lambda: on_device(graph.replay, GATE_US), iterations)
+    if wait is None and "cold" in methods:
         cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
         flush = torch.empty(2 * cache_bytes, dtype=torch.uint8, device="cuda")
-        gate_us = GATE_US + 2 * found["stream"]["median_us"]
-        found["cold"] = sample(lambda: on_device(call, gate_us, flush), 1)
+        found["cold"] = sample(lambda: on_device(call, GATE_US + 2 * once_us, flush), 1)
     return found
 
 

@@ -32,6 +32,16 @@ OWNERS = {
 }
 
 
+METHODS = ("stream", "graph", "cold")
+
+
+@dataclass(frozen=True)
+class Settings:
+    methods: tuple[str, ...]
+    tunes_kfuse: bool
+    tunes_peers: bool
+
+
 @dataclass
 class Findings:
     rows: list[dict[str, Any]] = field(default_factory=list)
@@ -51,7 +61,9 @@ class Findings:
 
 
 class Worker:
-    def __init__(self, folder: Path, quiet: AbstractContextManager[Any], is_tuned: bool) -> None:
+    def __init__(
+        self, folder: Path, quiet: AbstractContextManager[Any], settings: Settings
+    ) -> None:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         warnings.simplefilter("ignore")
@@ -59,7 +71,8 @@ class Worker:
 
         from .contender import Rules
 
-        self.folder, self.rules, self.findings = folder, Rules(quiet, is_tuned), Findings()
+        self.folder, self.methods, self.findings = folder, settings.methods, Findings()
+        self.rules = Rules(quiet, settings.tunes_peers)
         self.ready: list[tuple[Case, list[Any]]] = []
         self.modules: dict[str, Any] = {}
         for library, module in MODULES.items():
@@ -133,8 +146,9 @@ class Worker:
         ready = [(case, *it) for case, checked in self.ready for it in checked]
         for case, contender, error in ready:
             with self.findings.keeping_on(f"timing {contender.peer}: {case}"):
-                times = timing.race(contender.bind(self.operands(case)), contender.wait)
-                self.record(case, contender, error, times)
+                call = contender.bind(self.operands(case))
+                self.record(case, contender, error, timing.race(call, contender.wait, self.methods))
+            call = None
             torch.cuda.empty_cache()
         # The profiler slows every later launch of this process, so it comes last.
         for case, contender, error in (it for it in ready if it[1].wait):

@@ -153,5 +153,5 @@ class Racer:
         with torch.cuda.stream(torch.cuda.Stream() if self.device == "cuda" else None):
             for peer, module in {"eager": model, **peers}.items():
                 wait = None if self.device == "cuda" else id
-                times = timing.race(lambda module=module: module(*inputs), wait)  # type: ignore[misc]
+                times = timing.race(lambda module=module: module(*inputs), wait, (method,))  # type: ignore[misc]
                 row.median_us[peer] = times[method]["median_us"]
