@@ -72,6 +72,44 @@ def operands(name, dtype=torch.float32):
     return [made(it) for it in TRAINED[name][1]]
 
 
+PIPELINES = sorted(set(kfuse.__all__) - {"type_stubs", "check_indices"})
+ADAMW = 0.1, 0.9, 0.99, 1e-8, 0.1, 1.0, 3.0
+
+
+def optimizer_state():
+    torch.manual_seed(1)
+    return [[torch.rand(it, device=DEVICE) for it in [(5, 3), (7,), (40, 50)]] for _ in range(4)]
+
+
+# The operands that no one shape for all of a pipeline's tensors suits.
+OWN_SHAPES = {}
+
+
+def fitting_operands(name):
+    """Small operands that the pipeline takes, from the types and extents that its documentation gives."""
+    function, failure = getattr(kfuse, name), None
+    described = re.findall(r"^ +(\w+): (\w+)(?: of (\w+))?", function.__doc__, re.MULTILINE)
+    arrays = {operand: (extent, dtype) for operand, extent, dtype in described}
+
+    def made(parameter, full, precision):
+        if parameter.name not in arrays:
+            return {"float": 0.5, "int": 1, "bool": True}[parameter.annotation]
+        extent, dtype = arrays[parameter.name]
+        usual = {"Tensor": full, "PerRow": full[:-1], "PerColumn": full[-1:], "Scalar": ()}[extent]
+        shape = OWN_SHAPES.get(name, {}).get(parameter.name, usual)
+        return (0.25 + 0.5 * torch.rand(shape)).to(DEVICE, getattr(torch, dtype or precision))
+
+    parameters = inspect.signature(function).parameters.values()
+    for precision in ("float32", "bfloat16", "float16", "float64"):
+        for full in [(4,) * 2, (4,) * 3, (4,) * 4]:
+            try:
+                function(*(given := [made(it, full, precision) for it in parameters]))
+                return given
+            except (TypeError, ValueError) as cause:
+                failure = cause if isinstance(cause, ValueError) or not failure else failure
+    raise failure
+
+
 def is_trained(operand):
     return torch.is_tensor(operand) and operand.requires_grad
 
@@ -113,18 +151,41 @@ class InPyTorch(unittest.TestCase):
                         least = torch.finfo(dtype).eps * exact.norm()
                         self.assertLess((ours - exact).norm(), 2 * (theirs - exact).norm() + least)
 
-    def test_operators_pass_opcheck(self):
-        x, image = torch.rand(4, 16, device=DEVICE), torch.arange(60, device=DEVICE).byte()
-        state = [torch.rand(4, 16, device=DEVICE) for _ in range(4)]
-        adam = inspect.signature(kfuse.adam_step).parameters.values()
-        cases = {name: operands(name) for name in TRAINED} | {
-            "top_k": [x, 3],
-            "histogram": [image],
-            "adam_step": [state.pop() if it.annotation == "Array" else 0.5 for it in adam],
-        }
-        for name, given in cases.items():
+    def test_every_operator_passes_opcheck(self):
+        cases = {name: fitting_operands(name) for name in PIPELINES}
+        for name, given in (cases | {name: operands(name) for name in TRAINED}).items():
             with self.subTest(name=name):
                 torch.library.opcheck(getattr(torch.ops.kfuse, name).default, tuple(given))
+        torch.library.opcheck(torch.ops.kfuse.adamw_step.lists, (*optimizer_state(), *ADAMW))
+
+    def test_lists_give_the_bits_of_their_members_joined(self):
+        lists, again = optimizer_state(), optimizer_state()
+        joined = [torch.cat([it.flatten() for it in members]) for members in lists]
+        norms = [kfuse.adamw_step(*it, *ADAMW) for it in (joined, lists)]
+        norms.append(torch.compile(kfuse.adamw_step, fullgraph=True)(*again, *ADAMW))
+        for members in (lists[0], again[0]):
+            self.assertTrue(torch.equal(torch.cat([it.flatten() for it in members]), joined[0]))
+        self.assertEqual(len({float(it) for it in norms}), 1)
+
+    def test_a_write_is_seen_by_autograd(self):
+        lists, x = optimizer_state(), torch.ones(7, device=DEVICE, requires_grad=True)
+        loss = (x * lists[0][1]).sum()
+        kfuse.adamw_step(*lists, *ADAMW)
+        with self.assertRaisesRegex(RuntimeError, "modified by an inplace operation"):
+            loss.backward()
+
+    def test_a_wrong_list_is_named(self):
+        weights, m, v, grads = optimizer_state()
+        for kind, words, *given in [
+            (TypeError, "`m` must be a list", weights, m[0], v, grads),
+            (TypeError, "`weight` must be a list that is not empty", [], [], [], []),
+            (TypeError, "`grad` must be a tensor, and is NoneType", weights, m, v, [None] * 3),
+            (TypeError, "`v` holds f64", weights, m, [*v[:2], v[2].double()], grads),
+            (ValueError, "`grad` has 2 members", weights, m, v, grads[:2]),
+            (ValueError, "`v` is written, and overlaps `m`", weights, m, m, grads),
+        ]:
+            with self.subTest(words), self.assertRaisesRegex(kind, words):
+                kfuse.adamw_step(*given, *ADAMW)
 
     def test_they_compile_into_one_graph(self):
         def both(x, gain, eps):
@@ -174,6 +235,17 @@ class InPyTorch(unittest.TestCase):
         torch.testing.assert_close([aside, captured], [expected] * 2, rtol=0, atol=0)
 
     @on_a_gpu
+    def test_a_graph_replays_a_call_on_lists(self):
+        captured, plain = optimizer_state(), optimizer_state()
+        kfuse.adamw_step(*optimizer_state(), *ADAMW)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            kfuse.adamw_step(*captured, *ADAMW)
+        for _ in range(2):
+            kfuse.adamw_step(*plain, *ADAMW)
+            graph.replay()
+        torch.testing.assert_close(captured, plain, rtol=0, atol=0)
+
+    @on_a_gpu
     def test_a_stray_index_is_reported_once_its_work_has_finished(self):
         kfuse.cross_entropy(torch.ones(2, 4, device="cuda"), torch.tensor([1, 4], device="cuda"))
         torch.cuda.synchronize()
@@ -214,6 +286,11 @@ class OnArrays(unittest.TestCase):
         numpy.testing.assert_array_equal(given[written], self.x + 1)
         self.assertIsNone(kfuse.adam_step(**given))
         self.assertTrue((given[written] != self.x + 1).all())
+
+    def test_lists_of_arrays_change_in_place(self):
+        lists = [[self.x + 1, self.gain.copy()] for _ in range(4)]
+        self.assertAlmostEqual(float(kfuse.adamw_step(*lists, *ADAMW)), (4900 + 6) ** 0.5, 4)
+        self.assertTrue((lists[0][1] < 1).all())
 
     def test_a_wrong_operand_is_named(self):
         x, gain, norm = self.x, self.gain, kfuse.rms_norm

@@ -112,3 +112,36 @@ fn foreign_ptx_is_refused_on_the_host() -> Result<()> {
     assert_fails(outcome, ErrorKind::Unavailable, &["`put`", "cuda"]);
     Ok(())
 }
+
+/// Spins until `flag` is not 0, or for five seconds, and then copies it to `seen`.
+const AWAITS_A_FLAG: &str = ".version 7.0\n.target sm_75\n.address_size 64
+.visible .entry spin(.param .u64 flag, .param .u64 seen) {
+    .reg .u64 a, b, now, end; .reg .u32 v; .reg .pred p;
+    ld.param.u64 a, [flag]; ld.param.u64 b, [seen];
+    mov.u64 end, %globaltimer; add.u64 end, end, 5000000000;
+AGAIN:
+    ld.volatile.u32 v, [a]; mov.u64 now, %globaltimer;
+    setp.eq.u32 p, v, 0; setp.lt.and.u64 p, now, end, p; @p bra AGAIN;
+    st.u32 [b], v; ret;
+}";
+
+#[test]
+#[ignore = "needs a GPU that nothing else is using"]
+fn an_upload_does_not_wait_for_the_kernel_before_it() -> Result<()> {
+    let [busy, other] = [(); 2].map(|()| Device::cuda(kfuse_cli::ptx(), 0));
+    let (busy, other) = (busy?, other?);
+    let [flag, seen, later] =
+        [&other, &busy, &busy].map(|it| Tensor::from_slice(it, &[1], &[0u32]));
+    let (mut flag, mut seen, mut later) = (flag?, seen?, later?);
+    other.synchronize()?;
+    let parameters = [Parameter::value(flag.address()), Parameter::output(&mut seen)];
+    // SAFETY: one thread writes the one element. The flag outlives the kernel, whose loads of it are volatile.
+    unsafe {
+        ForeignKernel::new(AWAITS_A_FLAG, "spin")?.launch(&busy, Grid::new(1, 1), &parameters)
+    }?;
+    // If this waited, the kernel would give up before the flag is set.
+    later.write(&[2])?;
+    flag.write(&[1])?;
+    assert_eq!([seen.to_vec()?, later.to_vec()?], [[1], [2]]);
+    Ok(())
+}

@@ -33,6 +33,7 @@ macro_rules! on_backends {
 
 mod advice;
 mod attention;
+mod attention_gradient;
 mod bench_command;
 mod cards;
 mod checker;
@@ -54,6 +55,7 @@ mod joins;
 mod language;
 mod large;
 mod lent;
+mod lists;
 mod low_precision;
 mod maths;
 mod models;

@@ -18,9 +18,9 @@ pub fn test_catalogue(shell: &Shell) -> Result<()> {
 pub fn test_candle(shell: &Shell) -> Result<()> {
     let _inside = shell.push_dir("bindings/candle");
     let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir().join("candle"));
-    cmd!(shell, "cargo fmt --check").run()?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo test --locked").run()?;
-    Ok(cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?)
+    Ok(cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?)
 }
 
 /// Installs the project from `new --python` that `shell` is in, into a fresh environment, and calls it.

@@ -28,24 +28,29 @@ def _capsule(array: Any) -> object:
     return array.__dlpack__()
 
 
-def run(native: Native, operands: Sequence[Any]) -> list[Any]:
+def run(native: Native, operands: Sequence[Any], lists: Sequence[int]) -> list[Any]:
     """The first array gives the results their library and their device."""
-    given, first = list(operands), None
-    for at, (name, kind, _) in enumerate(native.parameters):
-        if kind not in ARRAY_KINDS:
-            continue
-        about, array = f"`{native.name}`: `{name}`", operands[at]
-        first = array if first is None else first
+    first = None
+
+    def shared(array: Any, name: str, kind: str) -> object:
+        nonlocal first
+        about, first = f"`{native.name}`: `{name}`", array if first is None else first
         if not hasattr(array, "__dlpack__") or _library(array) != _library(first):
             wanted = "an array" if array is first else "an array of the first one's library"
             raise TypeError(f"{about} must be {wanted}, and is {type(array).__name__}")
         if kind == "written" and _library(array).startswith("jax"):
             raise TypeError(f"{about} is written, and JAX's arrays never change")
         try:
-            given[at] = _capsule(array)
+            return _capsule(array)
         except (AttributeError, BufferError, TypeError) as cause:
             raise TypeError(f"{about} cannot be shared: {cause}") from cause
 
+    given = list(operands)
+    for at, (name, kind, _) in enumerate(native.parameters):
+        if at in lists:
+            given[at] = tuple(shared(it, name, kind) for it in operands[at])
+        elif kind in ARRAY_KINDS:
+            given[at] = shared(operands[at], name, kind)
     return _run_beside(native, given, first)
 
 

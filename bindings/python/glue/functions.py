@@ -21,9 +21,10 @@ def _signature(native: Native) -> inspect.Signature:
         inspect.Parameter(
             _python_name(name),
             inspect.Parameter.POSITIONAL_OR_KEYWORD,
-            annotation="Array" if kind in ARRAY_KINDS else kind,
+            annotation=("Array" if kind in ARRAY_KINDS else kind)
+            + " | list[Array]" * (at in native.lists),
         )
-        for name, kind, _ in native.parameters
+        for at, (name, kind, _) in enumerate(native.parameters)
     ]
     results = ["Array"] * len(native.results)
     returned = f"tuple[{', '.join(results)}]" if results[1:] else "".join(results) or "None"
@@ -39,6 +40,10 @@ def _documentation(native: Native) -> str:
     parts = [native.summary, "\n".join(["Arrays:", *lines]) if lines else ""]
     if native.results[1:]:
         parts.append(f"It returns {', '.join(native.results)}.")
+    if native.lists:
+        parts.append(
+            "It also takes a list for each Tensor, as though its members were joined end to end."
+        )
     if native.gradient:
         named = ", ".join(native.parameters[at][0] for at in native.gradient[1])
         parts.append(f"It has a gradient for {named}.")
@@ -48,6 +53,7 @@ def _documentation(native: Native) -> str:
 def _function(module: str, native: Native, operator: pytorch.Operator | None) -> Callable[..., Any]:
     signature, title = _signature(native), _python_name(native.name)
     names, first = list(signature.parameters), operator.arrays[0] if operator else 0
+    lists, on_lists = native.lists, operator and operator.on_lists
 
     def call(*operands: Any, **named: Any) -> Any:
         if named or len(operands) != len(names):
@@ -55,9 +61,16 @@ def _function(module: str, native: Native, operator: pytorch.Operator | None) ->
             if len(operands) > len(names) or sorted(named) != sorted(rest):
                 raise TypeError(f"`{title}` takes {', '.join(names)}, and each once")
             operands = (*operands, *[named[name] for name in rest])
+        if lists and any(isinstance(operands[at], (list, tuple)) for at in lists):
+            for at in lists:
+                if not isinstance(operands[at], (list, tuple)) or not operands[at]:
+                    raise TypeError(f"`{title}`: `{names[at]}` must be a list that is not empty")
+            if on_lists and pytorch.is_tensor(operands[lists[0]][0]):
+                return on_lists(operands)
+            return pytorch.returned(arrays.run(native, operands, lists))
         if operator is not None and pytorch.is_tensor(operands[first]):
             return operator(operands)
-        return pytorch.returned(arrays.run(native, operands))
+        return pytorch.returned(arrays.run(native, operands, ()))
 
     call.__name__ = call.__qualname__ = title
     call.__module__, call.__doc__ = module, _documentation(native)

@@ -15,6 +15,8 @@ class Native(Protocol):
     # Each one's name, its kind ("array", "written", "float", "int" or "bool"), and its extent.
     parameters: list[tuple[str, str, str]]
     results: list[str]
+    # The parameters that may be lists.
+    lists: list[int]
     # The gradient's name, and the parameter that each of its results is for.
     gradient: tuple[str, list[int]] | None
 
@@ -27,4 +29,7 @@ class Native(Protocol):
     def run(
         self, operands: Sequence[object], allocate: Allocate, gpu: int | None, stream: int | None
     ) -> list[Any]:
-        """The results, where each array is given as its DLPack capsule. With no stream, it waits."""
+        """The results, given each array as its DLPack capsule and each list as a tuple of those.
+
+        With no stream, it waits.
+        """

@@ -13,6 +13,8 @@ if IS_INSTALLED:
     from torch.autograd import forward_ad
     from torch.utils.dlpack import to_dlpack
 
+    _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+
 _SCHEMA_TYPES = {"array": "Tensor", "float": "float", "int": "int", "bool": "bool"}
 
 
@@ -20,71 +22,99 @@ def is_tensor(operand: object) -> bool:
     return IS_INSTALLED and isinstance(operand, torch.Tensor)
 
 
+def _is_transformed() -> bool:
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
 class Operator:
-    def __init__(self, namespace: str, native: Native) -> None:
+    """One that takes `lists`, for the parameters at those places, is the overload `lists`."""
+
+    def __init__(self, namespace: str, native: Native, lists: Sequence[int] = ()) -> None:
         self.native, self.name, parameters = native, native.name, native.parameters
-        self.names = [name for name, _, _ in parameters]
+        self.names, self.lists = [name for name, _, _ in parameters], lists
         self.arrays = [at for at, (_, kind, _) in enumerate(parameters) if kind in ARRAY_KINDS]
         self.written = [name for name, kind, _ in parameters if kind == "written"]
         declared = ", ".join(
-            f"{_SCHEMA_TYPES.get(kind, f'Tensor(a{at}!)')} {name}"
+            f"{_SCHEMA_TYPES.get(kind, f'Tensor(a{at}!)')}{'[]' * (at in lists)} {name}"
             for at, (name, kind, _) in enumerate(parameters)
         )
         count = len(native.results)
         returned = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
         self.registered = torch.library.custom_op(
-            f"{namespace}::{native.name}",
+            f"{namespace}::{native.name}{'.lists' * bool(lists)}",
             self._run,
             mutates_args=self.written,
             schema=f"({declared}) -> {returned}",
         )
         self.registered.register_fake(self._fake)
+        self.on_lists = None
+        if native.lists and not lists:
+            self.on_lists = Operator(namespace, native, native.lists)
 
     def __call__(self, operands: Sequence[Any]) -> Any:
-        for at, operand in enumerate(operands):
-            if isinstance(operand, torch.Tensor) != (at in self.arrays):
-                wanted, found = "tensor" if at in self.arrays else "number", type(operand).__name__
-                raise TypeError(f"{self._about(at)} must be a {wanted}, and is {found}")
-        if self.written or forward_ad._current_level >= 0:
-            self._refuse_lost_derivatives(operands)
-        if torch.compiler.is_compiling() or self._needs_dispatcher(operands):
+        """The dispatcher takes longer than a small kernel, so a plain call goes round it."""
+        is_recorded, is_plain = torch.is_grad_enabled(), not torch.compiler.is_compiling()
+        for at, given in enumerate(operands):
+            for operand in given if at in self.lists else (given,):
+                if isinstance(operand, torch.Tensor) != (at in self.arrays):
+                    wanted, found = (
+                        "tensor" if at in self.arrays else "number",
+                        type(operand).__name__,
+                    )
+                    raise TypeError(f"{self._about(at)} must be a {wanted}, and is {found}")
+                if at not in self.arrays:
+                    continue
+                is_tracked = is_recorded and operand.requires_grad
+                if is_tracked and self.written or forward_ad._current_level >= 0:
+                    self._refuse_lost_derivative(at, operand, is_tracked)
+                is_plain = (
+                    is_plain
+                    and type(operand) in _PLAIN_TYPES
+                    and not (is_tracked or operand.is_meta or operand.is_neg())
+                )
+        if not is_plain or _is_transformed():
             return self.registered(*operands)
-        return self._run(*operands)
+        found = self._run(*operands)
+        if self.written:
+            changed = [it for name, it in zip(self.names, operands) if name in self.written]
+            torch.autograd.graph.increment_version(
+                [
+                    it
+                    for own in changed
+                    for it in (own if isinstance(own, (list, tuple)) else (own,))
+                ]
+            )
+        return found
 
     def _about(self, at: int) -> str:
         return f"`{self.name}`: `{self.names[at]}`"
 
-    def _refuse_lost_derivatives(self, operands: Sequence[Any]) -> None:
-        """PyTorch would take these for zero, and say nothing."""
-        for at in self.arrays:
-            if self.written and torch.is_grad_enabled() and operands[at].requires_grad:
-                raise ValueError(
-                    f"{self._about(at)} requires a gradient, and a pipeline that writes an operand "
-                    "has none: call it under `torch.no_grad()`"
-                )
-            if forward_ad.unpack_dual(operands[at]).tangent is not None:
-                raise ValueError(f"{self._about(at)} has a tangent, and there is no forward mode")
+    def _refuse_lost_derivative(self, at: int, operand: Any, is_tracked: bool) -> None:
+        """PyTorch would take it for zero, and say nothing."""
+        if self.written and is_tracked:
+            raise ValueError(
+                f"{self._about(at)} requires a gradient, and a pipeline that writes an operand "
+                "has none: call it under `torch.no_grad()`"
+            )
+        if forward_ad.unpack_dual(operand).tangent is not None:
+            raise ValueError(f"{self._about(at)} has a tangent, and there is no forward mode")
 
-    def _needs_dispatcher(self, operands: Sequence[Any]) -> bool:
-        """The dispatcher takes longer than a small kernel, so a plain call goes round it."""
-        is_recorded = torch.is_grad_enabled()
-        for at in self.arrays:
-            tensor = operands[at]
-            is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-            if not is_plain or is_recorded and tensor.requires_grad or tensor.is_neg():
-                return True
-        return bool(
-            self.written
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._are_functorch_transforms_active()
-            or torch._C._is_tracing()
-        )
+    def _first(self, operands: Sequence[Any]) -> Any:
+        first = operands[self.arrays[0]]
+        if self.arrays[0] in self.lists and not first:
+            raise ValueError(f"{self._about(self.arrays[0])} is an empty list")
+        return first[0] if self.arrays[0] in self.lists else first
 
     def _run(self, *operands: Any) -> Any:
-        given, device = list(operands), operands[self.arrays[0]].device
+        given, device = list(operands), self._first(operands).device
         for at in self.arrays:
             try:
-                given[at] = to_dlpack(operands[at])
+                own = operands[at]
+                given[at] = tuple(map(to_dlpack, own)) if at in self.lists else to_dlpack(own)
             except (BufferError, RuntimeError) as cause:
                 raise TypeError(f"{self._about(at)} cannot be shared: {cause}") from cause
 
@@ -100,9 +130,10 @@ class Operator:
         """Reading a symbolic length fixes it, so `torch.compile` compiles once for each shape."""
         given = list(operands)
         for at in self.arrays:
-            tensor = operands[at]
-            given[at] = ([int(it) for it in tensor.shape], str(tensor.dtype).removeprefix("torch."))
-        outputs, first = self.native.outputs(given), operands[self.arrays[0]]
+            tensor = operands[at][0] if at in self.lists else operands[at]
+            shape = [] if at in self.lists else [int(it) for it in tensor.shape]
+            given[at] = (shape, str(tensor.dtype).removeprefix("torch."))
+        outputs, first = self.native.outputs(given), self._first(operands)
         return returned([first.new_empty(shape, dtype=getattr(torch, it)) for shape, it in outputs])
 
     def differentiate_by(self, gradient: Callable[[Sequence[Any]], Any], named: list[int]) -> None:

@@ -1,6 +1,6 @@
 //! One pipeline as a Python object. `glue/native.py` declares it for the type checker.
 
-use kfuse_plan::{DType, Passing, Storage, Value};
+use kfuse_plan::{DType, Extent, Passing, Storage, Value};
 use kfuse_runtime::{
     Device, Error, ErrorKind, Lender, Lent, LentArray, Pipeline, Ptx, Request, Shape,
 };
@@ -37,6 +37,28 @@ impl Native {
 
     fn inputs(&self) -> impl Iterator<Item = (&'static Value, Passing)> {
         self.pipeline.program().graph.inputs()
+    }
+
+    fn takes_list(&self, input: usize) -> bool {
+        let graph = &self.pipeline.program().graph;
+        graph.takes_lists && graph.values[input].extent == Extent::Full
+    }
+
+    /// The array in a capsule, which must be where the call is.
+    fn array(
+        &self,
+        input: &Value,
+        capsule: &Bound<'_, PyAny>,
+        gpu: Option<usize>,
+    ) -> PyResult<LentArray> {
+        let refusal = |what: String| PyValueError::new_err(self.about(&input.name, &what));
+        let (array, own) = dlpack::read(capsule).map_err(refusal)?;
+        if own != gpu {
+            let [own, gpu] =
+                [own, gpu].map(|it| it.map_or("the CPU".into(), |it| format!("GPU {it}")));
+            return Err(refusal(format!("is on {own}, and the call is on {gpu}: move it there")));
+        }
+        Ok(array)
     }
 
     fn output_type(&self, output: usize, dtype: DType) -> &'static str {
@@ -126,6 +148,11 @@ impl Native {
     }
 
     #[getter]
+    fn lists(&self) -> Vec<usize> {
+        (0..self.inputs().count()).filter(|&id| self.takes_list(id)).collect()
+    }
+
+    #[getter]
     fn gradient(&self) -> Option<(&str, Vec<usize>)> {
         self.pipeline.gradient().map(|it| (it.name(), it.differentiated()))
     }
@@ -168,21 +195,21 @@ impl Native {
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let mut lent = Vec::with_capacity(8);
         for ((input, passing), given) in self.inputs().zip(&operands) {
-            if passing == Passing::ByValue {
-                let (dtype, bits) = self.number(input, given)?;
-                lent.push(Lent::Number(dtype, bits));
-                continue;
-            }
-            let refusal = |what: String| PyValueError::new_err(self.about(&input.name, &what));
-            let (array, own) = dlpack::read(given).map_err(refusal)?;
-            if own != gpu {
-                let [own, gpu] =
-                    [own, gpu].map(|it| it.map_or("the CPU".into(), |it| format!("GPU {it}")));
-                return Err(refusal(format!(
-                    "is on {own}, and the call is on {gpu}: move it there"
-                )));
-            }
-            lent.push(Lent::Array(array));
+            lent.push(match given.cast::<PyTuple>() {
+                _ if passing == Passing::ByValue => {
+                    self.number(input, given).map(|(dtype, bits)| Lent::Number(dtype, bits))?
+                }
+                Ok(members) if members.is_empty() => {
+                    return Err(PyValueError::new_err(self.about(&input.name, "is an empty list")));
+                }
+                Ok(members) => Lent::List(
+                    members
+                        .iter()
+                        .map(|it| self.array(input, &it, gpu))
+                        .collect::<PyResult<_>>()?,
+                ),
+                Err(_) => Lent::Array(self.array(input, given, gpu)?),
+            });
         }
         let request = self.request(|id| lent[id].dtype())?;
         request.check_types(&lent).map_err(|why| PyTypeError::new_err(why.to_string()))?;

@@ -59,6 +59,10 @@ impl Unit {
                     text = text.replacen("\n{\n", "\n.pragma \"nounroll\";\n{\n", 1)
                 }
                 "kfuse_two_warpgroups" => text = text.replacen("\n)\n", TWO_WARPGROUPS, 1),
+                comment if let Some(blocks) = comment.strip_prefix("kfuse_one_warpgroup ") => {
+                    let bounds = format!("\n)\n.maxntid 128, 1, 1\n.minnctapersm {blocks}\n");
+                    text = text.replacen("\n)\n", &bounds, 1)
+                }
                 "kfuse_512_threads" => {
                     text = text.replacen("\n)\n", "\n)\n.maxntid 512, 1, 1\n", 1)
                 }
@@ -165,7 +169,7 @@ impl Item {
 
 fn with_maps_and_bounds(entry: &str) -> String {
     let maps = if entry.contains("kfuse_tensor_maps") { TENSOR_MAPS } else { "" };
-    if entry.contains(TWO_WARPGROUPS) {
+    if entry.contains(".minnctapersm") {
         return entry.replacen("\n)\n", &format!("{maps}\n)\n"), 1);
     }
     // A block whose warps trade registers has a multiprocessor to itself, and others share one.

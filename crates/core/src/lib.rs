@@ -178,6 +178,7 @@ pub use kfuse_macros::kernel;
 /// | `shapes("16384x4096")` | what `bench` times by default |
 /// | `sizes(rows, width)` | names for the lengths in those shapes, where operands have several shapes |
 /// | `gradient(x, gain)` | a second pipeline, `NAME_grad`, that gives the gradients for those operands |
+/// | `lists` | `call_on_lists(…)`, which takes a list for each `Tensor`, as though its members were joined end to end |
 pub use kfuse_macros::pipeline;
 #[cfg(not(target_arch = "nvptx64"))]
 pub use {

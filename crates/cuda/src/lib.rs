@@ -9,6 +9,7 @@ mod launch;
 mod library;
 mod mapped;
 mod pool;
+mod staging;
 mod status;
 mod stopwatch;
 mod stream;

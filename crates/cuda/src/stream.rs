@@ -8,11 +8,13 @@ use std::{
 };
 
 use cust::sys;
+use rustc_hash::FxHashSet;
 
 use super::{
-    context::{Context, NON_BLOCKING},
+    context::{Context, NON_BLOCKING, is_capturing},
     kernels::Kernels,
     launch::Launcher,
+    staging::Staging,
     status::{self, driver, raw},
     stopwatch::Stopwatch,
 };
@@ -40,12 +42,19 @@ pub(crate) struct Stream {
     launcher: Launcher,
     /// What has been queued since the last wait; a fault is in one of these.
     suspects: Vec<&'static str>,
+    /// It is made for the first upload.
+    staging: Option<Staging>,
+    captured: Uploads,
 }
+
+/// What captured uploads copy. A graph reads it at every replay, and when another program's graph ends is not known.
+type Uploads = FxHashSet<Arc<[u64]>>;
 
 pub(crate) struct CompiledGraph {
     context: Arc<Context>,
     handle: sys::CUgraphExec,
     labels: Vec<&'static str>,
+    uploads: Uploads,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -64,6 +73,8 @@ impl Stream {
             launcher: Launcher::new(kernels.target, driver)?,
             kernels,
             suspects: Vec::new(),
+            staging: None,
+            captured: Uploads::default(),
         })
     }
 
@@ -82,6 +93,16 @@ impl Stream {
                 Command::Copy { from, to, bytes } => {
                     ("a copy", raw!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)))
                 }
+                Command::Upload { address, ref words } if is_capturing(stream)? => {
+                    let kept = self.captured.get(words).unwrap_or(words).clone();
+                    let (start, bytes) = (kept.as_ptr().cast(), size_of_val(&*kept));
+                    self.captured.insert(kept);
+                    ("an upload", raw!(cuMemcpyHtoDAsync_v2(address, start, bytes, stream)))
+                }
+                Command::Upload { address, ref words } => (
+                    "an upload",
+                    self.staging()?.upload(address, bytemuck::cast_slice(words), stream),
+                ),
             }
         };
         self.check(what, code)
@@ -101,6 +122,11 @@ impl Stream {
             self.suspect(launch.label);
         }
         Ok(code)
+    }
+
+    fn staging(&mut self) -> Result<&mut Staging> {
+        let staging = self.staging.take().map_or_else(|| Staging::new(self.context.clone()), Ok)?;
+        Ok(self.staging.insert(staging))
     }
 
     fn suspect(&mut self, label: &'static str) {
@@ -137,6 +163,7 @@ impl Stream {
             context: self.context.clone(),
             handle: null_mut(),
             labels: labels.collect(),
+            uploads: Uploads::default(),
         };
         compiled.labels.dedup();
         let (mut stream, mut graph) = (null_mut(), null_mut());
@@ -144,6 +171,7 @@ impl Stream {
         // private one, so that other threads' work is never caught in the capture.
         unsafe {
             driver!(cuStreamCreate(&mut stream, NON_BLOCKING))?;
+            let of_others = std::mem::take(&mut self.captured);
             let outcome = driver!(cuStreamBeginCapture_v2(
                 stream,
                 sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
@@ -155,6 +183,7 @@ impl Stream {
                 issued.and(driver!(cuStreamEndCapture(stream, &mut graph)))
             })
             .and_then(|()| driver!(cuGraphInstantiateWithFlags(&mut compiled.handle, graph, 0)));
+            compiled.uploads = std::mem::replace(&mut self.captured, of_others);
             if !graph.is_null() {
                 raw!(cuGraphDestroy(graph));
             }
@@ -207,17 +236,10 @@ impl gpu::Stream for Stream {
     unsafe fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.context.enter()?;
         self.context.refuse_in_capture("an upload")?;
-        // SAFETY: the caller gives an `address` with room for `bytes`. The wait ends the borrow of
-        // `bytes`, which might be pinned memory.
-        let code = unsafe {
-            raw!(cuMemcpyHtoDAsync_v2(
-                address,
-                bytes.as_ptr().cast(),
-                bytes.len(),
-                self.context.stream
-            ))
-        };
-        self.check("an upload", code).and(self.synchronize())
+        let stream = self.context.stream;
+        // SAFETY: the caller gives an `address` with room for `bytes`, and the stream is not being captured.
+        let code = unsafe { self.staging()?.upload(address, bytes, stream) };
+        self.check("an upload", code)
     }
 
     unsafe fn download(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
@@ -285,6 +307,9 @@ impl Drop for Stream {
 
 impl Drop for CompiledGraph {
     fn drop(&mut self) {
+        if !self.uploads.is_empty() {
+            self.context.drain();
+        }
         if !self.handle.is_null() && self.context.enter().is_ok() {
             // SAFETY: this owns the handle; the driver lets a running graph finish.
             unsafe { raw!(cuGraphExecDestroy(self.handle)) };

@@ -1,6 +1,6 @@
 //! The typed way to call a pipeline: `run`, `call`, and a struct for several outputs.
 
-use kfuse_plan::{Passing, Storage, ValueId};
+use kfuse_plan::{Extent, Passing, Storage, ValueId};
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::Ident;
@@ -40,8 +40,30 @@ pub(super) fn functions(module: &Module) -> TokenStream {
     // Hygiene keeps this apart from an operand that is called `device`.
     let device = Ident::new("device", Span::mixed_site());
     let turbofish = is_generic.then(|| quote!(::<P>));
+    let on_lists = graph.takes_lists.then(|| {
+        let operands = graph.inputs().enumerate().map(|(id, (input, passing))| {
+            let (name, element, passed) = (names[id], element(module, id), &passed[id]);
+            if input.extent != Extent::Full {
+                return (declared[id].clone(), quote!([#passed].into()));
+            }
+            let view = if passing == Passing::InPlace { quote!(ViewMut) } else { quote!(View) };
+            (
+                quote!(#name: impl IntoIterator<Item = impl Into<::kfuse::#view<'a, #element>>>),
+                quote!(#name.into_iter().map(|#name| #passed).collect()),
+            )
+        });
+        let (declared, passed): (Vec<_>, Vec<_>) = operands.unzip();
+        quote! {
+            /// A call with a list for each `Tensor`. It gives what `call` would if each list's members were joined end to end.
+            #host
+            pub fn call_on_lists<'a, #generics>(#(#declared),*) -> ::kfuse::Call<'a, #precision, #outputs> {
+                ::kfuse::Call::on_lists(&PIPELINE, [#(#passed),*])
+            }
+        }
+    });
     quote! {
         #structs
+        #on_lists
 
         /// A call with these operands, for choosing a plan, preparing, or writing into tensors.
         #host

@@ -54,7 +54,8 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
             }
             let mut entries = Vec::new();
             for (number, &variant) in own_variants.iter().enumerate() {
-                let (name, has_cpu) = (suffixed(index, variant), has_cpu && number == 0);
+                let has_cpu = has_cpu && (number == 0 || variant == KernelVariant::Listed);
+                let name = suffixed(index, variant);
                 let function = format_ident!("kernel_{name}");
                 if !variants.contains(&variant) {
                     let of = |role| self::function(module, kernel, (variant, role), &function);
@@ -195,12 +196,16 @@ pub(crate) fn arguments_type(
     kernel: &Kernel,
     variant: KernelVariant,
 ) -> TokenStream {
-    let is_batched = kernel
-        .products(&module.program.graph)
-        .any(|(_, it)| it.operator == Operator::BatchedMatmul);
+    let product = kernel.products(&module.program.graph).next().map(|(_, it)| it);
     match kernel.traversal.name().split_at(1) {
+        _ if variant == KernelVariant::Listed => arguments_with(kernel, "List"),
         _ if variant == KernelVariant::Transposing => arguments_with(kernel, "Tiles"),
-        _ if is_batched => arguments_with(kernel, "Batched"),
+        _ if product.is_some_and(|it| it.operator == Operator::BatchedMatmul) => {
+            arguments_with(kernel, "Batched")
+        }
+        _ if product.is_some_and(|it| it.backward.is_some()) => {
+            arguments_with(kernel, "AttentionGradient")
+        }
         (initial, rest) => arguments_with(kernel, &(initial.to_uppercase() + rest)),
     }
 }

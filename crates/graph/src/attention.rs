@@ -1,9 +1,50 @@
 //! The shapes that attention takes.
 
-use crate::{Dimensions, Operator, Sweep, product::MAX_PRODUCT_LENGTH};
+use crate::{Dimensions, Operator, Sweep, ValueId, product::MAX_PRODUCT_LENGTH};
 
 /// The longest head. A thread keeps its share of a row's sums in registers.
 pub const MAX_HEAD_SIZE: usize = 256;
+
+/// What a stage of attention's gradient gives. Each computes the scores again, and stores none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackwardPass {
+    /// What the other three need of each query: its largest score, `−log₂` of its total weight beside
+    /// that score's, the weighted mean of its weights' gradients, and a zero.
+    Statistics,
+    /// The gradient of the queries.
+    Queries,
+    /// That of the keys.
+    Keys,
+    /// That of the values.
+    Values,
+}
+
+/// What makes attention a stage of its own gradient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttentionBackward {
+    /// Which one it is.
+    pub pass: BackwardPass,
+    /// The gradient of attention's result.
+    pub gradient: ValueId,
+    /// The result of the first pass, in the others.
+    pub statistics: Option<ValueId>,
+}
+
+impl BackwardPass {
+    /// Whether its result has a row for each key, and not for each query.
+    pub const fn is_by_keys(self) -> bool {
+        matches!(self, Self::Keys | Self::Values)
+    }
+
+    /// The last axis of its result, given those of the keys and the values.
+    pub const fn width(self, key_size: usize, value_size: usize) -> usize {
+        match self {
+            Self::Statistics => 4,
+            Self::Queries | Self::Keys => key_size,
+            Self::Values => value_size,
+        }
+    }
+}
 
 /// What attention counts, beside the sizes that every product has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +61,8 @@ pub struct AttentionCounts {
     pub pages: usize,
     /// The keys in each of those.
     pub page: usize,
+    /// In a stage of its gradient, which one that is.
+    pub backward: Option<BackwardPass>,
 }
 
 /// The sizes for these queries, keys and values, and any table of pages; or why they do not fit.
@@ -84,8 +127,40 @@ pub(crate) fn dimensions(
             sweeps: [line(1), line(queries)],
             channels: size,
             columns: value_size,
-            attention: AttentionCounts { queries, keys, key_heads, group, pages, page },
+            attention: AttentionCounts {
+                queries,
+                keys,
+                key_heads,
+                group,
+                pages,
+                page,
+                backward: None,
+            },
         });
     };
     Err(why)
+}
+
+/// The sizes of `pass`, from those of the `forward` stage; or why it has no such gradient.
+pub(crate) fn backward(
+    mut forward: Dimensions,
+    pass: BackwardPass,
+    [queries, gradient]: [&[usize]; 2],
+) -> Result<Dimensions, String> {
+    let AttentionCounts { keys, key_heads, group, pages, .. } = forward.attention;
+    let result: Vec<usize> = forward.result(queries, &[]).collect();
+    if gradient != result {
+        return Err(format!("the gradient must have the {result:?} of the result"));
+    }
+    if pass.is_by_keys() && pages * key_heads * group != forward.images {
+        return Err(
+            "sequences share these keys: for their gradient, repeat them with `op::broadcast`"
+                .into(),
+        );
+    }
+    if pages.saturating_mul(key_heads).saturating_mul(keys.max(1)) >= MAX_PRODUCT_LENGTH {
+        return Err("for a gradient, the keys in all number under 10^9; run it in slices".into());
+    }
+    forward.attention.backward = Some(pass);
+    Ok(forward)
 }

@@ -97,6 +97,11 @@ impl GraphBuilder {
         self.graph.values[value].is_bool = true;
     }
 
+    /// Sets [`Graph::takes_lists`].
+    pub fn take_lists(&mut self) {
+        self.graph.takes_lists = true;
+    }
+
     /// The value that stands for `position`.
     pub fn position(&mut self, position: Position) -> ValueId {
         let (source, name) = (Source::Position(position), format!("{}()", position.name()));
@@ -261,6 +266,7 @@ impl GraphBuilder {
             !graph.live_stages().is_empty(),
             "the pipeline has no result: return a value, or assign to a `&mut` operand"
         );
+        rules::check_lists(&graph)?;
         frames::assign(&mut graph, &self.shares, &self.calls)?;
         Ok(graph)
     }

@@ -16,7 +16,7 @@ mod rules;
 mod sizes;
 mod types;
 
-pub use attention::AttentionCounts;
+pub use attention::{AttentionBackward, AttentionCounts, BackwardPass};
 pub use builder::{GraphBuilder, GraphError, MAX_OPERANDS, MAX_RADIUS, MAX_STAGES, StageSpec};
 pub use derived::{Counted, Derived, Outline, Size, View};
 pub use frames::{Frame, FrameId};

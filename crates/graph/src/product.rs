@@ -1,6 +1,6 @@
 //! Matrix products, convolutions, pooling and attention: stages that give a tensor of a new shape.
 
-use crate::{AttentionCounts, Graph, ValueId, attention};
+use crate::{AttentionBackward, AttentionCounts, BackwardPass, Graph, ValueId, attention};
 
 /// The longest axis, and the most rows or terms, of a product. Kernels count them, and the bytes
 /// from one padded row to the next, in 32 bits.
@@ -19,6 +19,8 @@ pub struct Product {
     pub values: Option<ValueId>,
     /// The table of pages, where attention's keys and values lie in a paged cache.
     pub pages: Option<ValueId>,
+    /// Set where attention is a stage of its own gradient.
+    pub backward: Option<AttentionBackward>,
     /// Each of [`SETTINGS`], down and across.
     pub settings: [[Setting; 2]; 4],
 }
@@ -158,14 +160,16 @@ impl Operator {
 }
 
 impl Product {
-    /// The input, then any weight and values.
+    /// The input, then any weight, values, gradient and statistics.
     pub fn factors(&self) -> impl Iterator<Item = ValueId> + use<> {
-        [self.input].into_iter().chain(self.weight).chain(self.values)
+        let (gradient, statistics) = self.backward.map(|it| (it.gradient, it.statistics)).unzip();
+        let others = [self.weight, self.values, gradient, statistics.flatten()];
+        [self.input].into_iter().chain(others.into_iter().flatten())
     }
 
-    /// The factors that have the input's type, as all but codes have.
+    /// The factors that have the input's type, as all but codes and statistics have.
     pub(crate) fn like_factors(&self) -> impl Iterator<Item = ValueId> + use<> {
-        self.factors().take(if self.operator == Operator::Int4Matmul { 1 } else { 3 })
+        self.factors().take(if self.operator == Operator::Int4Matmul { 1 } else { 4 })
     }
 
     /// Its sizes, from each input's shape and each number's value; or why they do not fit.
@@ -183,8 +187,12 @@ impl Product {
             Err(format!("{} of {}: {why}", operator.name(), shown.join(" and ")))
         };
         if let (Some(keys), Some(values)) = (weight, self.values) {
-            return attention::dimensions([x, keys, shape(values)], self.pages.map(&shape))
-                .or_else(|why| refuse(&why));
+            let forward = attention::dimensions([x, keys, shape(values)], self.pages.map(&shape));
+            let own = forward.and_then(|forward| match self.backward {
+                Some(it) => attention::backward(forward, it.pass, [x, shape(it.gradient)]),
+                None => Ok(forward),
+            });
+            return own.or_else(|why| refuse(&why));
         }
         let [size, stride, padding, dilation] = self.settings.map(|pair| {
             pair.map(|setting| match setting {
@@ -315,10 +323,10 @@ impl Dimensions {
     /// Its multiplications and additions. Attention counts them as if it had no mask.
     pub fn flops(&self) -> f64 {
         if self.operator == Operator::Attention {
-            return 2.0
-                * self.rows() as f64
-                * self.attention.keys as f64
-                * (self.channels + self.columns) as f64;
+            let is_thrice =
+                matches!(self.attention.backward, Some(BackwardPass::Queries | BackwardPass::Keys));
+            let terms = (1 + usize::from(is_thrice)) * self.channels + self.columns;
+            return 2.0 * self.rows() as f64 * self.attention.keys as f64 * terms as f64;
         }
         let each = if self.operator.has_weight() { 2.0 } else { 1.0 };
         each * self.rows() as f64 * self.columns as f64 * self.terms() as f64
@@ -330,7 +338,13 @@ impl Dimensions {
         input: &'a [usize],
         weight: &'a [usize],
     ) -> impl Iterator<Item = usize> + use<'a> {
-        let last = [self.sweeps[0].output, self.sweeps[1].output, self.columns];
+        let (input, last) = match self.attention.backward {
+            Some(pass) => {
+                let like = if pass.is_by_keys() { weight } else { input };
+                (like, [1, like[like.len() - 2], pass.width(self.channels, self.columns)])
+            }
+            None => (input, [self.sweeps[0].output, self.sweeps[1].output, self.columns]),
+        };
         let last = last.into_iter().skip(3 - self.operator.inner_axes());
         self.operator.leading(input, weight).flatten().chain(last)
     }

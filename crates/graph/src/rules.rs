@@ -194,3 +194,35 @@ pub(crate) fn check_reduction(spec: &StageSpec, domain: Extent) -> Result<(), Gr
     );
     Ok(())
 }
+
+/// A list has no shape, so nothing may depend on where an element lies.
+pub(crate) fn check_lists(graph: &Graph) -> Result<(), GraphError> {
+    if !graph.takes_lists {
+        return Ok(());
+    }
+    for value in &graph.values {
+        let stage =
+            if let Source::Stage(id) = value.source { Some(&graph.stages[id]) } else { None };
+        let is_plain = stage.map_or(matches!(value.source, Source::Input(_)), |it| {
+            (it.is_element_wise() || it.reduction.is_some_and(|it| it.axis == Axis::Whole))
+                && it.tables.is_empty()
+        });
+        require!(
+            is_plain && matches!(value.extent, Extent::Full | Extent::Scalar),
+            "`lists` allows element-wise stages and reductions of everything, and `{}` needs a shape: move it to another pipeline",
+            value.name
+        );
+    }
+    for output in &graph.outputs {
+        require!(
+            graph.values[output.value].extent == Extent::Scalar,
+            "with `lists` a pipeline returns only `Scalar`s: write `{}` to a `&mut` operand",
+            output.name
+        );
+    }
+    require!(
+        graph.inputs().any(|(input, _)| input.extent == Extent::Full),
+        "`lists` needs a `Tensor` operand: leave the option out"
+    );
+    Ok(())
+}

@@ -154,7 +154,7 @@ impl Variant {
             let earlier: Option<Vec<usize>> =
                 frame_of(product.input).and_then(|frame| frames[frame].clone());
             let usual = match product.operator {
-                Operator::Attention => vec![shape.to_vec(); 3],
+                Operator::Attention => vec![shape.to_vec(); 4],
                 _ => factor_shapes(product, self.form(), shape, earlier).to_vec(),
             };
             for (id, usual) in product.factors().zip(usual) {

@@ -9,6 +9,8 @@ pub enum KernelVariant {
     General,
     /// Element-wise stages, with the loads that lie across the rows turned in shared memory.
     Transposing,
+    /// Element-wise stages over a list of tensors.
+    Listed,
     /// A scan whose chunks are all whole and aligned, and whose lines each stay in one block.
     Vectors,
     /// The same where each tile of a line has a block, and looks back at those before it.

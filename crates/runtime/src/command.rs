@@ -1,5 +1,7 @@
 //! The work that a device's queue takes.
 
+use std::sync::Arc;
+
 use kfuse_device::emulator::{Allowance, Entry, Geometry, TensorMap};
 use smallvec::SmallVec;
 
@@ -37,6 +39,7 @@ pub enum Command {
     Launch(Launch),
     Fill { address: u64, bytes: usize, byte: u8 },
     Copy { from: u64, to: u64, bytes: usize },
+    Upload { address: u64, words: Arc<[u64]> },
 }
 
 /// One kernel, with its grid and its parameters.

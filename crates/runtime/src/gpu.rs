@@ -122,6 +122,8 @@ pub trait Stream: Send {
     /// Waits for all that is queued.
     fn synchronize(&mut self) -> Result<()>;
 
+    /// Queues a copy of `bytes`, which may change as soon as this returns.
+    ///
     /// # Safety
     /// `address` holds as many bytes.
     unsafe fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<()>;

@@ -140,7 +140,7 @@ impl Graph {
         let bytes = self.recording.commands.iter().map(|command| match command {
             Command::Launch(launch) => launch.traffic,
             Command::Copy { bytes, .. } => 2 * bytes,
-            Command::Fill { .. } => 0,
+            Command::Fill { .. } | Command::Upload { .. } => 0,
         });
         bytes.sum()
     }

@@ -109,6 +109,9 @@ unsafe fn run_here(backend: Backend, command: &Command) -> Result<()> {
         // SAFETY: the caller's parameters suit the kernel, and their addresses are valid for it.
         Command::Launch(ref launch) => return unsafe { run_kernel(backend, launch) },
         Command::Fill { address, bytes, byte } => target(address, bytes).fill(byte),
+        Command::Upload { address, ref words } => {
+            target(address, size_of_val(&**words)).copy_from_slice(bytemuck::cast_slice(words));
+        }
         Command::Copy { from, to, bytes } => {
             // SAFETY: the caller's source is valid, and apart from the target. Others may read it
             // meanwhile, so it is only shared.

@@ -32,8 +32,9 @@ pub fn adam_step(
 
 /// One step of AdamW, counted from 1, after `grad` is scaled down to a norm of at most `max_norm`.
 ///
-/// It returns the norm before that. For a model's global norm, keep all its weights in one tensor.
+/// It returns the norm before that. On lists, that is the global norm of all their members.
 #[pipeline(
+    lists,
     precisions(f32, bf16),
     shapes("16384x4096"),
     reference = |weight, m, v, grad, rate, beta1, beta2, eps, decay, max_norm, step| {

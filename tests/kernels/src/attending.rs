@@ -58,3 +58,26 @@ pub fn striped_views(#[shape(batch, tokens, 3 * heads, size)] qkv: Tensor) -> Te
     let (q, k, v) = op::split(op::transpose(qkv, 1, 2), 1);
     striped::inline(q, k, v)
 }
+
+/// A window, and a length for each sequence, with a gradient.
+#[pipeline(
+    precisions(bf16),
+    sizes(batch, groups, each, queries, keys, size, width),
+    gradient(q, k, v)
+)]
+pub fn banded(
+    #[shape(batch, groups * each, queries, size)] q: Tensor,
+    #[shape(batch, groups, keys, size)] k: Tensor,
+    #[shape(batch, groups, keys, width)] v: Tensor,
+    #[shape(batch)]
+    #[domain(100..=200)]
+    length: Tensor<i32>,
+) -> Tensor {
+    op::attention(
+        q,
+        k,
+        v,
+        |score, _| 0.125 * score,
+        |at| (-3..70).contains(&(at.query - at.key)) && at.key < length[at.batch],
+    )
+}

@@ -9,6 +9,7 @@ pub mod grids;
 pub mod hazards;
 pub mod joins;
 pub mod language;
+pub mod lists;
 pub mod low_precision;
 pub mod maths;
 pub mod neighbours;

@@ -90,6 +90,8 @@ fn own_rank() -> u32 {
 
 pub(crate) fn fence_barriers() {}
 
+pub(crate) fn declare_one_warpgroup<const BLOCKS: u32>() {}
+
 pub(crate) fn declare_two_warpgroups() {}
 
 pub(crate) fn fence_stores() {}

@@ -99,6 +99,13 @@ pub(crate) fn declare_two_warpgroups() {
     unsafe { asm!("// kfuse_two_warpgroups", options(nomem, nostack)) }
 }
 
+/// The same for 128 threads, with registers for so many `BLOCKS` on a multiprocessor.
+#[inline(always)]
+pub(crate) fn declare_one_warpgroup<const BLOCKS: u32>() {
+    // SAFETY: this emits a comment.
+    unsafe { asm!("// kfuse_one_warpgroup {}", const BLOCKS, options(nomem, nostack)) }
+}
+
 /// Lets `wgmma` see what this thread has stored in shared memory, after the next barrier.
 #[inline(always)]
 pub(crate) fn fence_stores() {

@@ -1,7 +1,7 @@
 //! What the stages of a derived gradient call.
 
 use super::Index;
-use crate::{At, Fields, Fold, MAX_FIELDS, math64};
+use crate::{Fields, Fold, MAX_FIELDS, math64};
 
 /// What `#[derivative]` implements, for a type with the function's name.
 #[diagnostic::on_unimplemented(
@@ -98,20 +98,6 @@ impl Fold for Affine {
 pub fn place(index: impl Index, rows: i64, columns: i64) -> i64 {
     let (place, is_inside) = index.locate(rows as u64, columns as u64, 1);
     if is_inside { place as i64 } else { -1 }
-}
-
-/// The place of a score, from its fields in order.
-#[inline(always)]
-pub fn at(fields: [i64; 6]) -> At {
-    let field = |index: usize| fields[index] as i32;
-    At {
-        batch: field(0),
-        head: field(1),
-        query: field(2),
-        key: field(3),
-        queries: field(4),
-        keys: field(5),
-    }
 }
 
 /// The derivative of `lgamma`: by reflection and recurrence up to 10, and from there by its asymptotic series.

@@ -22,9 +22,9 @@ pub struct Line<T, const IS_PER_ROW: bool> {
     element: PhantomData<T>,
 }
 
-#[cfg(not(target_arch = "nvptx64"))]
-impl<T> Line<T, false> {
+impl<T, const IS_PER_ROW: bool> Line<T, IS_PER_ROW> {
     /// Consecutive elements from `address` on.
+    #[inline(always)]
     pub(super) fn dense(address: u64) -> Self {
         Self { address, stride: size_of::<T>() as u64, pitch: 0, element: PhantomData }
     }
@@ -73,6 +73,9 @@ pub trait Arrays: Copy + Sync {
 
     /// Each from `row` on.
     fn starting_at(&self, row: &RowIndex) -> Self;
+
+    /// A dense line for each, at the address that `find` gives for the array's own.
+    fn redirected(&self, find: &impl Fn(u64) -> u64) -> Self::Lines;
 }
 
 /// A list of [`Line`]s.
@@ -92,6 +95,9 @@ impl Arrays for () {
 
     #[inline(always)]
     fn starting_at(&self, _: &RowIndex) {}
+
+    #[inline(always)]
+    fn redirected(&self, _: &impl Fn(u64) -> u64) {}
 }
 
 impl<T: Element, const P: bool, Rest: Arrays> Arrays for (Array<T, P>, Rest) {
@@ -105,6 +111,11 @@ impl<T: Element, const P: bool, Rest: Arrays> Arrays for (Array<T, P>, Rest) {
     #[inline(always)]
     fn starting_at(&self, row: &RowIndex) -> Self {
         (self.0.starting_at(row), self.1.starting_at(row))
+    }
+
+    #[inline(always)]
+    fn redirected(&self, find: &impl Fn(u64) -> u64) -> Self::Lines {
+        (Line::dense(find(self.0.operand.address)), self.1.redirected(find))
     }
 }
 

@@ -13,12 +13,12 @@ impl Emitter<'_> {
     pub(crate) fn attention(&self, stage: StageId, variant: KernelVariant) -> TokenStream {
         let product = self.graph.stages[stage].product.expect("the traversal names attention");
         let (ty, is_paged) = (self.stored_type(product.input), product.pages.is_some());
-        let (skeleton, sixteens): (_, usize) = match variant {
-            KernelVariant::HopperHead64 => (quote!(hopper_attention), 4),
-            KernelVariant::HopperHead128 => (quote!(hopper_attention), 8),
-            KernelVariant::Head64 => (quote!(attention), 4),
-            KernelVariant::Head128 => (quote!(attention), 8),
-            _ => (quote!(attention), 16),
+        let (is_hopper, sixteens): (_, usize) = match variant {
+            KernelVariant::HopperHead64 => (true, 4),
+            KernelVariant::HopperHead128 => (true, 8),
+            KernelVariant::Head64 => (false, 4),
+            KernelVariant::Head128 => (false, 8),
+            _ => (false, 16),
         };
         let stores = self.stores(true);
         let pass = self.sole_pass(&stores, &[]);
@@ -28,12 +28,17 @@ impl Emitter<'_> {
         let (scoring, found) =
             (self.function_call(stage), named("product", self.graph.stages[stage].results[0]));
         let mut scoring = quote!(#[inline(always)] move || #scoring);
-        if matches!(variant, KernelVariant::HopperHead64 | KernelVariant::HopperHead128) {
-            let pause = self.pause(stage);
-            scoring = quote!((#scoring, #pause));
-        }
+        let (skeleton, options) = match product.backward.map(|it| it.pass as u8) {
+            Some(pass) => (quote!(attention_gradient), quote!(#pass, #is_hopper)),
+            None if is_hopper => {
+                let pause = self.pause(stage);
+                scoring = quote!((#scoring, #pause));
+                (quote!(hopper_attention), quote!(#is_paged))
+            }
+            None => (quote!(attention), quote!(#is_paged)),
+        };
         quote! {
-            backend::#skeleton::<#ty, #sixteens, #is_paged, L, _, _, _>(
+            backend::#skeleton::<#ty, #sixteens, #options, L, _, _, _>(
                 &arguments.space,
                 &arguments.schedule,
                 (#inputs, #outputs),

@@ -45,6 +45,7 @@ impl Emitter<'_> {
             Traversal::Histogram(_) => {
                 (quote!(histogram::<L, U, _, _>), Some(quote!(column,)), false)
             }
+            _ if variant == KernelVariant::Listed => (quote!(listed::<L, U, _, _, _>), None, false),
             Traversal::Elements(_) => (quote!(elements::<L, U, #by_column, _, _, _>), None, false),
             _ => (quote!(axes::<L, U, #is_pass _, _, _>), Some(quote!(first, column,)), true),
         };

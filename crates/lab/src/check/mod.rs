@@ -7,6 +7,7 @@ pub(crate) mod equivalence;
 mod folds;
 mod gradients;
 pub(crate) mod kernel;
+mod lists;
 mod ordered;
 mod products;
 pub(crate) mod regimes;
@@ -179,6 +180,7 @@ fn check_case(device: &Device, variant: &Variant, case: &Case) -> Result<Vec<Arr
                 .transpose()?;
             return Err(earlier.flatten().unwrap_or(error));
         }
+        lists::check(device, &loaded, (plan, case.seed), &baseline)?;
         let is_new = plan == Plan::Unfused || results != baseline;
         if is_new
             && case.values == Values::Typical

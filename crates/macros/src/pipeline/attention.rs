@@ -40,6 +40,7 @@ pub(super) fn parse(body: &mut Body, call: &Op, context: Context) -> Result<(Pro
         weight: Some(body.value(k, context)?),
         values: Some(body.value(v, context)?),
         pages: table.map(|it| body.visible(it, context.hidden).ok_or_else(misuse)).transpose()?,
+        backward: None,
         settings: [[Setting::Fixed(1); 2]; 4],
     };
     let page = table.map_or(

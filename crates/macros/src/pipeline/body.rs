@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use kfuse_plan::{
-    Axis, DType, Fold, Graph, GraphError, Operator, Passing, Position, Read, Reduction, StageId,
-    StageSpec, ValueId,
+    Axis, DType, Fold, Graph, GraphError, Operator, Passing, Position, Product, Read, Reduction,
+    StageId, StageSpec, ValueId,
 };
 use proc_macro2::{Span, TokenStream};
 use syn::{Error, Expr, Ident, ItemFn, Result, Stmt, UnOp, ext::IdentExt, spanned::Spanned};
@@ -82,6 +82,8 @@ pub(super) struct Destination {
     pub cuts: Vec<String>,
     /// A reduction that the expression does not show.
     pub reduction: Option<Reduction>,
+    /// A product that it does not show.
+    pub product: Option<Product>,
     /// The instructions in functions that it calls, where they are known.
     pub operations: u32,
 }
@@ -109,8 +111,12 @@ pub(super) fn parse(
     function: &ItemFn,
     signature: &Signature,
     callees: &[Callee],
+    takes_lists: bool,
 ) -> Result<(Graph, Vec<StageSource>, TokenStream)> {
     let mut body = Body::new(signature, callees);
+    if takes_lists {
+        body.recipe.take_lists();
+    }
     let (tail, statements) = match function.block.stmts.split_last() {
         Some((Stmt::Expr(tail, None), before)) if !signature.results.is_empty() => {
             (Some(tail), before)
@@ -280,6 +286,7 @@ impl<'a> Body<'a> {
             (None, _) => None,
         }
         .unzip();
+        let product = product.or(destination.product);
         let mut source = Reader::read(self, own.as_ref().unwrap_or(expression), context)?;
         if let Some(Reduction { axis, .. }) = reduction.filter(|it| it.fold.finds_place()) {
             let place = if axis == Axis::Row { Position::Column } else { Position::Term };

@@ -79,7 +79,7 @@ pub(super) fn parse(function: &ItemFn, sources: &[LitStr]) -> Result<Vec<Callee>
         let options = Options::parse(function.attrs[0].meta.require_list()?.tokens.clone())?;
         let signature = Signature::parse(&function.sig, options.precisions == [Precision::F64])?;
         let callees = parse(&function, &sources)?;
-        let parsed = body::parse(&function, &signature, &callees);
+        let parsed = body::parse(&function, &signature, &callees, false);
         let (graph, sources, _) = parsed.map_err(|error| Error::new_spanned(&path, error))?;
         let slopes = Slopes::new(&graph, &sources, &callees, &options.gradient, path.span())?;
         Ok(Callee { path, graph, sources, slopes })

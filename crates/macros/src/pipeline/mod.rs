@@ -75,7 +75,8 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let examples = signature.parameters.iter().map(|it| example::parse(it, &options.sizes));
     let examples = examples.collect::<Result<Vec<_>>>()?;
     let callees = callees::parse(&function, &options.callees)?;
-    let (graph, sources, building) = body::parse(&function, &signature, &callees)?;
+    let (graph, sources, building) =
+        body::parse(&function, &signature, &callees, options.takes_lists)?;
     let anchor = function.sig.fn_token.span;
     let slopes = Slopes::new(&graph, &sources, &callees, &options.gradient, anchor)?;
     let module = Module {

@@ -19,6 +19,8 @@ pub(super) struct Options {
     pub sizes: Vec<Ident>,
     /// The operands that its backward pass is for.
     pub gradient: Vec<Ident>,
+    /// Whether a call may give a list for each `Tensor`.
+    pub takes_lists: bool,
     /// The source of each pipeline that it calls: see [`super::callees`].
     pub callees: Vec<LitStr>,
 }
@@ -32,6 +34,7 @@ impl Options {
             shapes: Vec::new(),
             sizes: Vec::new(),
             gradient: Vec::new(),
+            takes_lists: false,
             callees: Vec::new(),
         };
         syn::meta::parser(|meta| {
@@ -73,11 +76,13 @@ impl Options {
                     Ok(())
                 });
                 named.map_err(|error| Error::new(error.span(), remedy))?;
+            } else if meta.path.is_ident("lists") {
+                options.takes_lists = true;
             } else if meta.path.is_ident("__callee") {
                 options.callees.insert(0, meta.value()?.parse()?);
             } else {
                 return Err(meta.error(
-                    "unknown option: use `reference`, `tolerance`, `precisions`, `shapes`, `sizes` or `gradient`",
+                    "unknown option: use `reference`, `tolerance`, `precisions`, `shapes`, `sizes`, `gradient` or `lists`",
                 ));
             }
             Ok(())

@@ -33,6 +33,7 @@ pub(super) fn parse_int4(body: &mut Body, call: &Op, context: Context) -> Result
         weight: Some(body.value(codes, context)?),
         values: None,
         pages: None,
+        backward: None,
         settings: [1, 1, 0, 1].map(|number| [Setting::Fixed(number); 2]),
     };
     Ok((
@@ -103,5 +104,5 @@ pub(super) fn parse(
         padding.unwrap_or(zero),
         dilation.unwrap_or(one),
     ];
-    Ok(Product { operator, input, weight, values: None, pages: None, settings })
+    Ok(Product { operator, input, weight, values: None, pages: None, backward: None, settings })
 }

@@ -1,8 +1,9 @@
 //! Builds a graph, and writes down the calls that build the same one at run time.
 
 use kfuse_plan::{
-    Axes, Axis, Counted, DType, Derived, Extent, Graph, GraphBuilder, GraphError, Outline, Passing,
-    Position, Product, Read, Reduction, Scan, Setting, Size, StageId, StageSpec, ValueId, View,
+    AttentionBackward, Axes, Axis, Counted, DType, Derived, Extent, Graph, GraphBuilder,
+    GraphError, Outline, Passing, Position, Product, Read, Reduction, Scan, Setting, Size, StageId,
+    StageSpec, ValueId, View,
 };
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -36,6 +37,11 @@ impl Recipe {
     pub fn mark_bool(&mut self, input: ValueId) {
         self.calls.extend(quote!(builder.mark_bool(#input);));
         self.builder.mark_bool(input);
+    }
+
+    pub fn take_lists(&mut self) {
+        self.calls.extend(quote!(builder.take_lists();));
+        self.builder.take_lists();
     }
 
     pub fn position(&mut self, position: Position) -> ValueId {
@@ -141,11 +147,15 @@ fn stage_tokens(spec: StageSpec) -> TokenStream {
 }
 
 fn product_tokens(
-    Product { operator, input, weight, values, pages, settings }: Product,
+    Product { operator, input, weight, values, pages, backward, settings }: Product,
 ) -> TokenStream {
     let operator = variant(operator);
     let [weight, values, pages] =
         [weight, values, pages].map(|it| optional(it.map(|id| quote!(#id))));
+    let backward = optional(backward.map(|AttentionBackward { pass, gradient, statistics }| {
+        let (pass, statistics) = (variant(pass), optional(statistics.map(|id| quote!(#id))));
+        quote!(plan::AttentionBackward { pass: #pass, gradient: #gradient, statistics: #statistics })
+    }));
     let settings = settings.map(|pair| {
         let pair = pair.map(|setting| match setting {
             Setting::Fixed(number) => quote!(plan::Setting::Fixed(#number)),
@@ -153,7 +163,7 @@ fn product_tokens(
         });
         quote!([#(#pair),*])
     });
-    quote!(plan::Product { operator: #operator, input: #input, weight: #weight, values: #values, pages: #pages, settings: [#(#settings),*] })
+    quote!(plan::Product { operator: #operator, input: #input, weight: #weight, values: #values, pages: #pages, backward: #backward, settings: [#(#settings),*] })
 }
 
 fn derived_tokens(derived: &Derived) -> TokenStream {

@@ -13,6 +13,8 @@ use crate::{
 const FEW_ROWS: usize = 32;
 /// How many short parts come first, and the keys in a short part and in a long one.
 pub const KEY_PARTS: [usize; 3] = [8, 128, 512];
+/// The most bytes of each operand that a tile of the gradient has to itself.
+const BACKWARD_TILE_BYTES: usize = 16 << 10;
 /// The cycles that a tile takes for each element of each key, in 16 bits and in f32.
 const CYCLES: [f64; 2] = [0.25, 3.0];
 /// The same by `wgmma`, for each 64 rows.
@@ -58,10 +60,13 @@ impl Kind for Attention {
             (sizes.product(stage), graph.values[product.input].storage.dtype(precision).size());
         let layout = attention(dimensions, size, machine.has_wgmma);
         // The model cannot see what a mask hides, so it counts every key.
-        let elements = dimensions.attention.keys.div_ceil(layout.parts) * layout.head_size;
-        let filled = (dimensions.attention.group * dimensions.attention.queries)
-            .min(layout.tile_rows)
-            .next_multiple_of(16);
+        let counts = dimensions.attention;
+        let (own, others) = match (counts.group * counts.queries, counts.backward) {
+            (rows, Some(pass)) if pass.is_by_keys() => (counts.keys, rows),
+            (rows, _) => (rows, counts.keys),
+        };
+        let elements = others.div_ceil(layout.parts) * layout.head_size;
+        let filled = own.min(layout.tile_rows).next_multiple_of(16);
         let waves = (layout.blocks() as f64 / machine.multiprocessors as f64 * filled as f64
             / 64.0)
             .max(1.0);
@@ -105,7 +110,7 @@ impl AttentionLayout {
 pub fn attention(dimensions: &Dimensions, size: usize, has_wgmma: bool) -> AttentionLayout {
     let (counts, [count, short, long]) = (dimensions.attention, KEY_PARTS);
     let rows = counts.group * counts.queries;
-    let suits_wgmma = has_wgmma && size == 2 && rows > 64;
+    let suits_wgmma = has_wgmma && size == 2 && (rows > 64 || counts.backward.is_some());
     let (variant, head_size, tile_rows) = match dimensions.channels.max(dimensions.columns) {
         ..=64 if suits_wgmma => (KernelVariant::HopperHead64, 64, 128),
         65..=128 if suits_wgmma => (KernelVariant::HopperHead128, 128, 128),
@@ -113,6 +118,15 @@ pub fn attention(dimensions: &Dimensions, size: usize, has_wgmma: bool) -> Atten
         65..=128 => (KernelVariant::Head128, 128, 64),
         _ => (KernelVariant::Head256, 256, if size > 2 { 32 } else { 64 }),
     };
+    if let Some(pass) = counts.backward {
+        let tile_rows = (BACKWARD_TILE_BYTES / (head_size * size)).min(64);
+        let (matrices, rows) = match pass.is_by_keys() {
+            true => (counts.pages * counts.key_heads, counts.keys),
+            false => (dimensions.images / counts.group.max(1), rows),
+        };
+        let tiles = rows.div_ceil(tile_rows);
+        return AttentionLayout { variant, head_size, tile_rows, matrices, tiles, parts: 1 };
+    }
     let parts = counts.keys.div_ceil(short).clamp(1, count)
         + counts.keys.saturating_sub(count * short).div_ceil(long);
     AttentionLayout {

@@ -26,6 +26,9 @@ impl Kind for ElementWise {
     }
 
     fn variants(&self, graph: &Graph, kernel: &Kernel, _: Precision) -> &'static [KernelVariant] {
+        if graph.takes_lists && kernel.traversal.domain() == Extent::Full {
+            return &[KernelVariant::General, KernelVariant::Listed];
+        }
         let views = kernel
             .loads
             .iter()

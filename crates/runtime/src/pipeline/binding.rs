@@ -8,14 +8,22 @@ use super::{Request, launches::Bound, locations::Location};
 use crate::{Argument, Device, Result, error, require};
 
 impl Request {
-    pub(super) fn check_count(&self, arguments: &[Argument]) -> Result<()> {
+    /// The name, the value and the passing of each input, and then of each output.
+    pub(super) fn declared(
+        &self,
+    ) -> impl Iterator<Item = (&'static str, ValueId, Passing)> + use<> {
+        let graph = &self.pipeline.program().graph;
+        let inputs =
+            graph.inputs().enumerate().map(|(id, (input, passing))| (&*input.name, id, passing));
+        inputs.chain(
+            graph.outputs.iter().map(|output| (&*output.name, output.value, Passing::InPlace)),
+        )
+    }
+
+    pub(super) fn check_count(&self, count: usize) -> Result<()> {
         let (name, graph) = (self.pipeline.name(), &self.pipeline.program().graph);
         let expected = graph.inputs().count() + graph.outputs.len();
-        require!(
-            arguments.len() == expected,
-            "`{name}` takes {expected} operands, not {}",
-            arguments.len()
-        );
+        require!(count == expected, "`{name}` takes {expected} operands, not {count}");
         Ok(())
     }
 
@@ -34,13 +42,9 @@ impl Request {
         require!(kept.iter().all(is_temporary), "`{name}`: only a temporary can be kept");
         let checker = Checker { name, device, precision: self.precision };
         checker.no_aliases(arguments.iter().chain(kept.iter().map(|(_, view)| view)))?;
-        let inputs =
-            graph.inputs().enumerate().map(|(id, (input, passing))| (&input.name, id, passing));
-        let outputs =
-            graph.outputs.iter().map(|output| (&output.name, output.value, Passing::InPlace));
         let kept =
-            kept.iter().map(|(id, view)| ((&graph.values[*id].name, *id, Passing::InPlace), view));
-        for ((operand, id, passing), argument) in inputs.chain(outputs).zip(arguments).chain(kept) {
+            kept.iter().map(|(id, view)| ((&*graph.values[*id].name, *id, Passing::InPlace), view));
+        for ((operand, id, passing), argument) in self.declared().zip(arguments).chain(kept) {
             let value = &graph.values[id];
             checker.operand(operand, value, passing, argument)?;
             let view = match argument {
@@ -73,26 +77,21 @@ impl Request {
             );
             bound.values[id] = Location { address: view.address(), layout: view.layout };
         }
-        for stage in &graph.stages {
-            stage
-                .overwrites
-                .iter()
-                .for_each(|&target| bound.values[stage.results[0]] = bound.values[target]);
-        }
+        bound.place_overwrites();
         Ok(())
     }
 }
 
 /// One call's checks.
-struct Checker<'a> {
-    name: &'a str,
-    device: &'a Device,
-    precision: Precision,
+pub(super) struct Checker<'a> {
+    pub name: &'a str,
+    pub device: &'a Device,
+    pub precision: Precision,
 }
 
 impl Checker<'_> {
     /// Checks `argument` as `value`, under the name `operand`.
-    fn operand(
+    pub fn operand(
         &self,
         operand: &str,
         value: &Value,
@@ -126,7 +125,7 @@ impl Checker<'_> {
 
     /// Checks that `shape` suits an operand of `extent` in a frame of the shape `full`. One that is
     /// only read, and so may broadcast, has already had its say in `full`.
-    fn shape(
+    pub fn shape(
         &self,
         operand: &str,
         extent: Extent,

@@ -6,7 +6,7 @@ use kfuse_device::{Element, f16};
 use kfuse_plan::Precision;
 use smallvec::SmallVec;
 
-use super::{Pipeline, Request};
+use super::{Pipeline, Request, lists::Members};
 use crate::{AnyTensor, Argument, Device, Result, Tensor, ViewMut};
 
 /// A call's operands: the inputs, then the outputs.
@@ -93,6 +93,8 @@ impl<T: Element> Outputs for Tensor<T> {
 pub struct Call<'a, P, O> {
     request: Request,
     arguments: Arguments<'a>,
+    /// In a call on lists, these are the inputs.
+    lists: Vec<Members<'a>>,
     types: PhantomData<fn(P) -> O>,
 }
 
@@ -103,7 +105,31 @@ impl<'a, P: Element, O: Outputs> Call<'a, P, O> {
         let fits = |precision: &Precision| precision.io() == P::DTYPE;
         let precision = pipeline.precisions().chain(Precision::ALL.iter().copied()).find(fits);
         let request = Request::new(pipeline, precision.unwrap_or(Precision::F32), Plan::Auto);
-        Self { request, arguments: SmallVec::from_slice(&inputs), types: PhantomData }
+        Self {
+            request,
+            arguments: SmallVec::from_slice(&inputs),
+            lists: Vec::new(),
+            types: PhantomData,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn on_lists<const N: usize>(pipeline: &'static Pipeline, inputs: [Members<'a>; N]) -> Self {
+        Self { lists: inputs.into(), ..Self::new(pipeline, []) }
+    }
+
+    fn with_new_outputs(self, device: &Device, launches: bool) -> Result<O> {
+        let outputs = if self.lists.is_empty() {
+            self.request.with_new_outputs(device, &self.arguments, launches)?
+        } else {
+            let (outputs, mut lists) =
+                (self.request.new_outputs(device, |_| &[], launches)?, self.lists);
+            lists.extend(outputs.iter().map(|output| vec![Argument::Write(output.view())]));
+            self.request.execute_lists(device, &lists, launches, None)?;
+            drop(lists);
+            outputs
+        };
+        Ok(O::take(&mut outputs.into_iter()))
     }
 
     /// Runs with `plan` instead of [`Plan::Auto`], unless `KFUSE_UNFUSED` is set.
@@ -115,10 +141,10 @@ impl<'a, P: Element, O: Outputs> Call<'a, P, O> {
 
     /// Queues the work, and returns new outputs.
     pub fn run(self, device: &Device) -> Result<O> {
-        Ok(O::take(&mut self.request.run(device, &self.arguments)?.into_iter()))
+        self.with_new_outputs(device, true)
     }
 
-    /// Queues the work, writing into `targets`. After [`Self::prepare`] this allocates nothing.
+    /// Queues the work, writing into `targets`. After [`Self::prepare`] this allocates nothing, but on the host for lists.
     #[inline]
     pub fn run_into<'b>(self, device: &Device, targets: impl Into<O::Targets<'b>>) -> Result<()>
     where
@@ -126,13 +152,18 @@ impl<'a, P: Element, O: Outputs> Call<'a, P, O> {
     {
         let mut arguments = Arguments::<'b>::from_slice(&self.arguments);
         O::lend(targets.into(), &mut arguments);
-        self.request.run_into(device, &arguments, &[])
+        if self.lists.is_empty() {
+            return self.request.run_into(device, &arguments, &[]);
+        }
+        let mut lists: Vec<Members<'b>> = self.lists;
+        lists.extend(arguments.into_iter().map(|output| vec![output]));
+        self.request.run_on_lists(device, &lists)
     }
 
     /// Loads the kernels and sets scratch aside, and runs nothing. Returns outputs full of zeros,
     /// of the right shapes for [`Self::run_into`].
     pub fn prepare(self, device: &Device) -> Result<O> {
-        Ok(O::take(&mut self.request.prepare(device, &self.arguments)?.into_iter()))
+        self.with_new_outputs(device, false)
     }
 }
 

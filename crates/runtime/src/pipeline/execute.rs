@@ -3,10 +3,16 @@
 use kfuse_plan::{Grouping, Precision, ValueId};
 use smallvec::SmallVec;
 
-use super::{Pipeline, Plan, launches::Launches, locations::Locations, shapes::Shapes};
+use super::{
+    Pipeline, Plan,
+    launches::Launches,
+    locations::Locations,
+    shapes::{Inputs, Shapes},
+};
 use crate::{
-    AnyTensor, Argument, Device, Result,
+    AnyTensor, AnyView, Argument, Device, Result,
     arena::{Arena, Lease},
+    engine::Engine,
     error, require,
     tuning::Tuning,
 };
@@ -37,11 +43,6 @@ impl Request {
         self.with_new_outputs(device, inputs, true)
     }
 
-    /// Loads kernels and sets scratch aside, and returns outputs of zeros.
-    pub fn prepare(&self, device: &Device, inputs: &[Argument]) -> Result<Tensors> {
-        self.with_new_outputs(device, inputs, false)
-    }
-
     /// Queues the work. `arguments` are the inputs and then the outputs. Each of `kept` receives
     /// a value that would otherwise be a temporary, if the plan stores it.
     pub fn run_into(
@@ -53,28 +54,37 @@ impl Request {
         self.execute(device, arguments, kept, true, None)
     }
 
-    fn with_new_outputs(
+    pub(super) fn with_new_outputs(
         &self,
         device: &Device,
         inputs: &[Argument],
         launches: bool,
     ) -> Result<Tensors> {
-        let graph = &self.pipeline.program().graph;
-        let shapes = Shapes::new(self.pipeline.name(), graph, inputs)?;
-        let outputs = graph.outputs.iter().map(|output| {
-            let value = &graph.values[output.value];
-            let (dtype, shape) = (value.storage.dtype(self.precision), shapes.of(output.value));
-            match launches && device.recording.is_none() {
-                true => AnyTensor::unfilled(device, dtype, shape),
-                false => AnyTensor::filled(device, dtype, shape, 0),
-            }
-        });
-        let outputs: Tensors = outputs.collect::<Result<_>>()?;
+        let shapes = Shapes::new(self.pipeline.name(), &self.pipeline.program().graph, inputs)?;
+        let outputs = self.new_outputs(device, |output| shapes.of(output), launches)?;
         let mut arguments = super::Arguments::from_slice(inputs);
         arguments.extend(outputs.iter().map(|output| Argument::Write(output.view())));
         self.execute(device, &arguments, &[], launches, None)?;
         drop(arguments);
         Ok(outputs)
+    }
+
+    /// They hold zeros unless a call that `launches` is about to write them.
+    pub(super) fn new_outputs<'a>(
+        &self,
+        device: &Device,
+        shape: impl Fn(ValueId) -> &'a [usize],
+        launches: bool,
+    ) -> Result<Tensors> {
+        let graph = &self.pipeline.program().graph;
+        let outputs = graph.outputs.iter().map(|output| {
+            let dtype = graph.values[output.value].storage.dtype(self.precision);
+            match launches && device.recording.is_none() {
+                true => AnyTensor::unfilled(device, dtype, shape(output.value)),
+                false => AnyTensor::filled(device, dtype, shape(output.value), 0),
+            }
+        });
+        outputs.collect()
     }
 
     pub(super) fn grouping(&self) -> Result<&'static Grouping> {
@@ -96,9 +106,29 @@ impl Request {
         lease: Option<&mut Lease>,
     ) -> Result<()> {
         self.pipeline.facts(self.precision)?;
-        self.check_count(arguments)?;
+        self.check_count(arguments.len())?;
         let mut bound = Locations::new(self.pipeline, self.precision, arguments)?;
         self.bind(device, &mut bound, arguments, kept)?;
+        let views =
+            arguments.iter().chain(kept.iter().map(|(_, view)| view)).filter_map(Argument::view);
+        self.queue(device, &mut bound, (views, launches, lease), |call, engine, bound, grouping| {
+            call.make(engine, bound, grouping, kept)
+        })
+    }
+
+    /// Has `make` give the commands for a checked call on `views`, and queues them if it `launches`.
+    #[inline(always)]
+    pub(super) fn queue<'a, 'b, I: Inputs + ?Sized>(
+        &self,
+        device: &Device,
+        bound: &mut Locations<'b, I>,
+        (views, launches, lease): (
+            impl Iterator<Item = &'a AnyView<'a>> + Clone,
+            bool,
+            Option<&mut Lease>,
+        ),
+        make: impl FnOnce(&mut Launches, &mut Engine, &mut Locations<'b, I>, &Grouping) -> Result<()>,
+    ) -> Result<()> {
         let mut call = Launches {
             request: *self,
             device,
@@ -114,8 +144,7 @@ impl Request {
         // Every launch is made before any is queued, so that a refusal leaves all operands as they were.
         let grouping = call.request.grouping()?;
         engine.arena = lease.as_deref().map(Arena::new);
-        let (made, arena) =
-            (call.make(&mut engine, &mut bound, grouping, kept), engine.arena.take());
+        let (made, arena) = (make(&mut call, &mut engine, bound, grouping), engine.arena.take());
         made.map_err(|error| {
             crate::Error::new(error.kind(), format!("`{}`: {error}", self.pipeline.name()))
         })?;
@@ -131,10 +160,8 @@ impl Request {
             // caller of `run_lent` gives a live stream.
             return all.try_for_each(|command| unsafe { engine.submit_on(command, lease.stream) });
         }
-        let views =
-            arguments.iter().chain(kept.iter().map(|(_, view)| view)).filter_map(Argument::view);
         let buffers = views.map(|view| view.buffer()).chain(scratch);
-        // SAFETY: `bind` checked each operand's device, type, shape and overlap against the graph,
+        // SAFETY: the caller checked each operand's device, type, shape and overlap against the graph,
         // and `Pipeline::new`'s contract ties the code to that graph.
         let submit = |command| unsafe { device.submit(&mut engine, command, buffers.clone()) };
         if launches { commands.iter().try_for_each(submit) } else { Ok(()) }

@@ -78,7 +78,7 @@ impl<'a> Launches<'a> {
 
     /// Calls `place` to learn how many bytes it needs, and again with where they are.
     #[inline(always)]
-    fn in_scratch(
+    pub fn in_scratch(
         &mut self,
         engine: &mut Engine,
         kind: Scratch,
@@ -107,14 +107,19 @@ impl<'a> Launches<'a> {
     }
 
     #[inline(always)]
-    fn setting(&self, engine: &Engine) -> Setting<'a> {
+    pub fn setting(&self, engine: &Engine) -> Setting<'a> {
         let (threads, report) =
             (self.request.tuning.threads, (engine.error_flag.address(), self.request.pipeline));
         Setting { info: self.device.info(), threads, report, is_joined: false }
     }
 
     #[inline(always)]
-    fn alone(&mut self, engine: &mut Engine, compiled: &Compiled, target: Target) -> Result<()> {
+    pub fn alone(
+        &mut self,
+        engine: &mut Engine,
+        compiled: &Compiled,
+        target: Target,
+    ) -> Result<()> {
         let mut parts = [target.part(&compiled.facts, self.setting(engine))?];
         let code = compiled.entry(&parts[0].draft, self.device.info());
         self.push(engine, (code, parts[0].geometry()), &mut parts, 0)
@@ -122,7 +127,7 @@ impl<'a> Launches<'a> {
 
     /// Queues one launch, which takes the parameters of all its `parts`.
     #[inline(always)]
-    fn push(
+    pub fn push(
         &mut self,
         engine: &mut Engine,
         (code, geometry): (&'static Code, Geometry),

@@ -10,7 +10,7 @@ use kfuse_device::{Element, bf16, e4m3, e5m2, f16};
 use kfuse_plan::{DType, Passing, Storage, ValueId};
 use smallvec::SmallVec;
 
-use super::{Arguments, Pipeline, Plan, Request, shapes::Shapes};
+use super::{Arguments, Pipeline, Plan, Request, overlap, shapes::Shapes};
 use crate::{
     AnyTensor, Argument, Device, MAX_RANK, Result, Shape, arena::Lease, error, host,
     memory::Buffer, require,
@@ -23,6 +23,8 @@ pub enum Lent {
     Number(DType, u64),
     /// An array.
     Array(LentArray),
+    /// The members of a list, of which there is at least one.
+    List(Vec<LentArray>),
 }
 
 /// Elements in someone else's memory.
@@ -51,8 +53,15 @@ pub struct Lender<'a> {
 impl Lent {
     /// The type of the number, or of the elements.
     pub fn dtype(&self) -> DType {
-        let (Self::Number(dtype, _) | Self::Array(LentArray { dtype, .. })) = self;
-        *dtype
+        if let Self::Number(dtype, _) = self { *dtype } else { self.arrays()[0].dtype }
+    }
+
+    fn arrays(&self) -> &[LentArray] {
+        match self {
+            Self::Number(..) => &[],
+            Self::Array(array) => std::slice::from_ref(array),
+            Self::List(members) => members,
+        }
     }
 
     /// Its shape and a number's bits, as [`Request::outputs`] takes them.
@@ -60,6 +69,8 @@ impl Lent {
         match *self {
             Self::Number(_, bits) => (Shape::SCALAR, bits),
             Self::Array(LentArray { shape, .. }) => (shape, 0),
+            // Only scalars come of a list.
+            Self::List(_) => (Shape::SCALAR, 0),
         }
     }
 
@@ -140,8 +151,9 @@ impl Request {
     /// Fails unless each of the `inputs` has the type that this precision gives it.
     pub fn check_types(&self, inputs: &[Lent]) -> Result<()> {
         for ((input, _), given) in self.pipeline.program().graph.inputs().zip(inputs) {
-            let (name, found, wanted) =
-                (self.pipeline.name(), given.dtype(), input.storage.dtype(self.precision));
+            let (name, wanted) = (self.pipeline.name(), input.storage.dtype(self.precision));
+            let mut members = given.arrays().iter().map(|it| it.dtype);
+            let found = members.find(|&it| it != wanted).unwrap_or(given.dtype());
             require!(
                 found == wanted,
                 "`{name}`: `{}` holds {found}, and must hold {wanted}",
@@ -178,72 +190,66 @@ impl Request {
         operands: &[Lent],
         lender: Option<Lender>,
     ) -> Result<()> {
-        let (graph, name) = (&self.pipeline.program().graph, self.pipeline.name());
-        let declared = graph.inputs().map(|(input, passing)| (&*input.name, passing));
-        let declared = declared.chain(graph.outputs.iter().map(|it| (&*it.name, Passing::InPlace)));
-        let declared: SmallVec<[_; 8]> = declared.collect();
-        require!(
-            operands.len() == declared.len(),
-            "`{name}` takes {} operands, not {}",
-            declared.len(),
-            operands.len()
-        );
-        let operand = |at: usize| declared[at].0;
-        let about = |at: usize| move |why| error!(Input, "`{name}`: in `{}`, {why}", operand(at));
+        let name = self.pipeline.name();
+        self.check_count(operands.len())?;
         let arrays = || {
-            let all = operands.iter().enumerate();
-            all.filter_map(
-                |(at, it)| if let Lent::Array(array) = it { Some((at, array)) } else { None },
-            )
+            let all = self.declared().zip(operands);
+            all.flat_map(|((operand, _, passing), it)| {
+                it.arrays().iter().map(move |array| (operand, passing == Passing::InPlace, array))
+            })
         };
-        for (at, written) in arrays().filter(|it| declared[it.0].1 == Passing::InPlace) {
-            let (operand, own) = (operand(at), written.bytes());
-            require!(
-                written.is_writable,
+        if let Some((operand, ..)) =
+            arrays().find(|(_, is_written, it)| *is_written && !it.is_writable)
+        {
+            return Err(error!(
+                Input,
                 "`{name}`: `{operand}` is read-only, and the pipeline writes it: pass a copy"
-            );
-            let meets = |other: Range<u64>| own.start.max(other.start) < own.end.min(other.end);
-            if let Some((other, _)) = arrays().find(|it| it.0 != at && meets(it.1.bytes())) {
-                let other = declared[other].0;
-                return Err(error!(
-                    Input,
-                    "`{name}`: `{operand}` is written, and overlaps `{other}`: pass a copy of one"
-                ));
-            }
+            ));
         }
-        let tensors = arrays().map(|(at, array)| array.cover(device).map_err(about(at)));
+        overlap::refuse(
+            name,
+            arrays().map(|(operand, is_written, it)| (operand, it.bytes(), is_written)),
+        )?;
+        let about = |operand| move |why| error!(Input, "`{name}`: in `{operand}`, {why}");
+        let tensors =
+            arrays().map(|(operand, _, array)| array.cover(device).map_err(about(operand)));
         let tensors: SmallVec<[AnyTensor; 8]> = tensors.collect::<Result<_>>()?;
-        let mut covers = tensors.iter();
-        let arguments = operands.iter().enumerate().map(|(at, operand)| match operand {
-            &Lent::Number(dtype, bits) => Ok(Argument::Number(dtype, bits)),
-            Lent::Array(LentArray { shape, strides, .. }) => {
+        let views = arrays().zip(&tensors).map(
+            |((operand, is_written, LentArray { shape, strides, .. }), cover)| {
                 let dense = crate::Layout::contiguous(*shape).strides;
                 let strides = if strides.is_empty() { &dense[..shape.len()] } else { strides };
-                let view = covers
-                    .next()
-                    .expect("each array has one")
-                    .strided(0, shape, strides)
-                    .map_err(about(at))?;
-                Ok(if declared[at].1 == Passing::InPlace {
-                    Argument::Write(view)
-                } else {
-                    Argument::Read(view)
-                })
-            }
-        });
-        let arguments: Arguments = arguments.collect::<Result<_>>()?;
+                let view = cover.strided(0, shape, strides).map_err(about(operand))?;
+                Ok(if is_written { Argument::Write(view) } else { Argument::Read(view) })
+            },
+        );
+        let mut views = views.collect::<Result<Arguments>>()?.into_iter();
+        let (mut arguments, mut lists) = (Arguments::new(), Vec::new());
+        let has_lists = operands.iter().any(|it| matches!(it, Lent::List(_)));
+        for operand in operands {
+            let number = if let &Lent::Number(dtype, bits) = operand {
+                Some(Argument::Number(dtype, bits))
+            } else {
+                None
+            };
+            let members = views.by_ref().take(operand.arrays().len()).chain(number);
+            if has_lists { lists.push(members.collect()) } else { arguments.extend(members) }
+        }
+        let execute = |lease: Option<&mut Lease>| match has_lists {
+            true => self.execute_lists(device, &lists, true, lease),
+            false => self.execute(device, &arguments, &[], true, lease),
+        };
 
         let _context = Device::keep_context(device.backend());
         let Some(Lender { stream, allocate }) = lender else {
             // A stray index must reach the thread whose call met it.
             let _turn = device.shared.waiting_call.lock().unwrap_or_else(PoisonError::into_inner);
-            let outcome = host::in_own_pool(|| self.run_into(device, &arguments, &[]));
+            let outcome = host::in_own_pool(|| execute(None));
             return outcome.and(device.synchronize());
         };
         device.check_indices()?;
         let mut lease = Lease { stream, address: 0, bytes: 0, wanted: 0 };
         loop {
-            self.execute(device, &arguments, &[], true, Some(&mut lease))?;
+            execute(Some(&mut lease))?;
             if lease.wanted <= lease.bytes {
                 return Ok(());
             }

@@ -70,6 +70,16 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
         self.graph().values[value].storage.dtype(self.precision).size()
     }
 
+    /// Puts each stage that assigns to an operand where that lies.
+    pub fn place_overwrites(&mut self) {
+        for stage in &self.graph().stages {
+            stage
+                .overwrites
+                .iter()
+                .for_each(|&target| self.values[stage.results[0]] = self.values[target]);
+        }
+    }
+
     /// Lays the temporaries that are not `kept` out from `start` on, and returns their bytes.
     pub fn place_temporaries(
         &mut self,

@@ -274,6 +274,18 @@ impl<'a> Target<'a> {
         Ok(Part { target: self, operands, draft })
     }
 
+    /// Its launch over a list, where each `Tensor` lies at the address of its array in `table`.
+    pub fn listed(
+        self,
+        facts: &KernelFacts,
+        table: &launch::ListTable,
+        setting: Setting,
+    ) -> Result<Part<'a>> {
+        let operands = space::operands(self.full, Extent::Full, false, &self.places)?;
+        let draft = launch::listed(facts, table, &self.request(setting));
+        Ok(Part { target: self, operands, draft })
+    }
+
     /// Its share of a product's launch, if its operands lie as a prologue needs them.
     pub fn prologue(self, facts: &KernelFacts, setting: Setting) -> Option<Part<'a>> {
         let operands = space::operands(self.full, Extent::Full, true, &self.places).ok()?;

@@ -69,7 +69,8 @@ impl<T: Element> Tensor<T> {
         &self.tensor.device
     }
 
-    /// Replaces the contents, after the work that is already queued.
+    /// Replaces the contents, after the work that is already queued. It does not wait for that work,
+    /// unless earlier uploads are still waiting for it: 64 of them, or 16 MiB.
     pub fn write(&mut self, data: &[T]) -> Result<()> {
         self.tensor.write(bytemuck::cast_slice(data))
     }

@@ -3,7 +3,7 @@
 mod attention;
 mod axes;
 mod columns;
-mod elements;
+pub(super) mod elements;
 mod histogram;
 pub(super) mod product;
 pub(super) mod rows;

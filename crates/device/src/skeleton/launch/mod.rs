@@ -10,6 +10,7 @@ pub use operands::Operands;
 use smallvec::SmallVec;
 
 pub use super::kinds::{
+    elements::launch::{ListTable, listed},
     product::launch::{FactorLines, Factors},
     rows::launch::prologue,
 };

@@ -265,10 +265,12 @@ impl<'a> Backward<'a> {
         code: impl Into<Code>,
         dtype: Option<DType>,
     ) -> Result<Own> {
-        let Code { tokens, operations } = code.into();
-        let expression = self.parse(tokens)?;
-        let destination =
-            Destination { names: vec![name.into()], dtype, operations, ..Default::default() };
+        self.stage_into(name, code.into(), Destination { dtype, ..Default::default() })
+    }
+
+    pub fn stage_into(&mut self, name: &str, code: Code, destination: Destination) -> Result<Own> {
+        let (expression, operations) = (self.parse(code.tokens)?, code.operations);
+        let destination = Destination { names: vec![name.into()], operations, ..destination };
         Ok(Own(self.body.stage(&expression, destination, self.span, &[])?[0]))
     }
 
@@ -338,10 +340,6 @@ impl<'a> Backward<'a> {
     /// A length as an `i64`, which a shape may also be made of.
     pub fn length(&mut self, size: Size) -> Result<Own> {
         self.body.derive_once("a length", Derived::Number(size, DType::I64), self.span).map(Own)
-    }
-
-    pub fn length_of(&mut self, value: Own, axis: i32) -> Result<Own> {
-        self.length(Size::Axis(value.0, axis))
     }
 }
 

@@ -1,12 +1,12 @@
-//! The launch of attention.
+//! The launch of attention, or of a pass of its gradient.
 
 use core::mem::offset_of;
 
 use kfuse_plan::order;
 
 use super::{
-    AttentionSchedule, Heads,
-    gpu::{Geometry, hopper},
+    AttentionGradientSchedule, AttentionSchedule, Heads,
+    gpu::{Geometry, GradientStages, hopper},
 };
 use crate::skeleton::{
     Divisor, Partials,
@@ -16,14 +16,18 @@ use crate::skeleton::{
 /// The keys and values that blocks work on together, which stay in the L2 cache.
 const CACHED_BYTES: usize = 16 << 20;
 
-pub(crate) fn draft(_: &KernelFacts, _: &mut Operands, request: &Request) -> Result<Draft, String> {
+pub(crate) fn draft(
+    _: &KernelFacts,
+    operands: &mut Operands,
+    request: &Request,
+) -> Result<Draft, String> {
     let factors = request.factors.expect("attention has factors");
     let (dimensions, size) = (&factors.dimensions, factors.lines[0].size);
     let (counts, layout) =
         (dimensions.attention, order::attention(dimensions, size, request.machine.has_wgmma));
-    let [queries, keys, values] = [0, 1, 2].map(|factor| {
-        let lines = factors.lines[factor];
-        let [batch_stride, head_stride] = lines.outer_strides.map(|stride| (stride * size) as u64);
+    let [queries, keys, values, gradients, statistics] = [0, 1, 2, 3, 4].map(|factor| {
+        let Some(lines) = factors.lines.get(factor) else { return Heads::default() };
+        let [batch_stride, head_stride] = lines.outer_strides.map(|it| (it * lines.size) as u64);
         Heads {
             address: lines.address,
             batch_stride,
@@ -53,7 +57,20 @@ pub(crate) fn draft(_: &KernelFacts, _: &mut Operands, request: &Request) -> Res
         .map(|it| it as u64),
         partials: Partials::default(),
     };
-    let blocks = if dimensions.columns == 0 { 0 } else { layout.blocks() };
+    let blocks = if operands.space.columns == 0 { 0 } else { layout.blocks() };
+    if counts.backward.is_some() {
+        let group = if counts.queries == 0 { 0 } else { schedule.group };
+        let schedule = AttentionGradientSchedule {
+            forward: AttentionSchedule { group, ..schedule },
+            gradients,
+            statistics,
+        };
+        let stages = GradientStages::new(layout.head_size as u32, size, layout.is_hopper());
+        debug_assert_eq!(stages.rows as usize, layout.tile_rows);
+        let (threads, shared_bytes) = (stages.geometry().threads, stages.shared_bytes());
+        let draft = Draft::new(schedule, blocks, threads as usize, shared_bytes as usize);
+        return Ok(Draft { variant: layout.variant, ..draft });
+    }
     if layout.is_hopper() {
         let (threads, shared_bytes) =
             (hopper::THREADS, hopper::shared_bytes(layout.head_size as u32));

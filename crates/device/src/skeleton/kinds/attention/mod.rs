@@ -14,6 +14,7 @@ use self::scoring::Scoring;
 use crate::{
     At,
     arch::memory::signal,
+    math::{log2, mul_add},
     skeleton::{Divisor, Partials, arguments::plain},
 };
 
@@ -63,6 +64,36 @@ plain! {
         /// Where the parts meet, or where persistent blocks count their tiles.
         pub partials: Partials,
     }
+
+    /// The operands of a pass of attention's gradient.
+    pub struct AttentionGradientSchedule {
+        /// Those of attention itself. With no queries, its group is 0.
+        pub forward: AttentionSchedule,
+        /// The gradient of its result.
+        pub gradients: Heads,
+        /// What the first pass found of each query, for the others.
+        pub statistics: Heads,
+    }
+}
+
+/// The planner's `BackwardPass`, as constants.
+mod pass {
+    pub const STATISTICS: u8 = 0;
+    pub const QUERIES: u8 = 1;
+    pub const KEYS: u8 = 2;
+    pub const VALUES: u8 = 3;
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    const _: () = {
+        use kfuse_plan::BackwardPass::{Keys, Queries, Statistics, Values};
+        assert!(Statistics as u8 == STATISTICS && Queries as u8 == QUERIES);
+        assert!(Keys as u8 == KEYS && Values as u8 == VALUES);
+    };
+
+    #[inline(always)]
+    pub const fn is_by_keys(pass: u8) -> bool {
+        pass == KEYS || pass == VALUES
+    }
 }
 
 /// The rows that share one head of keys.
@@ -108,8 +139,7 @@ impl<'a> Matrix<'a> {
 
     #[inline(always)]
     fn query(self, row: u32) -> u64 {
-        let at = self.at(row);
-        self.schedule.queries.line(self.batch, at.head as u32, at.query as u32)
+        self.schedule.queries.of_query(self.at(row))
     }
 
     /// The line of `key` among the keys or the values, if it `is_wanted`. A page that the cache lacks has none, and is reported.
@@ -136,6 +166,11 @@ impl<'a> Matrix<'a> {
 
 impl Heads {
     #[inline(always)]
+    fn of_query(&self, at: At) -> u64 {
+        self.line(at.batch as u32, at.head as u32, at.query as u32)
+    }
+
+    #[inline(always)]
     fn line(&self, batch: u32, head: u32, token: u32) -> u64 {
         let start = u64::from(batch) * self.batch_stride + u64::from(head) * self.head_stride;
         (self.address + start).wrapping_add(u64::from(token) * u64::from(self.pitch as u32))
@@ -152,4 +187,17 @@ fn origin(top: f32) -> f32 {
 #[inline(always)]
 fn normalizer(total: f32) -> f32 {
     if total == 0.0 { 0.0 } else { 1.0 / total }
+}
+
+/// A query's statistics, from its largest score, its total weight, and the weighted sum of its weights' gradients.
+#[inline(always)]
+fn statistics(top: f32, total: f32, pulled: f32) -> [f32; 4] {
+    let shift = if total == 0.0 { 0.0 } else { -log2(total) };
+    [origin(top), shift, pulled * normalizer(total), 0.0]
+}
+
+/// The base-2 logarithm of an adjusted score's share in its query's softmax.
+#[inline(always)]
+fn log2_share(score: f32, [origin, shift, ..]: [f32; 4]) -> f32 {
+    mul_add(score - origin, core::f32::consts::LOG2_E, shift)
 }

@@ -13,6 +13,12 @@ pub trait Scoring {
     /// The page that comes at `index` in a sequence, where the cache has pages.
     fn page(&self, batch: i32, index: i32) -> i64;
 
+    /// From the gradient of an adjusted score, that of the `score`. Only a gradient's stages have one.
+    #[inline(always)]
+    fn slope(&self, _gradient: f32, _score: f32, _: At) -> f32 {
+        f32::NAN
+    }
+
     /// Whether the query surely sees none of the first `count` keys, or else of the last. That is 1 or more.
     #[inline(always)]
     fn hides(&self, at: At, is_from_last: bool, count: i32) -> bool {
@@ -127,12 +133,45 @@ where
     }
 }
 
+struct Sloped<S, D>(S, D);
+
+/// `scoring`, with the derivative of its adjustment.
+#[inline(always)]
+pub fn with_slope(scoring: impl Scoring, slope: impl Fn(f32, f32, At) -> f32) -> impl Scoring {
+    Sloped(scoring, slope)
+}
+
+impl<S: Scoring, D: Fn(f32, f32, At) -> f32> Scoring for Sloped<S, D> {
+    #[inline(always)]
+    fn adjust(&self, score: f32, at: At) -> f32 {
+        self.0.adjust(score, at)
+    }
+    #[inline(always)]
+    fn sees(&self, at: At) -> bool {
+        self.0.sees(at)
+    }
+    #[inline(always)]
+    fn judge(&self, run: KeyRun) -> Verdict {
+        self.0.judge(run)
+    }
+    #[inline(always)]
+    fn page(&self, batch: i32, index: i32) -> i64 {
+        self.0.page(batch, index)
+    }
+    #[inline(always)]
+    fn slope(&self, gradient: f32, score: f32, at: At) -> f32 {
+        self.1(gradient, score, at)
+    }
+}
+
 /// What the checker asks of a stage, through the one signature that all stages have.
 #[cfg(not(target_arch = "nvptx64"))]
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
     /// The bits of this score once it is adjusted, or of −∞ if its key is hidden.
     Score(f32, At),
+    /// The bits of the adjustment's derivative at this score.
+    Slope(f32, At),
     /// The page at an index of a sequence.
     Page(i32, i32),
 }
@@ -142,10 +181,12 @@ impl Question {
     /// The words that follow the stage's own arguments.
     pub fn words(self) -> [u64; 8] {
         let words = match self {
-            Self::Score(score, At { batch, head, query, key, queries, keys }) => {
-                [0, score.to_bits().cast_signed(), batch, head, query, key, queries, keys]
+            Self::Score(score, at) | Self::Slope(score, at) => {
+                let At { batch, head, query, key, queries, keys } = at;
+                let kind = matches!(self, Self::Slope(..)).into();
+                [kind, score.to_bits().cast_signed(), batch, head, query, key, queries, keys]
             }
-            Self::Page(batch, index) => [1, batch, index, 0, 0, 0, 0, 0],
+            Self::Page(batch, index) => [2, batch, index, 0, 0, 0, 0, 0],
         };
         words.map(|word| word as u64)
     }
@@ -153,12 +194,15 @@ impl Question {
     /// Answers the question that gave `words`.
     pub fn answer(words: &[u64], scoring: &dyn Scoring) -> u64 {
         match std::array::from_fn(|at| words[at] as i32) {
-            [0, bits, batch, head, query, key, queries, keys] => {
+            [kind @ (0 | 1), bits, batch, head, query, key, queries, keys] => {
                 let (score, at) =
                     (f32::from_bits(bits as u32), At { batch, head, query, key, queries, keys });
-                if scoring.sees(at) { scoring.adjust(score, at) } else { f32::NEG_INFINITY }
-                    .to_bits()
-                    .into()
+                let answer = match kind {
+                    0 if scoring.sees(at) => scoring.adjust(score, at),
+                    0 => f32::NEG_INFINITY,
+                    _ => scoring.slope(1.0, score, at),
+                };
+                answer.to_bits().into()
             }
             [_, batch, index, ..] => scoring.page(batch, index) as u64,
         }

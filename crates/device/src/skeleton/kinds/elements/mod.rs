@@ -4,8 +4,10 @@
 pub(super) mod cpu;
 pub(super) mod gpu;
 #[cfg(not(target_arch = "nvptx64"))]
-pub(super) mod launch;
+pub(crate) mod launch;
+mod list;
 
+pub use self::list::ListSchedule;
 use crate::skeleton::{Divisor, Partials, arguments::plain};
 
 plain! {

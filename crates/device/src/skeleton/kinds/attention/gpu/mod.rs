@@ -10,6 +10,7 @@
 //! Scores, weights and sums stay in registers. The keys of the next step arrive while this step's
 //! values are multiplied, and the other way round. With few rows, blocks share out the keys (`parts`).
 
+mod gradient;
 pub(super) mod hopper;
 mod multiply;
 mod parts;
@@ -19,8 +20,10 @@ mod stage;
 
 use core::ops::Range;
 
-pub use self::hopper::hopper_attention;
+#[cfg(not(target_arch = "nvptx64"))]
+pub(super) use self::gradient::stages::GradientStages;
 pub(super) use self::stage::Geometry;
+pub use self::{gradient::attention_gradient, hopper::hopper_attention};
 use self::{parts::Part, softmax::Softmax};
 use super::{AttentionSchedule, Heads, Matrix, normalizer, scoring::Scoring};
 use crate::{
@@ -92,7 +95,13 @@ pub unsafe fn attention<
         }
         sync::block_barrier();
         let threads = (sync::thread_index(), geometry.threads);
-        geometry.patch().finish::<L, I, O>(space, (matrix, rows, 0), threads, operands, &stages);
+        geometry.patch().finish::<L, I, O>(
+            space,
+            (matrix.result_row(0), rows, 0),
+            threads,
+            operands,
+            &stages,
+        );
     }
 }
 
@@ -106,7 +115,14 @@ unsafe fn visible_keys(
 ) -> Range<u32> {
     let thread = sync::thread_index();
     let at = matrix.at((rows.start + thread / 2).min(rows.end - 1));
-    let (mut own, mut hidden) = (scoring.hidden_keys(at, thread % 2 == 1), [u32::MAX; 2]);
+    // SAFETY: the caller brings the whole block, whose shared memory is not yet in use.
+    unsafe { not_hidden(at.keys as u32, scoring.hidden_keys(at, thread % 2 == 1), geometry) }
+}
+
+/// What is left of `count` places, where each even thread knows how many it does not need from the first on, and each odd one from the last back.
+#[inline(always)]
+unsafe fn not_hidden(count: u32, mut own: u32, geometry: Geometry) -> Range<u32> {
+    let (thread, mut hidden) = (sync::thread_index(), [u32::MAX; 2]);
     let slot = |warp: u32, end: u32| dynamic_shared() + u64::from(8 * warp + 4 * end);
     // SAFETY: the caller brings the whole block, whose shared memory is not yet in use.
     unsafe {
@@ -120,7 +136,7 @@ unsafe fn visible_keys(
         }));
         sync::block_barrier();
     }
-    hidden[0]..at.keys as u32 - hidden[1]
+    hidden[0]..count - hidden[1]
 }
 
 /// This thread's share of the weighted sums of `rows` over `keys`. It leaves shared memory free.
@@ -179,8 +195,11 @@ unsafe fn attend<T: Float, const SIXTEENS: usize, const IS_PAGED: bool>(
             let has_work = sync::ballot(u32::MAX, visible != 0) != 0;
             await_copy_groups::<1>();
             sync::block_barrier();
-            let mut scores =
-                if has_work { multiply::scores::<T, SIXTEENS>() } else { [[0.0; 8]; 4] };
+            let mut scores = if has_work {
+                multiply::scores::<T, SIXTEENS>(geometry, [0, geometry.keys()])
+            } else {
+                [[0.0; 8]; 4]
+            };
             sync::block_barrier();
             fetch(&schedule.keys, geometry.keys(), first + geometry.step);
             if has_work {
@@ -190,7 +209,11 @@ unsafe fn attend<T: Float, const SIXTEENS: usize, const IS_PAGED: bool>(
             await_copy_groups::<1>();
             sync::block_barrier();
             if has_work {
-                multiply::add_values::<T, SIXTEENS>(&mut sums, &scores);
+                multiply::add_values::<T, SIXTEENS>(
+                    &mut sums,
+                    &scores,
+                    (geometry, geometry.values()),
+                );
             }
             sync::block_barrier();
             first += geometry.step;

@@ -48,22 +48,23 @@ unsafe fn add_square<T: Float>(sums: &mut [f32; 8], rows: [u32; 4], [a, b, c, d]
     *sums = [s0, s1, s2, s3, s4, s5, s6, s7];
 }
 
-/// The warp's queries times the step's keys.
+/// The warp's lines of the first stage times the step's lines of the second: queries times keys, say.
 ///
 /// # Safety
 /// The whole warp is here, and both stages are filled.
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
 #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
-pub(super) unsafe fn scores<T: Float, const SIXTEENS: usize>() -> Scores {
-    let (geometry, mut scores) =
-        (Geometry::new(16 * SIXTEENS as u32, size_of::<T>()), [[0.0; 8]; 4]);
+pub(super) unsafe fn scores<T: Float, const SIXTEENS: usize>(
+    geometry: Geometry,
+    [own, others]: [u32; 2],
+) -> Scores {
+    let mut scores = [[0.0; 8]; 4];
     let (warp, lane) = (thread_now() / 32, thread_now() % 32);
     // SAFETY: every address is an aligned vector, or four aligned terms, of one of those stages.
     unsafe {
         if const { has_mma::<T>() } {
-            let queries = Vectors::new(geometry, 0, 16 * warp + lane % 16, lane / 16);
-            let keys =
-                Vectors::new(geometry, geometry.keys(), lane / 16 * 8 + lane % 8, lane / 8 % 2);
+            let queries = Vectors::new(geometry, own, 16 * warp + lane % 16, lane / 16);
+            let keys = Vectors::new(geometry, others, lane / 16 * 8 + lane % 8, lane / 8 % 2);
             unroll!(slice in SIXTEENS => {
                 let rows = matrix::load_four(queries.at(0, slice));
                 unroll!(sixteen in 4 => if 16 * (sixteen as u32) < geometry.step {
@@ -82,9 +83,9 @@ pub(super) unsafe fn scores<T: Float, const SIXTEENS: usize>() -> Scores {
                 )
                 .values()
             };
-            let queries = [terms(0, row, 0), terms(0, row, 8)];
+            let queries = [terms(own, row, 0), terms(own, row, 8)];
             unroll!(own in 16 => if 4 * (own as u32) < geometry.step {
-                let key = terms(geometry.keys(), column + own as u32 % 2, own as u32 / 2 * 8);
+                let key = terms(others, column + own as u32 % 2, own as u32 / 2 * 8);
                 unroll!(half in 2 => {
                     let score = &mut scores[own / 4][own / 2 % 2 * 4 + 2 * half + own % 2];
                     unroll!(term in 4 => *score = mul_add(queries[half][term], key[term], *score));
@@ -96,21 +97,22 @@ pub(super) unsafe fn scores<T: Float, const SIXTEENS: usize>() -> Scores {
     scores
 }
 
-/// Adds `weights` times the step's values. Tensor cores take the weights rounded to `T`.
+/// Adds `weights` times the step's lines of `stage`. Tensor cores take the weights rounded to `T`.
 ///
 /// # Safety
-/// The whole warp is here, and the values' stage is filled.
+/// The whole warp is here, and the stage is filled.
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
 #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
 pub(super) unsafe fn add_values<T: Float, const SIXTEENS: usize>(
     sums: &mut [[f32; 8]; SIXTEENS],
     weights: &Scores,
+    (geometry, stage): (Geometry, u32),
 ) {
-    let (geometry, lane) = (Geometry::new(16 * SIXTEENS as u32, size_of::<T>()), thread_now() % 32);
+    let lane = thread_now() % 32;
     // SAFETY: every address is an aligned vector, or an element, of that stage.
     unsafe {
         if const { has_mma::<T>() } {
-            let values = Vectors::new(geometry, geometry.values(), lane % 16, lane / 16);
+            let values = Vectors::new(geometry, stage, lane % 16, lane / 16);
             unroll!(slice in 4 => if 16 * (slice as u32) < geometry.step {
                 let mut rows = [0; 4];
                 unroll!(pair in 4 => rows[pair] = T::narrow_pair(weights[slice][2 * pair], weights[slice][2 * pair + 1]));
@@ -133,7 +135,7 @@ pub(super) unsafe fn add_values<T: Float, const SIXTEENS: usize>(
             });
             unroll!(sixteen in SIXTEENS => unroll!(eight in 2 => {
                 let byte = (16 * sixteen + 8 * eight) as u32 * size;
-                let first = geometry.address(geometry.values(), key, byte % 128 + lane % 4 * 2 * size) + u64::from(byte / 128 * 128);
+                let first = geometry.address(stage, key, byte % 128 + lane % 4 * 2 * size) + u64::from(byte / 128 * 128);
                 let values = [memory::load::<T>(Region::Shared, first).widen(), memory::load::<T>(Region::Shared, first + u64::from(size)).widen()];
                 unroll!(own in 4 => {
                     let sum = &mut sums[sixteen][4 * eight + own];

@@ -2,7 +2,6 @@
 
 use core::ops::Range;
 
-use super::Matrix;
 use crate::{
     Region, arch, memory,
     skeleton::{
@@ -35,12 +34,12 @@ impl Patch {
         unsafe { arch::memory::store(Region::Shared, self.cell(place), 8, words) }
     }
 
-    /// Stores `stages` of its cells, which are these `rows` from column `left` on. `threads` share the work.
+    /// Stores `stages` of its cells, which are these `rows` after `first_row`, from column `left` on. `threads` share the work.
     #[inline(always)]
     pub unsafe fn finish<const L: usize, I, O>(
         self,
         space: &Space,
-        (matrix, rows, left): (Matrix, Range<u32>, u32),
+        (first_row, rows, left): (u64, Range<u32>, u32),
         (thread, threads): (u32, u32),
         (inputs, outputs): (I, O),
         stages: &impl Fn(f32, Values<I>) -> (Values<O>, ()),
@@ -52,7 +51,7 @@ impl Patch {
         let (mut line, across) = (thread / side_by_side, thread % side_by_side * L as u32);
         let column = left + across;
         while rows.start + line < rows.end && column < columns {
-            let row = space.row(matrix.result_row(rows.start + line));
+            let row = space.row(u64::from(first_row as u32 + rows.start + line));
             let (inputs, outputs) = (inputs.lines(&row), outputs.lines(&row));
             // SAFETY: the skeletons' contract. Each cell is in the result and in the patch, and goes to one thread.
             unsafe {

@@ -1,9 +1,13 @@
 //! Element-wise stages, with any whole-tensor reductions, in one launch.
 
+mod listed;
 mod map;
 pub(super) mod transposing;
 
-pub use self::transposing::{Transpose, transposing};
+pub use self::{
+    listed::listed,
+    transposing::{Transpose, transposing},
+};
 use crate::{
     arch::sync,
     skeleton::{

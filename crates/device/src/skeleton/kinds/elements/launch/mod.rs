@@ -1,6 +1,7 @@
 //! The launch of an element-wise kernel.
 
 mod items;
+mod listed;
 mod transposing;
 
 use core::mem::offset_of;
@@ -8,6 +9,7 @@ use core::mem::offset_of;
 use kfuse_plan::order::{self, Machine};
 
 use self::items::Items;
+pub use self::listed::{ListTable, listed};
 use super::ElementsSchedule;
 use crate::skeleton::{
     Divisor,

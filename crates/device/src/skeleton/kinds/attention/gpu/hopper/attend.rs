@@ -55,7 +55,7 @@ where
         end_turn(pipes, group);
         receive::<0>(&mut scores, &mut pipes.keys, (scoring, pause), (places, first));
         softmax.weigh(&mut scores, LINES);
-        let mut weights = rounded::<T>(&scores);
+        let mut weights = rounded::<T, 8>(&scores);
         first += LINES;
         let mut keys = if first < tile.keys.end { pipes.keys.await_full() } else { 0 };
         while first < tile.keys.end {
@@ -74,7 +74,7 @@ where
             sums.await_groups::<0>();
             pipes.values.give_back();
             rescale(&mut sums, kept);
-            weights = rounded::<T>(&scores);
+            weights = rounded::<T, 8>(&scores);
         }
         pipes.queries.give_back();
         let values = pipes.values.await_full();
@@ -143,14 +143,14 @@ unsafe fn start_values<T: Float, const SIXTEENS: usize>(
 }
 
 #[inline(always)]
-fn pin<const N: usize>(all: &mut [[f32; 8]; N]) {
+pub(crate) fn pin<const N: usize>(all: &mut [[f32; 8]; N]) {
     unroll!(eight in N => unroll!(own in 8 => all[eight][own] = f32::from_bits(wgmma::pinned(all[eight][own].to_bits()))));
 }
 
 #[inline(always)]
-fn rounded<T: Float>(scores: &Scores) -> Weights {
-    let mut weights = [[0; 4]; 8];
-    unroll!(slice in 8 => unroll!(pair in 4 => {
+pub(crate) fn rounded<T: Float, const N: usize>(scores: &[[f32; 8]; N]) -> [[u32; 4]; N] {
+    let mut weights = [[0; 4]; N];
+    unroll!(slice in N => unroll!(pair in 4 => {
         weights[slice][pair] = wgmma::pinned(T::narrow_pair(scores[slice][2 * pair], scores[slice][2 * pair + 1]));
     }));
     weights

@@ -15,6 +15,7 @@ mod copy;
 mod pipe;
 mod tiles;
 
+pub(super) use self::attend::{pin, rounded};
 use self::{pipe::Pipe, tiles::Mailbox};
 use super::{AttentionSchedule, Scoring, patch::Patch};
 use crate::{
@@ -29,7 +30,7 @@ use crate::{
 /// The rows of a tile, the keys of a step, and so the lines of a stage.
 const LINES: u32 = 128;
 /// A stage has so many bytes for each 64 elements of a head.
-const BLOCK_BYTES: u32 = LINES * 128;
+pub(super) const BLOCK_BYTES: u32 = LINES * 128;
 const MULTIPLYING_WARPS: u32 = 8;
 /// A warp finishes its 16 rows 64 columns at a time.
 const PATCH_BYTES: u32 = 4 * 16 * 64;
@@ -39,7 +40,7 @@ const RING_BLOCKS: u32 = 4;
 const BARRIERS: u32 = MULTIPLYING_WARPS * PATCH_BYTES;
 const MAILBOX: u32 = BARRIERS + 256;
 /// The hardware's swizzle repeats after this many bytes, so stages start on a multiple.
-const ALIGNMENT: u32 = 1024;
+pub(super) const ALIGNMENT: u32 = 1024;
 
 #[cfg(not(target_arch = "nvptx64"))]
 pub(crate) const THREADS: u32 = 384;
@@ -158,7 +159,7 @@ pub unsafe fn hopper_attention<
                     let rows = top..tile.rows.end.min(top + 16);
                     patch.finish::<L, I, O>(
                         space,
-                        (matrix, rows, left),
+                        (matrix.result_row(0), rows, left),
                         (lane, 32),
                         operands,
                         &stages,

@@ -1,7 +1,10 @@
 //! Attention in blocks of keys that stay in the cache, with `sgemm` for both products.
 
+mod gradient;
+
 use std::{convert::identity, ops::Range};
 
+pub use self::gradient::attention_gradient;
 use super::{AttentionSchedule, Heads, Matrix, normalizer, origin, scoring::Scoring};
 use crate::{
     At, Float,
@@ -37,9 +40,30 @@ pub unsafe fn attention<
 >(
     space: &Space,
     schedule: &AttentionSchedule,
-    (inputs, outputs): (I, O),
+    operands: (I, O),
     scoring: impl Fn() -> S + Sync,
     stages: impl Fn(f32, Values<I>) -> (Values<O>, ()) + Sync,
+) where
+    I: Arrays<Lines: Runs>,
+    O: Arrays<Lines: Runs>,
+{
+    // SAFETY: the skeletons' contract: the schedule's operands hold `T`, and each row is stored once.
+    unsafe {
+        with_stages::<IS_PAGED, I, O, S>(space, operands, &scoring, stages, &|stages| {
+            each_tile::<T>(space, schedule, stages)
+        })
+    }
+}
+
+/// # Safety
+/// `work` stores each row of the space at most once, and gives it the space's columns.
+#[inline]
+unsafe fn with_stages<const IS_PAGED: bool, I, O, S: Scoring>(
+    space: &Space,
+    (inputs, outputs): (I, O),
+    scoring: &(impl Fn() -> S + Sync),
+    stages: impl Fn(f32, Values<I>) -> (Values<O>, ()) + Sync,
+    work: &dyn Fn(&Stages),
 ) where
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
@@ -78,16 +102,14 @@ pub unsafe fn attention<
             )
         }
     };
-    let stages = Stages {
+    work(&Stages {
         visible: &|at| {
             scoring().hidden_keys(at, false)..at.keys as u32 - scoring().hidden_keys(at, true)
         },
         line: &|matrix, heads, key| matrix.line::<IS_PAGED>(heads, &scoring(), (key, true)),
         adjust: &adjust,
         store: &store,
-    };
-    // SAFETY: the skeletons' contract: the schedule's operands hold `T`.
-    unsafe { each_tile::<T>(space, schedule, &stages) }
+    })
 }
 
 #[inline(never)]
@@ -125,7 +147,7 @@ unsafe fn tile<T: Float>(matrix: Matrix, rows: Range<u32>, stages: &Stages) {
             }
         });
         let mut scores = vec![0.0; height * block.len()];
-        add_product(&mut scores, &queries, &keys, [height, size, block.len()], [1, size]);
+        add_product(&mut scores, &queries, &keys, [height, size, block.len()], [false, true]);
         for (index, scores) in scores.chunks_exact_mut(block.len()).enumerate() {
             (stages.adjust)(
                 At { key: first as i32, ..matrix.at(rows.start + index as u32) },
@@ -137,7 +159,7 @@ unsafe fn tile<T: Float>(matrix: Matrix, rows: Range<u32>, stages: &Stages) {
             );
             sums[index * width..][..width].iter_mut().for_each(|sum| *sum *= kept);
         }
-        add_product(&mut sums, &scores, &values, [height, block.len(), width], [width, 1]);
+        add_product(&mut sums, &scores, &values, [height, block.len(), width], [false; 2]);
         first = block.end;
     }
     for ((row, sums), total) in rows.zip(sums.chunks_exact_mut(width)).zip(totals) {
@@ -171,19 +193,20 @@ unsafe fn widen<T: Float>(
     values
 }
 
-/// Adds `left` times `right`, whose `strides` lead along its terms and along its columns.
+/// Adds `left` times `right`, each of which may lie transposed.
 fn add_product(
     sums: &mut [f32],
     left: &[f32],
     right: &[f32],
     [m, k, n]: [usize; 3],
-    strides: [usize; 2],
+    is_transposed: [bool; 2],
 ) {
-    assert!(
-        [sums.len(), left.len(), right.len()] == [m * n, m * k, k * n]
-            && (strides == [1, k] || strides == [n, 1])
-    );
-    let [down, across] = strides.map(|stride| stride as isize);
+    assert!([sums.len(), left.len(), right.len()] == [m * n, m * k, k * n]);
+    let strides = |is_transposed: bool, rows: usize, columns: usize| {
+        if is_transposed { [1, rows as isize] } else { [columns as isize, 1] }
+    };
+    let (of_left, [down, across]) =
+        (strides(is_transposed[0], m, k), strides(is_transposed[1], k, n));
     // SAFETY: each matrix is dense, and has the length that was asserted.
     unsafe {
         matrixmultiply::sgemm(
@@ -192,8 +215,8 @@ fn add_product(
             n,
             1.0,
             left.as_ptr(),
-            k as isize,
-            1,
+            of_left[0],
+            of_left[1],
             right.as_ptr(),
             down,
             across,
