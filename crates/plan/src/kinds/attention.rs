@@ -12,7 +12,7 @@ use crate::{
 /// Up to so many rows that share their keys, blocks split those.
 const FEW_ROWS: usize = 32;
 /// How many short parts come first, and the keys in a short part and in a long one.
-pub const KEY_PARTS: [usize; 3] = [8, 128, 512];
+pub const KEY_PARTS: [usize; 3] = [16, 64, 512];
 /// The most bytes of each operand that a tile of the gradient has to itself.
 const BACKWARD_TILE_BYTES: usize = 16 << 10;
 /// The cycles that a tile takes for each element of each key, in 16 bits and in f32.

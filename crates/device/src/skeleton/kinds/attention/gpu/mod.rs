@@ -158,7 +158,14 @@ unsafe fn attend<T: Float, const SIXTEENS: usize, const IS_PAGED: bool>(
         let fetch = core::convert::identity(
             #[inline(always)]
             |heads: &Heads, stage: u32, first: u32| {
-                if first < keys.end {
+                let is_whole = keys.start <= first && first + geometry.step <= keys.end;
+                if !IS_PAGED && is_whole && heads.size as u32 == geometry.size {
+                    geometry.fill_whole(
+                        stage,
+                        heads.line(matrix.batch, matrix.head, first),
+                        heads.pitch as u32,
+                    );
+                } else if first < keys.end {
                     geometry.fill::<T>(
                         (stage, geometry.step),
                         heads,

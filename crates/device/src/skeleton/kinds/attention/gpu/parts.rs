@@ -17,8 +17,8 @@ use crate::{
 };
 
 /// The first parts are short, so that a short sequence is done soon. Long ones then keep the merge short.
-const SHORT_PARTS: u32 = 8;
-const SHORT: u32 = 128;
+const SHORT_PARTS: u32 = 16;
+const SHORT: u32 = 64;
 const LONG: u32 = 512;
 #[cfg(not(target_arch = "nvptx64"))]
 const _: () = {
