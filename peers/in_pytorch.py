@@ -48,14 +48,15 @@ def forward_and_backward(op: str, shape: str) -> Race:
     case, plain = Case(op, "tuned", "bf16", shape), operations.FUNCTIONS[op]
     given = [it.requires_grad_(it.is_floating_point()) for it in operations.operands(case)]
     numbers = [EPS] * (op.endswith("norm") or op == "mlp")
-    others = {"eager": plain}
+    others: dict[str, Callable[..., Any]] = {"eager": plain}
     if op == "causal_attention":
         numbers = [case.lengths[-1] ** -0.5]
         kernels = pytorch.ATTENTION_KERNELS.items()
         others = {peer: pytorch.with_kernel(plain, kernel) for peer, kernel in kernels}
     else:
         others |= compiled(plain)
-    functions = {"kfuse": lambda *it: getattr(kfuse, op)(*it, *numbers), **others}
+    ours = getattr(kfuse, op)
+    functions: dict[str, Callable[..., Any]] = {"kfuse": lambda *it: ours(*it, *numbers), **others}
     grad = torch.randn_like(plain(*given))
     calls = {k: functools.partial(with_gradients, it, given, grad) for k, it in functions.items()}
     return f"{op} at {shape}, forward and backward", dict(calls)
@@ -104,7 +105,8 @@ def linear_cross_entropy(tokens: int, width: int, words: int) -> Race:
     def plain(x: Tensor, weight: Tensor) -> Tensor:
         return functional.cross_entropy(x @ weight.T, target)
 
-    one, others = torch.ones((), device="cuda"), {"eager": plain, **compiled(plain)}
+    others: dict[str, Callable[..., Any]] = {"eager": plain, **compiled(plain)}
+    one = torch.ones((), device="cuda")
     calls = {k: functools.partial(with_gradients, it, given, one) for k, it in others.items()}
     return f"linear_cross_entropy at {tokens}x{width}x{words}", {"kfuse": in_pieces, **calls}
 

@@ -72,7 +72,8 @@ def operands(name, dtype=torch.float32):
     return [made(it) for it in TRAINED[name][1]]
 
 
-PIPELINES = sorted(set(kfuse.__all__) - {"type_stubs", "check_indices"})
+# A pipeline of numbers alone is no operator.
+OPERATORS = [it for it in kfuse.__all__ if "Arrays:" in getattr(kfuse, it).__doc__]
 ADAMW = 0.1, 0.9, 0.99, 1e-8, 0.1, 1.0, 3.0
 
 
@@ -81,8 +82,40 @@ def optimizer_state():
     return [[torch.rand(it, device=DEVICE) for it in [(5, 3), (7,), (40, 50)]] for _ in range(4)]
 
 
-# The operands that no one shape for all of a pipeline's tensors suits.
-OWN_SHAPES = {}
+def shapes(*groups):
+    return {name: shape for names, shape in groups for name in names.split()}
+
+
+PROJECTED = (
+    ("x", (1, 2, 32)),
+    ("gain", (32,)),
+    ("cosine sine", (1, 2, 4)),
+    ("start", (1,)),
+    ("queries cache", (1, 2, 4)),
+)
+CODES, RANGES = (32, 16), (32, 2)
+# For the pipelines that no one shape for all their tensors suits.
+OWN_SHAPES = {
+    "add_heads": shapes(("x", (1, 2, 4)), ("found", (1, 2, 2, 2)), ("w", (4, 4))),
+    "add_heads_int4": shapes(
+        ("x", (1, 2, 32)), ("found", (1, 1, 2, 32)), ("w", CODES), ("ranges", RANGES)
+    ),
+    "conv_bn_add": {"residual": (4, 3, 3, 4)},
+    "conv_bn_add_relu": {"residual": (4, 3, 3, 4)},
+    "embedding_backward": {"index": (4,)},
+    "group_norm_silu": shapes(("gain bias", (4,))),
+    "linear_int4": shapes(("x", (2, 128)), ("codes", (4, 64)), ("scale", (4, 1))),
+    "mlp_int4": shapes(
+        ("x", (2, 32)),
+        ("gain", (32,)),
+        ("gate up down", CODES),
+        ("gate_ranges up_ranges down_ranges", RANGES),
+    ),
+    "project": shapes(*PROJECTED, ("firsts seconds", (4, 32))),
+    "project_int4": shapes(
+        *PROJECTED, ("firsts seconds", (4, 16)), ("first_ranges second_ranges", (4, 2))
+    ),
+}
 
 
 def fitting_operands(name):
@@ -152,10 +185,15 @@ class InPyTorch(unittest.TestCase):
                         self.assertLess((ours - exact).norm(), 2 * (theirs - exact).norm() + least)
 
     def test_every_operator_passes_opcheck(self):
-        cases = {name: fitting_operands(name) for name in PIPELINES}
+        cases = {name: fitting_operands(name) for name in OPERATORS}
         for name, given in (cases | {name: operands(name) for name in TRAINED}).items():
+            # The test of the schema compares operands, which PyTorch cannot do in FP8.
+            others = "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"
+            options = {"test_utils": others} if name == "linear_fp8" else {}
             with self.subTest(name=name):
-                torch.library.opcheck(getattr(torch.ops.kfuse, name).default, tuple(given))
+                torch.library.opcheck(
+                    getattr(torch.ops.kfuse, name).default, tuple(given), **options
+                )
         torch.library.opcheck(torch.ops.kfuse.adamw_step.lists, (*optimizer_state(), *ADAMW))
 
     def test_lists_give_the_bits_of_their_members_joined(self):

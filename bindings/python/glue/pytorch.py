@@ -22,14 +22,6 @@ def is_tensor(operand: object) -> bool:
     return IS_INSTALLED and isinstance(operand, torch.Tensor)
 
 
-def _is_transformed() -> bool:
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
-
-
 class Operator:
     """One that takes `lists`, for the parameters at those places, is the overload `lists`."""
 
@@ -37,7 +29,8 @@ class Operator:
         self.native, self.name, parameters = native, native.name, native.parameters
         self.names, self.lists = [name for name, _, _ in parameters], lists
         self.arrays = [at for at, (_, kind, _) in enumerate(parameters) if kind in ARRAY_KINDS]
-        self.written = [name for name, kind, _ in parameters if kind == "written"]
+        self.numbers = [at for at in range(len(parameters)) if at not in self.arrays]
+        self.written = [at for at in self.arrays if parameters[at][1] == "written"]
         declared = ", ".join(
             f"{_SCHEMA_TYPES.get(kind, f'Tensor(a{at}!)')}{'[]' * (at in lists)} {name}"
             for at, (name, kind, _) in enumerate(parameters)
@@ -47,7 +40,7 @@ class Operator:
         self.registered = torch.library.custom_op(
             f"{namespace}::{native.name}{'.lists' * bool(lists)}",
             self._run,
-            mutates_args=self.written,
+            mutates_args=[self.names[at] for at in self.written],
             schema=f"({declared}) -> {returned}",
         )
         self.registered.register_fake(self._fake)
@@ -57,45 +50,60 @@ class Operator:
 
     def __call__(self, operands: Sequence[Any]) -> Any:
         """The dispatcher takes longer than a small kernel, so a plain call goes round it."""
-        is_recorded, is_plain = torch.is_grad_enabled(), not torch.compiler.is_compiling()
-        for at, given in enumerate(operands):
-            for operand in given if at in self.lists else (given,):
+        if torch.compiler.is_compiling() or not self._is_plain(operands):
+            self._refuse_misuse(operands)
+            return self.registered(*operands)
+        found = self._run(*operands)
+        if self.written:
+            torch.autograd.graph.increment_version(self._tensors(operands, self.written))
+        return found
+
+    def _tensors(self, operands: Sequence[Any], places: list[int]) -> list[Any]:
+        if not self.lists:
+            return [operands[at] for at in places]
+        return [
+            it for at in places for it in (operands[at] if at in self.lists else [operands[at]])
+        ]
+
+    def _is_plain(self, operands: Sequence[Any]) -> bool:
+        is_recorded = torch.is_grad_enabled()
+        for it in self._tensors(operands, self.arrays):
+            if (
+                type(it) not in _PLAIN_TYPES
+                or is_recorded
+                and it.requires_grad
+                or it.is_meta
+                or it.is_neg()
+            ):
+                return False
+        for at in self.numbers:
+            if type(operands[at]) not in (float, int, bool):
+                return False
+        return not (
+            forward_ad._current_level >= 0
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._are_functorch_transforms_active()
+            or torch._C._is_tracing()
+        )
+
+    def _refuse_misuse(self, operands: Sequence[Any]) -> None:
+        for at in range(len(operands)):
+            for operand in self._tensors(operands, [at]):
                 if isinstance(operand, torch.Tensor) != (at in self.arrays):
                     wanted, found = (
                         "tensor" if at in self.arrays else "number",
                         type(operand).__name__,
                     )
                     raise TypeError(f"{self._about(at)} must be a {wanted}, and is {found}")
-                if at not in self.arrays:
-                    continue
-                is_tracked = is_recorded and operand.requires_grad
-                if is_tracked and self.written or forward_ad._current_level >= 0:
-                    self._refuse_lost_derivative(at, operand, is_tracked)
-                is_plain = (
-                    is_plain
-                    and type(operand) in _PLAIN_TYPES
-                    and not (is_tracked or operand.is_meta or operand.is_neg())
-                )
-        if not is_plain or _is_transformed():
-            return self.registered(*operands)
-        found = self._run(*operands)
-        if self.written:
-            changed = [it for name, it in zip(self.names, operands) if name in self.written]
-            torch.autograd.graph.increment_version(
-                [
-                    it
-                    for own in changed
-                    for it in (own if isinstance(own, (list, tuple)) else (own,))
-                ]
-            )
-        return found
+                if at in self.arrays and (self.written or forward_ad._current_level >= 0):
+                    self._refuse_lost_derivative(at, operand)
 
     def _about(self, at: int) -> str:
         return f"`{self.name}`: `{self.names[at]}`"
 
-    def _refuse_lost_derivative(self, at: int, operand: Any, is_tracked: bool) -> None:
+    def _refuse_lost_derivative(self, at: int, operand: Any) -> None:
         """PyTorch would take it for zero, and say nothing."""
-        if self.written and is_tracked:
+        if self.written and torch.is_grad_enabled() and operand.requires_grad:
             raise ValueError(
                 f"{self._about(at)} requires a gradient, and a pipeline that writes an operand "
                 "has none: call it under `torch.no_grad()`"
