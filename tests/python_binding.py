@@ -219,6 +219,7 @@ class InPyTorch(unittest.TestCase):
             (TypeError, "`weight` must be a list that is not empty", [], [], [], []),
             (TypeError, "`grad` must be a tensor, and is NoneType", weights, m, v, [None] * 3),
             (TypeError, "`v` holds f64", weights, m, [*v[:2], v[2].double()], grads),
+            (ValueError, "`m` is on meta", weights, [*m[:2], m[2].to("meta")], v, grads),
             (ValueError, "`grad` has 2 members", weights, m, v, grads[:2]),
             (ValueError, "`v` is written, and overlaps `m`", weights, m, m, grads),
         ]:

@@ -67,6 +67,18 @@ on_backends! { [emulator, cpu, cuda]
         assert_eq!(found.d_v.to_vec()?, [3.0, 2.0]);
     }
 
+    fn hidden_keys_may_hold_anything_and_each_gradient_has_its_operands_shape(on) {
+        let device = &on.tests;
+        let cache = |shape: &[usize], rest: f32| floats::<bf16>(device, shape, &[noise(8 * 20, 1), vec![rest; 8 * 30]].concat());
+        let (q, length) = (floats(device, &[40, 8], &noise(8 * 40, 2))?, Tensor::from_slice(device, &[1], &[20])?);
+        let with = |rest: f32| -> Result<_> {
+            let found = banded_grad::run(device, &q, &cache(&[1, 50, 8], rest)?, &cache(&[50, 8], rest)?, &length, &q)?;
+            assert_eq!([found.d_k.shape(), found.d_v.shape()], [&[1, 50, 8][..], &[50, 8]]);
+            Ok([values(&found.d_q)?, values(&found.d_k)?, values(&found.d_v)?])
+        };
+        assert_eq!(with(f32::NAN)?, with(0.0)?);
+    }
+
     fn no_queries_or_no_keys_give_zeros(on) {
         for sizes in [[0, 5, 8, 8], [5, 0, 8, 8]] {
             assert_eq!(gradients::<bf16>(&on.catalogue, sizes)?.concat(), vec![0.0; 160]);

@@ -136,12 +136,16 @@ class Operator:
 
     def _fake(self, *operands: Any) -> Any:
         """Reading a symbolic length fixes it, so `torch.compile` compiles once for each shape."""
-        given = list(operands)
+        given, first = list(operands), self._first(operands)
         for at in self.arrays:
+            # One tensor on `meta` brings the whole call here, and nothing would run.
+            if others := {it.device for it in self._tensors(operands, [at])} - {first.device}:
+                where = f"is on {others.pop()}, and the call is on {first.device}"
+                raise ValueError(f"{self._about(at)} {where}: move it there")
             tensor = operands[at][0] if at in self.lists else operands[at]
             shape = [] if at in self.lists else [int(it) for it in tensor.shape]
             given[at] = (shape, str(tensor.dtype).removeprefix("torch."))
-        outputs, first = self.native.outputs(given), self._first(operands)
+        outputs = self.native.outputs(given)
         return returned([first.new_empty(shape, dtype=getattr(torch, it)) for shape, it in outputs])
 
     def differentiate_by(self, gradient: Callable[[Sequence[Any]], Any], named: list[int]) -> None:

@@ -125,7 +125,8 @@ impl Stream {
     }
 
     fn staging(&mut self) -> Result<&mut Staging> {
-        let staging = self.staging.take().map_or_else(|| Staging::new(self.context.clone()), Ok)?;
+        let staging = self.staging.take().map_or_else(|| Staging::new(self.context.clone()), Ok);
+        let staging = staging.map_err(|error| self.synchronize().err().unwrap_or(error))?;
         Ok(self.staging.insert(staging))
     }
 

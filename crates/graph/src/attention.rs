@@ -154,7 +154,7 @@ pub(crate) fn backward(
     }
     if pass.is_by_keys() && pages * key_heads * group != forward.images {
         return Err(
-            "sequences share these keys: for their gradient, repeat them with `op::broadcast`"
+            "sequences share these keys: for their gradient, repeat them with `op::broadcast(k, [batch, heads, keys, size])`"
                 .into(),
         );
     }

@@ -167,6 +167,12 @@ impl Product {
         [self.input].into_iter().chain(others.into_iter().flatten())
     }
 
+    /// The factor beside the input that the result's shape depends on.
+    pub fn counterpart(&self) -> Option<ValueId> {
+        let is_of_values = self.backward.is_some_and(|it| it.pass == BackwardPass::Values);
+        if is_of_values { self.values } else { self.weight }
+    }
+
     /// The factors that have the input's type, as all but codes and statistics have.
     pub(crate) fn like_factors(&self) -> impl Iterator<Item = ValueId> + use<> {
         self.factors().take(if self.operator == Operator::Int4Matmul { 1 } else { 4 })
@@ -332,7 +338,7 @@ impl Dimensions {
         each * self.rows() as f64 * self.columns as f64 * self.terms() as f64
     }
 
-    /// The result's shape, for factors of these shapes.
+    /// The result's shape, from those of the input and its [counterpart](Product::counterpart).
     pub fn result<'a>(
         &self,
         input: &'a [usize],

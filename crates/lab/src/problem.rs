@@ -170,7 +170,7 @@ impl Variant {
             // The pipeline itself reports sizes that do not fit.
             if let Ok(dimensions) = product.dimensions(graph, shape_of, number) {
                 full = dimensions
-                    .result(shape_of(product.input), product.weight.map_or(&[], shape_of))
+                    .result(shape_of(product.input), product.counterpart().map_or(&[], shape_of))
                     .collect();
                 graph.stages[stage]
                     .frame

@@ -213,7 +213,7 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
         if let Some(product) = stage.product {
             let dimensions = product.dimensions(graph, |id| self.of(id), |id| self.number(id))?;
             let lengths: SmallVec<[usize; MAX_RANK]> = dimensions
-                .result(self.of(product.input), product.weight.map_or(&[], |it| self.of(it)))
+                .result(self.of(product.input), product.counterpart().map_or(&[], |it| self.of(it)))
                 .collect();
             self.products.push((stage_id, dimensions));
             return checked(&lengths).map(Some);

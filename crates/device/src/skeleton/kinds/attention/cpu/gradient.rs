@@ -93,17 +93,26 @@ impl Pass<'_> {
         for first in (0..others).step_by(ROWS as usize) {
             let step = first..others.min(first + ROWS);
             let (rows, keys) = if is_by_keys { (&step, own) } else { (own, &step) };
-            let mut visible = rows.clone().map(|row| (self.stages.visible)(matrix.at(row)));
-            if !visible.any(|seen| seen.start < keys.end && keys.start < seen.end) {
+            let visible = rows.clone().map(|row| (self.stages.visible)(matrix.at(row)));
+            let visible: Vec<_> =
+                visible.map(|it| it.start.max(keys.start)..it.end.min(keys.end)).collect();
+            let seeing = visible.iter().filter(|it| !it.is_empty()).cloned();
+            let Some(seen) =
+                seeing.reduce(|all, own| all.start.min(own.start)..all.end.max(own.end))
+            else {
                 continue;
-            }
-            let of_rows = |heads: &Heads| {
-                rows.clone().map(|row| Some(heads.of_query(matrix.at(row)))).collect::<Vec<_>>()
             };
-            let of_keys = |heads: &Heads| {
-                keys.clone()
-                    .map(|key| Some(heads.line(matrix.batch, matrix.head, key)))
-                    .collect::<Vec<_>>()
+            // What the mask hides may hold anything, so zeros stand for it.
+            let of_rows = |heads: &Heads| -> Vec<_> {
+                let line = |(row, own): (u32, &Range<u32>)| {
+                    (!own.is_empty()).then(|| heads.of_query(matrix.at(row)))
+                };
+                rows.clone().zip(&visible).map(line).collect()
+            };
+            let of_keys = |heads: &Heads| -> Vec<_> {
+                let line =
+                    |key| seen.contains(&key).then(|| heads.line(matrix.batch, matrix.head, key));
+                keys.clone().map(line).collect()
             };
             // SAFETY: every line is one of that operand's, and has its size.
             let [queries, gradients, key_lines, values] = [

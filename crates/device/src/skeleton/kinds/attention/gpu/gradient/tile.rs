@@ -217,8 +217,8 @@ impl<'a, T, const SIXTEENS: usize, const PASS: u8, const BY_WGMMA: bool>
     #[inline(always)]
     pub fn own_statistics(&self) -> [[f32; 4]; 2] {
         let mut found = [[0.0; 4]; 2];
-        // SAFETY: that pass has statistics, and each place is a query's.
         unroll!(half in 2 => if PASS == pass::QUERIES {
+            // SAFETY: this pass has statistics, and each place is a query's.
             found[half] = floats(unsafe { memory::load(Region::Global, self.schedule.statistics.of_query(self.places[half]), 16) });
         });
         found
