@@ -76,7 +76,8 @@ pub fn build(kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
 /// ```
 pub fn build_if(needs_gpu: bool, kernel_crate: impl AsRef<Path>) -> Result<(), Error> {
     let places = Places::from_environment()?;
-    let (targets, mut archive) = (target::chosen(needs_gpu, &places)?, Archive::default());
+    let targets = target::chosen(needs_gpu, &places)?;
+    let mut archive = Archive::new(targets.len());
     if targets.is_empty() {
         return write_if_changed(&places.out.join(INDEX), archive.index("", "", ""));
     }
