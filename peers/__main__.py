@@ -34,9 +34,10 @@ def time_kfuse(
     files: list[Path] = []
     has_succeeded = True
     for index, group in enumerate(chosen):
-        print("kfuse", *command(group, settings), file=sys.stderr)
+        words = command(group, settings)
+        print("kfuse", *words, file=sys.stderr)
         where = ["--backend", "cuda", "--out", f"{folder}/{index}"]
-        arguments = [program, *command(group, settings), *where]
+        arguments = [program, *words, *where]
         has_succeeded &= not subprocess.run(arguments, stdout=subprocess.DEVNULL).returncode
         files += (folder / str(index)).glob("results.json")
     return files, has_succeeded
