@@ -118,6 +118,8 @@ fn build_all(shell: &Shell) -> Result<()> {
 /// With `--release`, these reuse the macros and build scripts that the tests built.
 fn lint(shell: &Shell) -> Result<()> {
     let _no_ptx = shell.push_env("KFUSE_TARGETS", "none");
+    // Incremental caches of the kernel crates would take gigabytes.
+    let _no_caches = shell.push_env("CARGO_INCREMENTAL", "0");
     cmd!(
         shell,
         "cargo clippy --release --locked --workspace --all-targets --all-features -- -D warnings"

@@ -66,10 +66,11 @@ fn by_micromamba<'a>(shell: &'a Shell, folder: &Path, packages: &[&str]) -> [Cmd
         shell,
         "micromamba create --yes --channel conda-forge --prefix {folder} {packages...}"
     );
-    [
-        cmd!(shell, "rm -rf {folder}"),
-        create.env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
-    ]
+    [cmd!(shell, "rm -rf {folder}"), create.env("MAMBA_ROOT_PREFIX", downloads())]
+}
+
+fn downloads() -> PathBuf {
+    target_dir().join("tools/mamba")
 }
 
 /// Runs `attempts` until the Python in `folder` imports `package`.
@@ -93,6 +94,8 @@ fn first_to_work<'a>(
             return Ok(python);
         }
         let _ = attempt.ignore_stdout().ignore_stderr().run();
+        // An environment has its own links to the files, and PyTorch's downloads take a gigabyte.
+        shell.remove_path(downloads())?;
     }
     ensure!(is_ready(), "cannot fetch {package}: when online, install python3-venv or micromamba");
     Ok(python)
@@ -107,7 +110,7 @@ impl Tool {
         let found = || places.iter().map(|place| place.join(program)).find(|path| path.is_file());
         let attempts = [
             cmd!(shell, "micromamba create --yes --channel conda-forge --no-deps --prefix {folder}/conda {conda_package}")
-                .env("MAMBA_ROOT_PREFIX", target_dir().join("tools/mamba")),
+                .env("MAMBA_ROOT_PREFIX", downloads()),
             cmd!(shell, "python3 -m pip install --no-deps --no-cache-dir --target {folder}/pip {wheel}"),
         ];
         if found().is_none() {
