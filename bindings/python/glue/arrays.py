@@ -1,5 +1,6 @@
 """Calls on the arrays of NumPy, CuPy and JAX, and of any other library that has the array API."""
 
+import functools
 import importlib
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +12,16 @@ _GPU_TYPES = (2, 13)
 _NO_WAIT = -1
 
 
-def _library(array: object) -> str:
-    """The package of its class, or of the base that a subclass comes from."""
-    names = (base.__module__.partition(".")[0] for base in type(array).__mro__)
+@functools.lru_cache
+def _package(kind: type) -> str:
+    """That of the class, or of the base that a subclass comes from."""
+    names = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((name for name in names if name in ("numpy", "cupy", "jax", "jaxlib")), "")
+
+
+def _library(array: object) -> str:
+    kind: type = type(array)
+    return _package(kind)
 
 
 def _capsule(array: Any) -> object:

@@ -16,6 +16,8 @@ if IS_INSTALLED:
     _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
 _SCHEMA_TYPES = {"array": "Tensor", "float": "float", "int": "int", "bool": "bool"}
+# PyTorch's dispatcher refuses an operator with more, as a whole model with its weights can have.
+_MOST_OPERANDS = 64
 
 
 def is_tensor(operand: object) -> bool:
@@ -31,27 +33,36 @@ class Operator:
         self.arrays = [at for at, (_, kind, _) in enumerate(parameters) if kind in ARRAY_KINDS]
         self.numbers = [at for at in range(len(parameters)) if at not in self.arrays]
         self.written = [at for at in self.arrays if parameters[at][1] == "written"]
+        self.registered = self._register(namespace) if len(parameters) <= _MOST_OPERANDS else None
+        self.on_lists = None
+        if native.lists and not lists:
+            self.on_lists = Operator(namespace, native, native.lists)
+
+    def _register(self, namespace: str) -> Any:
         declared = ", ".join(
-            f"{_SCHEMA_TYPES.get(kind, f'Tensor(a{at}!)')}{'[]' * (at in lists)} {name}"
-            for at, (name, kind, _) in enumerate(parameters)
+            f"{_SCHEMA_TYPES.get(kind, f'Tensor(a{at}!)')}{'[]' * (at in self.lists)} {name}"
+            for at, (name, kind, _) in enumerate(self.native.parameters)
         )
-        count = len(native.results)
+        count = len(self.native.results)
         returned = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
-        self.registered = torch.library.custom_op(
-            f"{namespace}::{native.name}{'.lists' * bool(lists)}",
+        registered = torch.library.custom_op(
+            f"{namespace}::{self.name}{'.lists' * bool(self.lists)}",
             self._run,
             mutates_args=[self.names[at] for at in self.written],
             schema=f"({declared}) -> {returned}",
         )
-        self.registered.register_fake(self._fake)
-        self.on_lists = None
-        if native.lists and not lists:
-            self.on_lists = Operator(namespace, native, native.lists)
+        registered.register_fake(self._fake)
+        return registered
 
     def __call__(self, operands: Sequence[Any]) -> Any:
         """The dispatcher takes longer than a small kernel, so a plain call goes round it."""
         if torch.compiler.is_compiling() or not self._is_plain(operands):
             self._refuse_misuse(operands)
+            if self.registered is None:
+                raise ValueError(
+                    f"`{self.name}` has {len(operands)} operands, and PyTorch traces operators of up "
+                    f"to {_MOST_OPERANDS}: call it under `torch.no_grad()`, outside `torch.compile`"
+                )
             return self.registered(*operands)
         found = self._run(*operands)
         if self.written:
@@ -176,7 +187,8 @@ class Operator:
                 for at, it in enumerate(operands)
             )
 
-        self.registered.register_autograd(backward, setup_context=keep)
+        if self.registered is not None:
+            self.registered.register_autograd(backward, setup_context=keep)
 
 
 def returned(results: list[Any]) -> Any:
