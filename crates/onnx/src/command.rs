@@ -43,6 +43,9 @@ struct Options {
     /// Depend on kfuse in this repository, and not in the checkout that this program was built in
     #[arg(long, value_name = "URL")]
     git: Option<String>,
+    /// Let `pip install .` make the project a Python module
+    #[arg(long = "python")]
+    has_python: bool,
 }
 
 fn parse_size(text: &str) -> Result<(String, i64)> {
@@ -57,7 +60,8 @@ fn parse_size(text: &str) -> Result<(String, i64)> {
 /// Runs the command. The first of the `arguments` is its name. An error is a refusal, after which nothing is written.
 pub fn import(arguments: &[OsString]) -> Result<()> {
     let options = Options::try_parse_from(arguments).unwrap_or_else(|usage| usage.exit());
-    let project = Project { folder: &options.out, git: options.git.as_deref(), has_python: false };
+    let (git, has_python) = (options.git.as_deref(), options.has_python);
+    let project = Project { folder: &options.out, git, has_python };
     project.require_free()?;
     let unwritable = |cause: io::Error| {
         format!("cannot write {}: {cause}; choose another folder with --out", options.out.display())
@@ -104,7 +108,7 @@ pub fn import(arguments: &[OsString]) -> Result<()> {
             "no model leaves a size {name:?} open: those that are open are {open_sizes:?}"
         ));
     }
-    files.extend(own_files(&names));
+    files.extend(own_files(&names, has_python));
     project.write(&draft, files).map_err(unwritable)?;
     fs::create_dir_all(place.parent().unwrap_or(&place))
         .and_then(|()| fs::rename(&draft, &place))
@@ -120,14 +124,16 @@ pub fn import(arguments: &[OsString]) -> Result<()> {
 }
 
 /// What stands in place of the files of `new`'s example.
-fn own_files(names: &[String]) -> [(String, String); 4] {
+fn own_files(names: &[String], has_python: bool) -> [(String, String); 4] {
     let modules: String = names.iter().map(|name| format!("    pub mod {name};\n")).collect();
     let exports: String =
         names.iter().map(|name| format!("pub use models::{name}::{name};\n")).collect();
     let library = format!(
         "//! A pipeline for each model.\n#![no_std]\n\npub mod models {{\n{modules}}}\n\n{exports}"
     );
-    let readme = include_str!("../template/README.md").replace("@FIRST@", &names[0]);
+    let in_python = if has_python { include_str!("../template/python.md") } else { "" };
+    let readme = [include_str!("../template/README.md"), in_python].concat();
+    let readme = readme.replace("@FIRST@", &names[0]);
     let readme = readme.replace("@MODELS@", &listed(names.iter().map(|it| format!("`{it}`"))));
     let main = include_str!("../template/main.rs");
     let files = [
