@@ -1,13 +1,17 @@
 """Times `kfuse generate` beside `torch.compile` in a CUDA graph, in bf16, with seeded weights."""
 
 import argparse
+import contextlib
 import functools
 import json
+import multiprocessing
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +19,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from . import cache, llama
+from . import cache, llama, pytorch
+from .turns import Turn
 
 SHAPES = {
     "SmolLM2-135M": llama.Shape(576, 1536, 30, 9, 3, 49152),
@@ -54,11 +59,42 @@ def time_kfuse(command: list[str], batch: int, count: int) -> float:
     return float(many - one) / MORE_PROMPTS
 
 
-def time_torch(forward: Callable[[Tensor, Tensor], Tensor], batch: int, count: int) -> float:
-    """As `generate` does, the host reads each token before it starts the next."""
-    tokens = torch.tensor([prompt(count)] * batch, device="cuda")
-    position = torch.arange(count, device="cuda")
+def compiled(
+    shape: llama.Shape, weights: dict[str, Tensor], batch: int, count: int
+) -> tuple[Callable[[Tensor, Tensor], Tensor], Tensor, Tensor]:
+    """The model, which has run once, and the tokens and positions that it ran on."""
+    settings = {"triton.enable_pdl": True, "coordinate_descent_tuning": True}
+    compile = functools.partial(torch.compile, dynamic=False, options=settings)
+    forward = llama.model(shape, weights, (batch, max(count, 2 * TOKENS)), compile)
+    device = weights["model.norm.weight"].device
+    tokens = torch.tensor([prompt(count)] * batch, device=device)
+    position = torch.arange(count, device=device)
     forward(tokens, position)
+    return forward, tokens, position
+
+
+def compile_ahead(lock: Path, shape: llama.Shape, batch: int, count: int) -> None:
+    turn = Turn(lock)
+    pytorch.configure(turn)
+    turn.give_way_while_compiling()
+    with turn:
+        compiled(shape, shape.seeded_weights("cuda"), batch, count)
+
+
+def fill_cache(shapes: list[llama.Shape]) -> None:
+    """Compiling takes minutes, so each case has a process for it."""
+    cases = [(shape, *case) for shape in shapes for case in CASES.values()]
+    context = multiprocessing.get_context("spawn")
+    processes = ProcessPoolExecutor(min(len(cases), os.cpu_count() or 1), context)
+    with tempfile.TemporaryDirectory() as folder, processes:
+        lock = Path(folder) / "turn"
+        for future in [processes.submit(compile_ahead, lock, *it) for it in cases]:
+            future.result()
+
+
+def time_torch(shape: llama.Shape, weights: dict[str, Tensor], batch: int, count: int) -> float:
+    """As `generate` does, the host reads each token before it starts the next."""
+    forward, tokens, position = compiled(shape, weights, batch, count)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         drawn = forward(tokens, position)
         if count == 1:
@@ -96,21 +132,22 @@ def main() -> int:
     parser.add_argument("--shape", choices=SHAPES, action="append", help="[default: both]")
     options = parser.parse_args()
     cache.point_compilers_at_it()
-    torch.set_grad_enabled(False)
-    torch._dynamo.config.recompile_limit = 256
-    settings = {"triton.enable_pdl": True, "coordinate_descent_tuning": True}
-    for name in options.shape or SHAPES:
-        shape = SHAPES[name]
+    pytorch.configure(contextlib.nullcontext())
+    shapes = {name: SHAPES[name] for name in options.shape or SHAPES}
+    fill_cache(list(shapes.values()))
+    for name, shape in shapes.items():
         weights = shape.seeded_weights("cuda")
         with tempfile.TemporaryDirectory() as folder:
             save(Path(folder), shape, weights)
             command = [options.program, "generate", folder, "--backend=cuda"]
             ours, theirs = logit_errors(command, shape, weights)
-            print(f"{name}, logits: kfuse is off by {ours:.3g}, and PyTorch by {theirs:.3g}")
+            print(
+                f"{name}, logits: kfuse is off by {ours:.3g}, and PyTorch by {theirs:.3g}",
+                flush=True,
+            )
             for case, (batch, count) in CASES.items():
-                compile = functools.partial(torch.compile, dynamic=False, options=settings)
-                forward = llama.model(shape, weights, (batch, max(count, 2 * TOKENS)), compile)
-                ours, theirs = time_kfuse(command, batch, count), time_torch(forward, batch, count)
+                ours = time_kfuse(command, batch, count)
+                theirs = time_torch(shape, weights, batch, count)
                 times = f"kfuse {1e6 * ours:.0f} µs, torch.compile {1e6 * theirs:.0f} µs"
                 print(f"{name}, {case}: {times}, a lead of {theirs / ours:.2f}", flush=True)
     return 0

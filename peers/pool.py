@@ -1,6 +1,5 @@
 """Shares the cases among worker processes, since compiling takes far longer than timing."""
 
-import fcntl
 import multiprocessing
 import os
 import sys
@@ -9,22 +8,10 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from .cases import MODELS, Case
+from .lock import FileLock
 from .worker import Findings, Settings, Worker
 
 _worker: Worker
-
-
-class FileLock:
-    """The system frees it if its holder dies."""
-
-    def __init__(self, path: Path) -> None:
-        self.file = path.open("w")
-
-    def __enter__(self) -> None:
-        fcntl.flock(self.file, fcntl.LOCK_EX)
-
-    def __exit__(self, *_: object) -> None:
-        fcntl.flock(self.file, fcntl.LOCK_UN)
 
 
 def _start(folder: Path, settings: Settings) -> None:
