@@ -104,39 +104,5 @@ class Imported(unittest.TestCase):
         self.assertIn("_slice_in_range", refusal({"x": np.zeros((2, 4), np.float32)}, "corners"))
 
 
-MODULE = """
-import torch
-class Model(torch.nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.linear = torch.nn.Linear(width, width)
-    def forward(self, x, scale):
-        return {}
-def get_init_inputs(): return [8]
-def get_inputs(): return [torch.rand(3, 8), 2.0]
-"""
-
-
-class Suite(unittest.TestCase):
-    def test_a_folder_of_modules_is_built_and_checked(self):
-        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        results = {
-            "1_right.py": "self.linear(x).relu() * scale",
-            "2_unsupported.py": "torch.nonzero(x)",
-            "10_planted.py": "x + (0.0 if torch.onnx.is_in_onnx_export() else 0.1)",
-        }
-        for name, result in results.items():
-            (folder / name).write_text(MODULE.format(result))
-        peers = [sys.executable, "-B", "-m", "peers", IMPORTER, "--suite", folder, "--out", folder]
-        for step in ("build", "check"):
-            command = [*peers, "--cpu", "--precision=f32", "--step", step]
-            ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
-            self.assertEqual(ended.returncode, 1, ended.stderr)
-        right, refused, planted = json.loads((folder / "suite.json").read_text())["rows"]
-        self.assertEqual((right["problem"], right["fault"]), ("1_right.py", ""))
-        self.assertIn("NonZero is not supported", refused["fault"])
-        self.assertIn("wrong: it is off by 0.1", planted["fault"])
-
-
 if __name__ == "__main__":
     unittest.main(argv=sys.argv[:1])

@@ -1,78 +1,94 @@
-"""The step that needs Rust: each problem is exported and imported, and all become one program."""
+"""The step that needs Rust: each problem is exported and imported, and all become one module."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .problem import Problem
+from .faults import Refusal, reason
+from .importing import PROJECT, Importer
+from .problem import Problem, named_tensors
+
+MODULE, RECORD = f"{PROJECT}.abi3.so", "built.json"
 
 
-class Refusal(Exception):
-    pass
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    source: str
+    # Both in f32.
+    input_bytes: int
+    weight_bytes: int
 
 
-def run(*command: str | Path) -> str:
-    ended = subprocess.run(command, capture_output=True, text=True)
-    if ended.returncode:
-        raise Refusal(ended.stderr.strip().removeprefix("error: "))
-    return ended.stdout
+@dataclass(frozen=True)
+class Build:
+    """The pipelines, and why other problems have none, by the names of the problems' files."""
+
+    precisions: list[str]
+    pipelines: dict[str, Pipeline]
+    faults: dict[str, str]
+
+    @staticmethod
+    def open(built: Path) -> "Build":
+        try:
+            record = json.loads((built / RECORD).read_text())
+            pipelines = {file: Pipeline(**it) for file, it in record["pipelines"].items()}
+            return Build(record["precisions"], pipelines, record["faults"])
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
+            raise Refusal(f"{built} holds no build: run --step build with the same --out") from None
 
 
-def reason(cause: Exception) -> str:
-    """PyTorch's exporter wraps what went wrong in advice."""
-    while isinstance(cause.__cause__, Exception):
-        cause = cause.__cause__
-    return " ".join(str(cause).split())[:400] or type(cause).__name__
+def import_problem(importer: Importer, path: Path, name: str, project: Path) -> Pipeline:
+    """The first problem's project becomes the suite's. No weights stay: together they fill a disk."""
+    problem = Problem(path)
+    inputs = problem.hollow_inputs()
+    with tempfile.TemporaryDirectory(dir=project.parent) as folder:
+        imported = importer.run(name, problem.model(), inputs, Path(folder))
+        weight_bytes = imported.weights.stat().st_size
+        imported.weights.unlink()
+        if not project.exists():
+            imported.project.rename(project)
+    input_bytes = sum(it.nbytes for it in named_tensors(inputs).values())
+    return Pipeline(name, imported.source, input_bytes, weight_bytes)
 
 
-def import_models(program: str, models: list[Path], precisions: list[str], project: Path) -> None:
-    run(program, "import", *models, "--precision", ",".join(precisions), "--out", project)
+def compile_module(project: Path, pipelines: list[Pipeline], target: Path, is_cpu: bool) -> Path:
+    for pipeline in pipelines:
+        (project / f"kernels/src/models/{pipeline.name}.rs").write_text(pipeline.source)
+    modules = "".join(f"    pub mod {it.name};\n" for it in pipelines)
+    (project / "kernels/src/lib.rs").write_text(f"#![no_std]\n\npub mod models {{\n{modules}}}\n")
+    command = ["cargo", "rustc", "--release", f"--package={PROJECT}-python", "--target-dir"]
+    command += [str(target), *["--features=cuda"] * (not is_cpu), "--", "-Cstrip=symbols"]
+    if subprocess.run(command, cwd=project).returncode:
+        raise Refusal("the pipelines did not build")
+    return target / f"release/lib{PROJECT}_python.so"
 
 
-def outline(project: Path, problem: Problem) -> str:
-    """A pipeline's source, without what follows from its weights' values."""
-    source = (project / f"kernels/src/models/{problem.name}.rs").read_text()
-    return re.sub(r"#\[domain\(.*?\)\] ", "", source)
-
-
-def build(
-    program: str, problems: list[Problem], precisions: list[str], built: Path, is_cpu: bool
-) -> int:
-    """Leaves `program` and `built.json` in `built`, and gives the number of problems left out."""
+def build(importer: Importer, paths: list[Path], built: Path, is_cpu: bool) -> Build:
+    """Leaves the module and its record in `built`."""
     built.mkdir(parents=True, exist_ok=True)
-    models, faults = [], {}
+    made = Build(importer.precisions, {}, {})
     with tempfile.TemporaryDirectory(dir=built) as name:
-        scratch = Path(name)
-        for problem in problems:
-            print(f"exporting {problem.path.name}", file=sys.stderr)
+        scratch, project = Path(name), Path(name) / PROJECT
+        for number, path in enumerate(paths, 1):
+            print(f"exporting {path.name}", file=sys.stderr)
             try:
-                model = problem.export(*problem.load(), scratch)
-                import_models(program, [model], precisions, scratch / "trial")
-                shutil.rmtree(scratch / "trial")
-                models.append(model)
+                pipeline = import_problem(importer, path, f"problem_{number}", project)
+                made.pipelines[path.name] = pipeline
             except Exception as cause:
-                faults[problem.path.name] = reason(cause)
-                print(f"  left out: {faults[problem.path.name]}", file=sys.stderr)
-        if not models:
+                made.faults[path.name] = reason(cause)
+                print(f"  left out: {reason(cause)}", file=sys.stderr)
+        if not made.pipelines:
             raise Refusal("no problem could be imported")
-        project, target = (
-            scratch / "suite",
-            Path(os.environ.get("CARGO_TARGET_DIR", built / "target")),
-        )
-        import_models(program, models, precisions, project)
-        command = ["cargo", "build", "--release", "--target-dir", str(target.absolute())]
-        if subprocess.run(command + ["--features=cuda"] * (not is_cpu), cwd=project).returncode:
-            raise Refusal("the pipelines did not build")
-        shutil.copy(target / "release/suite", scratch / "program")
-        sources = {
-            it.path.name: outline(project, it) for it in problems if it.path.name not in faults
-        }
-        (scratch / "built.json").write_text(json.dumps({"sources": sources, "faults": faults}))
-        for file in ("program", "built.json"):
+        target = Path(os.environ.get("CARGO_TARGET_DIR", scratch / "target")).absolute()
+        module = compile_module(project, list(made.pipelines.values()), target, is_cpu)
+        shutil.copy(module, scratch / MODULE)
+        (scratch / RECORD).write_text(json.dumps(asdict(made)))
+        for file in (MODULE, RECORD):
             (scratch / file).replace(built / file)
-    return len(faults)
+    return made

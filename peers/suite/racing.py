@@ -1,157 +1,149 @@
-"""The step that needs no Rust: each problem is checked against eager PyTorch, and timed."""
+"""One process's part of the step that needs no Rust: it checks a problem, and times it."""
 
 import contextlib
-import json
+import copy
+import functools
+import importlib
+import os
+import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch.utils._pytree import tree_leaves
 
 from .. import pytorch, timing
-from ..contender import Rules
-from .building import Refusal, import_models, outline, reason, run
-from .problem import TOLERANCES, Problem, named_tensors
+from ..contender import Call, Rules
+from ..turns import Turn
+from . import agreement
+from .building import Pipeline
+from .faults import Refusal, reason
+from .importing import PROJECT, Importer, outline
+from .problem import Problem, named_tensors
+from .rows import Row
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+WRONG = "wrong: "
 
 
-@dataclass
-class Row:
-    problem: str
-    precision: str
-    # Why it does not run, or is wrong.
-    fault: str = ""
-    median_us: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def lead(self) -> float | None:
-        """Over `torch.compile` with the best of its settings."""
-        compiled = [time for peer, time in self.median_us.items() if "compile" in peer]
-        return min(compiled) / self.median_us["kfuse"] if compiled else None
-
-    def __str__(self) -> str:
-        times = "".join(f"  {peer} {time:.1f} µs" for peer, time in self.median_us.items())
-        lead = f"  {self.lead:.2f}×" if self.lead else ""
-        return f"{self.problem} in {self.precision}: {self.fault or 'right'}{times}{lead}"
+@dataclass(frozen=True)
+class Settings:
+    importer: Importer
+    built: Path
+    device: str
+    is_timed: bool
+    tunes_peers: bool
 
 
-def difference(found: list[Any], expected: list[Any], tolerance: float) -> str:
-    if [it.shape for it in found] != [it.shape for it in expected]:
-        return f"wrong: its results have the shapes {[tuple(it.shape) for it in found]}"
-    for ours, theirs in zip(found, expected, strict=True):
-        ours, theirs = ours.float(), theirs.cpu().float()
-        if not torch.allclose(ours, theirs, rtol=tolerance, atol=tolerance):
-            gap, largest = (ours - theirs).abs().max(), theirs.abs().max()
-            return f"wrong: it is off by {gap:.3g}, among values of up to {largest:.3g}"
-    return ""
+@dataclass(frozen=True)
+class Task:
+    path: Path
+    pipeline: Pipeline
+    precisions: list[str]
 
-
-def beside_f32(found: list[Any], model: Any, inputs: list[Any]) -> str:
-    """Eager PyTorch rounds after every operator, so a difference may be its error."""
-    eager = tree_leaves(model(*inputs))
-    wide = [it.float() if torch.is_tensor(it) and it.is_floating_point() else it for it in inputs]
-    exact = [it.cpu() for it in tree_leaves(model.float()(*wide))]
-    ours, theirs = (
-        max((one.cpu() - right).abs().max() for one, right in zip(all_of, exact, strict=True))
-        for all_of in (found, eager)
-    )
-    return f"; from f32 it is off by {ours:.3g}, and eager PyTorch by {theirs:.3g}"
+    def failed(self, why: str) -> list[Row]:
+        return [Row(self.path.name, it, why) for it in self.precisions]
 
 
 class Racer:
-    def __init__(self, importer: str, built: Path, is_cpu: bool, is_timed: bool) -> None:
-        if not (built / "built.json").exists():
-            raise Refusal(f"{built} holds no build: run --step build with the same --out")
-        if not is_cpu and not torch.cuda.is_available():
-            raise Refusal("PyTorch finds no GPU: take --out to a machine with one, or add --cpu")
-        self.importer, self.built, self.is_timed = importer, built, is_timed
-        self.device = "cpu" if is_cpu else "cuda"
-        self.record = json.loads((built / "built.json").read_text())
-        pytorch.configure(contextlib.nullcontext())
+    def __init__(self, settings: Settings, scratch: Path) -> None:
+        self.settings, self.scratch, self.turn = settings, scratch, Turn(scratch / "turn")
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        pytorch.configure(self.turn)
+        sys.path.insert(0, str(settings.built))
+        self.module = importlib.import_module(PROJECT)
+        if settings.device == "cuda":
+            # A graph cannot be captured on the default stream.
+            torch.cuda.set_stream(torch.cuda.Stream())
 
-    def device_name(self) -> str:
-        return "cpu" if self.device == "cpu" else str(torch.cuda.get_device_name())
-
-    def race(self, problem: Problem, precisions: list[str]) -> Iterator[Row]:
-        with tempfile.TemporaryDirectory(dir=self.built) as name:
+    def race(self, task: Task) -> list[Row]:
+        try:
+            problem = Problem(task.path)
+            model = problem.model()
+            weights = self.weights(problem, model, task.pipeline)
+        except Exception as cause:
+            return task.failed(reason(cause))
+        function, rows = getattr(self.module, task.pipeline.name), task.failed("")
+        for row in rows:
+            torch.compiler.reset()
+            self.turn.give_way_while_compiling()
             try:
-                operands, fault = self.operands(problem, precisions, Path(name)), ""
+                own = model if row is rows[-1] else copy.deepcopy(model)
+                with self.turn:
+                    self.fill(row, problem, own, function, weights)
             except Exception as cause:
-                operands, fault = [], reason(cause)
-            for precision in precisions:
-                row = Row(problem.path.name, precision, fault)
-                try:
-                    if not fault:
-                        self.fill(row, problem, operands, Path(name) / precision)
-                except Exception as cause:
-                    row.fault, row.median_us = reason(cause), {}
-                yield row
+                row.fault, row.median_us = reason(cause), {}
+        return rows
 
-    def operands(self, problem: Problem, precisions: list[str], folder: Path) -> list[str]:
-        """The flags for `run`. The weights are made again here, so that none has to travel."""
-        if fault := self.record["faults"].get(problem.path.name):
-            raise Refusal(fault)
-        model, inputs = problem.load()
-        import_models(
-            self.importer, [problem.export(model, inputs, folder)], precisions, folder / "suite"
+    def weights(self, problem: Problem, model: Any, pipeline: Pipeline) -> dict[str, Any]:
+        """They are exported again here, so that none has to travel."""
+        inputs = problem.hollow_inputs()
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            imported = self.settings.importer.run(pipeline.name, model, inputs, Path(folder))
+            if outline(imported.source) != outline(pipeline.source):
+                raise Refusal("it is not what was built: use the same files and PyTorch")
+            return dict(load_file(imported.weights))
+
+    def moved(self, value: Any, dtype: Any) -> Any:
+        if not torch.is_tensor(value):
+            return value
+        return value.to(self.settings.device, dtype if value.is_floating_point() else value.dtype)
+
+    def fill(
+        self,
+        row: Row,
+        problem: Problem,
+        model: Any,
+        function: Callable[..., Any],
+        weights: dict[str, Any],
+    ) -> None:
+        device, dtype = self.settings.device, TYPES[row.precision]
+        model, inputs = (
+            model.to(device, dtype),
+            [self.moved(it, dtype) for it in problem.inputs(device)],
         )
-        if outline(folder / "suite", problem) != self.record["sources"].get(problem.path.name):
-            raise Refusal("it is not what was built: use the same files, precisions and PyTorch")
-        tensors = {name: it.contiguous().clone() for name, it in named_tensors(inputs).items()}
-        save_file(tensors, folder / "inputs.safetensors")
-        flags = []
-        for file in (folder / "inputs.safetensors", folder / f"suite/{problem.name}.safetensors"):
-            with safe_open(file, "pt") as opened:
-                flags += [f"--in={name}={file}:{name}" for name in opened.keys()]
-        return flags
+        operands = named_tensors(inputs) | {k: self.moved(it, dtype) for k, it in weights.items()}
+        ours = functools.partial(function, **operands)
+        if fault := self.disagreement(ours, model, inputs, row.precision):
+            row.fault = WRONG + fault
+        elif self.settings.is_timed:
+            row.median_us["kfuse"] = self.median_us(ours)
+            self.time_peers(row, model, inputs)
 
-    def fill(self, row: Row, problem: Problem, operands: list[str], out: Path) -> None:
-        dtype, program = TYPES[row.precision], self.built / "program"
-        common: list[str | Path] = [
-            "--precision",
-            row.precision,
-            "--backend",
-            self.device,
-            "--out",
-            out,
-        ]
-        printed = run(program, "run", problem.name, *operands, "--format=safetensors", *common)
-        files = [
-            line.partition(".safetensors: ")[0] + ".safetensors" for line in printed.splitlines()
-        ]
-        found = [tensor for file in files for tensor in load_file(file).values()]
+    def disagreement(self, ours: Call, model: Any, inputs: list[Any], precision: str) -> str:
+        found = tree_leaves(ours())
+        try:
+            expected = tree_leaves(model(*inputs))
+        except Exception as cause:
+            raise Refusal(f"eager PyTorch fails: {reason(cause)}") from None
+        if fault := agreement.shape_fault(found, expected):
+            return fault
+        fault = agreement.value_fault(found, expected, agreement.TOLERANCES[precision])
+        self.module.check_indices()
+        if not fault:
+            return ""
+        # Eager PyTorch rounds too, so the difference may be its error.
+        name, wider = ("f64", torch.float64) if precision == "f32" else ("f32", torch.float32)
+        with contextlib.suppress(RuntimeError):
+            exact = tree_leaves(model.to(wider)(*(self.moved(it, wider) for it in inputs)))
+            own, theirs = (agreement.largest_gap(it, exact) for it in (found, expected))
+            fault += f"; from {name} it is off by {own:.3g}, and eager PyTorch by {theirs:.3g}"
+        return fault
 
-        def moved(value: Any) -> Any:
-            if not torch.is_tensor(value):
-                return value
-            return value.to(self.device, dtype if value.is_floating_point() else value.dtype)
+    def time_peers(self, row: Row, model: Any, inputs: list[Any]) -> None:
+        settings = pytorch.compiler_settings(Rules(self.turn, self.settings.tunes_peers))
+        peers = {k: torch.compile(model, dynamic=False, options=it) for k, it in settings.items()}
+        for peer, module in {"eager": model, **peers}.items():
+            try:
+                row.median_us[peer] = self.median_us(functools.partial(module, *inputs))
+            except Exception as cause:
+                row.left_out[peer] = reason(cause)
 
-        model, given = problem.load()
-        model, inputs = model.to(self.device, dtype), [moved(it) for it in given]
-        row.fault = difference(found, tree_leaves(model(*inputs)), TOLERANCES[row.precision])
-        if row.fault.startswith("wrong: it is off") and dtype != torch.float32:
-            row.fault += beside_f32(found, model, inputs)
-        if row.fault or not self.is_timed:
-            return
-        method = "graph" if self.device == "cuda" else "stream"
-        ours = json.loads(run(program, "bench", "--op", problem.name, "--json", *common))["rows"]
-        key = (problem.name, "fused", method)
-        row.median_us["kfuse"] = next(
-            it["median_us"] for it in ours if (it["op"], it["plan"], it["method"]) == key
-        )
-        settings = pytorch.compiler_settings(Rules(contextlib.nullcontext(), is_tuned=False))
-        torch.compiler.reset()
-        peers = {
-            peer: torch.compile(model, dynamic=False, options=it) for peer, it in settings.items()
-        }
-        with torch.cuda.stream(torch.cuda.Stream() if self.device == "cuda" else None):
-            for peer, module in {"eager": model, **peers}.items():
-                wait = None if self.device == "cuda" else id
-                times = timing.race(lambda module=module: module(*inputs), wait, (method,))  # type: ignore[misc]
-                row.median_us[peer] = times[method]["median_us"]
+    def median_us(self, call: Call) -> float:
+        wait, method = (None, "graph") if self.settings.device == "cuda" else (id, "stream")
+        call()
+        return float(timing.race(call, wait, (method,))[method]["median_us"])

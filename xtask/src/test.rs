@@ -84,7 +84,8 @@ pub fn onnx() -> Result<()> {
     let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
     // As in `try_new_project`, whose dependencies this shares.
     let _quick = shell.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
-    Ok(cmd!(shell, "{python} -B tests/onnx_agreement.py {importer}").run()?)
+    cmd!(shell, "{python} -B tests/onnx_agreement.py {importer}").run()?;
+    Ok(cmd!(shell, "{python} -B -m tests.suite_race {importer}").run()?)
 }
 
 pub fn bindings() -> Result<()> {
