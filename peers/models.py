@@ -11,7 +11,7 @@ from torch import Tensor
 from .cases import MODELS, Case
 from .contender import Contender, Rules, calling
 from .operations import DTYPES
-from .pytorch import compiler_settings
+from .pytorch import compiler_settings, frozen
 
 
 def version() -> str:
@@ -51,6 +51,4 @@ def contenders(case: Case, rules: Rules) -> Iterator[Contender]:
         yield contender("jit", "fused", torch.jit.freeze(torch.jit.trace(model, images)))
     else:
         for peer, options in compiler_settings(rules).items():
-            frozen = options | {"freezing": True}
-            compiled = torch.compile(copy.deepcopy(model), dynamic=False, options=frozen)
-            yield contender(peer, "fused", compiled)
+            yield contender(peer, "fused", frozen(copy.deepcopy(model), options))

@@ -50,6 +50,23 @@ def compiler_settings(rules: Rules) -> dict[str, dict[str, bool]]:
     return settings
 
 
+def frozen(model: Any, options: dict[str, bool]) -> Callable[..., Any]:
+    """The model compiled with its weights as constants, which it may fold and lay out once."""
+    compiled = torch.compile(model, dynamic=False, options=options | {"freezing": True})
+    is_traced = False
+
+    def call(*inputs: Any) -> Any:
+        nonlocal is_traced
+        if is_traced:
+            return compiled(*inputs)
+        is_traced = True
+        # The tracer reads the global setting, so the option alone freezes nothing.
+        with torch._inductor.config.patch(freezing=True):
+            return compiled(*inputs)
+
+    return call
+
+
 def fused_adam(operands: list[Tensor]) -> Call:
     weight, m, v, grad = operands
     step = torch.full((), float(STEP), device="cuda")
