@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from . import cache, llama, pytorch
-from .turns import Turn
+from .lock import FileLock
 
 SHAPES = {
     "SmolLM2-135M": llama.Shape(576, 1536, 30, 9, 3, 49152),
@@ -74,20 +74,18 @@ def compiled(
 
 
 def compile_ahead(lock: Path, shape: llama.Shape, batch: int, count: int) -> None:
-    turn = Turn(lock)
-    pytorch.configure(turn)
-    turn.give_way_while_compiling()
-    with turn:
-        compiled(shape, shape.seeded_weights("cuda"), batch, count)
+    pytorch.configure(FileLock(lock))
+    compiled(shape, shape.seeded_weights("cuda"), batch, count)
 
 
 def fill_cache(shapes: list[llama.Shape]) -> None:
     """Compiling takes minutes, so each case has a process for it."""
     cases = [(shape, *case) for shape in shapes for case in CASES.values()]
     context = multiprocessing.get_context("spawn")
-    processes = ProcessPoolExecutor(min(len(cases), os.cpu_count() or 1), context)
+    # `configure` is for one call in a process.
+    processes = ProcessPoolExecutor(os.cpu_count(), context, max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as folder, processes:
-        lock = Path(folder) / "turn"
+        lock = Path(folder) / "quiet"
         for future in [processes.submit(compile_ahead, lock, *it) for it in cases]:
             future.result()
 

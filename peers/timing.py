@@ -99,6 +99,8 @@ def race(
     if "stream" in methods:
         found["stream"] = sample(lambda: in_stream(iterations), iterations)
     if wait is None and "graph" in methods:
+        # A capture has a pool of its own, and can free nothing.
+        torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
         # Other libraries' threads may free memory meanwhile, which a strict capture would not survive.
         graph.capture_begin(capture_error_mode="relaxed")

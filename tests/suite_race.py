@@ -16,15 +16,16 @@ from pathlib import Path
 
 import torch
 
+from peers import pytorch
 from peers.suite import agreement
 from peers.suite.rows import Table
-from peers.turns import Turn
+from peers.suite.turns import Turn
 
 IMPORTER = os.path.abspath(sys.argv[1])
 FIXTURE = Path(__file__).parent / "fixtures/suite-1.json"
 
 MODULE = """
-import os
+import time
 import torch
 class Model(torch.nn.Module):
     def __init__(self, width):
@@ -40,7 +41,7 @@ def get_inputs(): return [torch.rand(3, 8), 2.0]
 RESULTS = {
     "1_right.py": "self.linear(x).relu() * scale",
     "2_unsupported.py": "torch.nonzero(x)",
-    "3_fatal.py": "x.exp() if is_exported else os._exit(1)",
+    "3_endless.py": "x.exp() if is_exported else time.sleep(600)",
     "4_many_weights.py": "self.layers(x)",
     "10_planted.py": "x + (0.2 if is_exported else 0.1)",
 }
@@ -76,13 +77,13 @@ class Suite(unittest.TestCase):
 
     def test_each_problem_is_right_or_has_its_fault(self):
         folder = self.elsewhere(*RESULTS)
-        ended = self.peers(folder, "--step=check", "--jobs=2")
+        ended = self.peers(folder, "--step=check", "--jobs=2", "--timeout=10")
         self.assertEqual(ended.returncode, 1, ended.stderr)
         self.assertIn("f32: 2 of 5 run and are right", ended.stdout)
         faults = {name: row["fault"] for name, row in self.rows(folder).items()}
         self.assertEqual((faults["1_right.py"], faults["4_many_weights.py"]), ("", ""))
         self.assertIn("NonZero is not supported", faults["2_unsupported.py"])
-        self.assertEqual(faults["3_fatal.py"], "its process died")
+        self.assertIn("passed the 10 s of --timeout", faults["3_endless.py"])
         self.assertRegex(faults["10_planted.py"], "wrong: it is off by 0.1,.*f64 it is off by 0.1,")
 
     def test_a_timed_row_is_kept_when_the_run_is_resumed(self):
@@ -90,7 +91,7 @@ class Suite(unittest.TestCase):
         self.assertIn("of 1 beat torch.compile", self.peers(folder, "--step=time").stdout)
         row = self.rows(folder)["1_right.py"]
         self.assertEqual(
-            [*row["median_us"]], ["kfuse", "eager", "torch.compile", "torch.compile+pdl"]
+            [*row["median_us"]], ["kfuse", "eager", "torch.compile", "torch.compile+pdl+frozen"]
         )
         (folder / "4_many_weights.py").write_text(MODULE.format("-x"))
         self.peers(folder, "--step=time", "--resume")
@@ -136,6 +137,15 @@ class Parts(unittest.TestCase):
             torch.compile(lambda x: x + 1, backend=compiler)(torch.ones(2))
         self.assertEqual(seen, {"tuning": False, "compiling": True, "running": False})
         self.assertTrue(is_free())
+
+    @torch.no_grad()
+    def test_a_frozen_peer_has_folded_its_weights(self):
+        model = torch.nn.Sequential(torch.nn.Conv2d(4, 4, 1), torch.nn.BatchNorm2d(4)).eval()
+        peer, x = pytorch.frozen(model, {}), torch.ones(1, 4, 2, 2)
+        before = peer(x)
+        torch.testing.assert_close(before, model(x))
+        model[1].running_mean += 1
+        self.assertTrue(torch.equal(peer(x), before))
 
     def test_a_file_of_format_1_opens_whole(self):
         saved = json.loads(FIXTURE.read_text())

@@ -33,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--cpu", action="store_true", help="build no PTX, and race on the CPU")
     parser.add_argument("--tune-peers", action="store_true", help="let torch.compile search")
     parser.add_argument("--jobs", type=int, help="processes that export and compile")
+    parser.add_argument("--timeout", type=int, default=60, help="seconds for a check [default: 60]")
     parser.add_argument("--resume", action="store_true", help="keep the right rows in --out")
     options = parser.parse_args()
     options.precisions = list(dict.fromkeys(it.strip() for it in options.precision.split(",")))
@@ -40,6 +41,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"--precision takes some of {', '.join(TOLERANCES)}")
     if options.jobs is not None and options.jobs < 1:
         parser.error("--jobs is 1 or more")
+    if not 1 <= options.timeout <= 86_400:
+        parser.error("--timeout is from 1 to 86400 seconds")
     if options.resume and options.step not in ("check", "time"):
         parser.error("--resume goes with --step check or --step time")
     options.paths = files_in(options.suite)
@@ -57,7 +60,9 @@ def race(options: argparse.Namespace, build: Build) -> list[Row]:
         raise Refusal(f"{missing[0]} was not built: build again, or give --precision {built}")
     device, is_timed = "cpu" if options.cpu else "cuda", options.step != "check"
     importer = Importer(options.program, build.precisions)
-    settings = Settings(importer, options.built, device, is_timed, options.tune_peers)
+    settings = Settings(
+        importer, options.built, device, is_timed, options.tune_peers, options.timeout
+    )
     if options.cpu:
         # Other processes' compilers would slow the one that is timed.
         name, jobs, memory = "cpu", 1, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -105,7 +110,7 @@ def main() -> int:
             print(f"Built {len(build.pipelines)} of {len(options.paths)} in {options.built}")
             return int(bool(build.faults))
         rows = race(options, build)
-    except (ImportError, OSError, Refusal) as cause:
+    except (OSError, Refusal) as cause:
         print(f"error: {cause}", file=sys.stderr)
         return 2
     print(*summary(rows), sep="\n")

@@ -5,9 +5,11 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from pathlib import Path
 
-from .racing import WRONG, Racer, Settings, Task
+from .faults import reason
+from .racing import Racer, Settings, Task, spoils_process
 from .rows import Row
 
 # A process's context and libraries.
@@ -26,6 +28,17 @@ def resident_bytes(task: Task) -> int:
     """What it holds between its turns. The weights are there twice: PyTorch's and kfuse's."""
     in_f32 = task.pipeline.input_bytes + 2 * task.pipeline.weight_bytes
     return PROCESS_BYTES + (in_f32 if "f32" in task.precisions else in_f32 // 2)
+
+
+def outcome(future: Future[list[Row]], task: Task, settings: Settings) -> list[Row]:
+    try:
+        return future.result()
+    except BrokenProcessPool:
+        return task.failed(
+            f"its process died, or passed the {settings.timeout_seconds} s of --timeout"
+        )
+    except Exception as cause:
+        return task.failed(reason(cause))
 
 
 def race(tasks: list[Task], settings: Settings, jobs: int, memory_bytes: int) -> Iterator[Row]:
@@ -47,14 +60,10 @@ def race(tasks: list[Task], settings: Settings, jobs: int, memory_bytes: int) ->
                     running[process.submit(_race, settings, Path(scratch), task)] = task, process
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     task, process = running.pop(future)
-                    try:
-                        rows = future.result()
-                    except BrokenProcessPool:
-                        rows = task.failed("its process died")
-                    # An error on the card spoils its process's context for good.
-                    if any(
-                        it.left_out or it.fault and not it.fault.startswith(WRONG) for it in rows
-                    ):
+                    rows = outcome(future, task, settings)
+                    if left := task.precisions[len(rows) :]:
+                        waiting.append(replace(task, precisions=left))
+                    if any(map(spoils_process, rows)):
                         process.shutdown()
                     else:
                         idle.append(process)

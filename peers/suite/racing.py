@@ -5,9 +5,10 @@ import copy
 import functools
 import importlib
 import os
+import signal
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,13 @@ from torch.utils._pytree import tree_leaves
 
 from .. import pytorch, timing
 from ..contender import Call, Rules
-from ..turns import Turn
 from . import agreement
 from .building import Pipeline
 from .faults import Refusal, reason
 from .importing import PROJECT, Importer, outline
 from .problem import Problem, named_tensors
 from .rows import Row
+from .turns import Turn
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 WRONG = "wrong: "
@@ -37,6 +38,7 @@ class Settings:
     device: str
     is_timed: bool
     tunes_peers: bool
+    timeout_seconds: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,21 @@ class Task:
 
     def failed(self, why: str) -> list[Row]:
         return [Row(self.path.name, it, why) for it in self.precisions]
+
+
+def spoils_process(row: Row) -> bool:
+    """An error on the card may leave the context useless for good."""
+    return bool(row.left_out or row.fault and not row.fault.startswith(WRONG))
+
+
+@contextlib.contextmanager
+def deadline(seconds: int) -> Iterator[None]:
+    """The signal ends the process, which is the only way out of a kernel that hangs."""
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 class Racer:
@@ -61,6 +78,7 @@ class Racer:
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def race(self, task: Task) -> list[Row]:
+        """The rows as far as the first that spoils this process."""
         try:
             problem = Problem(task.path)
             model = problem.model()
@@ -68,15 +86,18 @@ class Racer:
         except Exception as cause:
             return task.failed(reason(cause))
         function, rows = getattr(self.module, task.pipeline.name), task.failed("")
-        for row in rows:
+        for count, row in enumerate(rows, 1):
             torch.compiler.reset()
             self.turn.give_way_while_compiling()
-            try:
-                own = model if row is rows[-1] else copy.deepcopy(model)
-                with self.turn:
+            own = model if count == len(rows) else copy.deepcopy(model)
+            with self.turn:
+                # Caught within the turn, an exception lets go of its tensors before the next.
+                try:
                     self.fill(row, problem, own, function, weights)
-            except Exception as cause:
-                row.fault, row.median_us = reason(cause), {}
+                except Exception as cause:
+                    row.fault, row.median_us = reason(cause), {}
+            if spoils_process(row):
+                return rows[:count]
         return rows
 
     def weights(self, problem: Problem, model: Any, pipeline: Pipeline) -> dict[str, Any]:
@@ -108,10 +129,12 @@ class Racer:
         )
         operands = named_tensors(inputs) | {k: self.moved(it, dtype) for k, it in weights.items()}
         ours = functools.partial(function, **operands)
-        if fault := self.disagreement(ours, model, inputs, row.precision):
-            row.fault = WRONG + fault
-        elif self.settings.is_timed:
-            row.median_us["kfuse"] = self.median_us(ours)
+        with deadline(self.settings.timeout_seconds):
+            if fault := self.disagreement(ours, model, inputs, row.precision):
+                row.fault = WRONG + fault
+            elif self.settings.is_timed:
+                row.median_us["kfuse"] = self.median_us(ours)
+        if row.median_us:
             self.time_peers(row, model, inputs)
 
     def disagreement(self, ours: Call, model: Any, inputs: list[Any], precision: str) -> str:
@@ -136,8 +159,11 @@ class Racer:
 
     def time_peers(self, row: Row, model: Any, inputs: list[Any]) -> None:
         settings = pytorch.compiler_settings(Rules(self.turn, self.settings.tunes_peers))
-        peers = {k: torch.compile(model, dynamic=False, options=it) for k, it in settings.items()}
-        for peer, module in {"eager": model, **peers}.items():
+        plain = torch.compile(model, dynamic=False, options=settings.pop("torch.compile"))
+        peers = {"eager": model, "torch.compile": plain}
+        # An import folds the weights and lays them out, so the peer may too.
+        peers |= {f"{peer}+frozen": pytorch.frozen(model, it) for peer, it in settings.items()}
+        for peer, module in peers.items():
             try:
                 row.median_us[peer] = self.median_us(functools.partial(module, *inputs))
             except Exception as cause:

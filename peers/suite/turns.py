@@ -1,10 +1,11 @@
 """Processes compile side by side, and take turns on the card."""
 
+import contextlib
 from pathlib import Path
 
 import torch
 
-from .lock import FileLock
+from ..lock import FileLock
 
 
 class Turn:
@@ -25,12 +26,12 @@ class Turn:
         if depth and not was_held:
             self.lock.__enter__()
         elif was_held and not depth:
-            try:
+            # A spoilt context repeats an error that the work has already met.
+            with contextlib.suppress(RuntimeError):
                 if torch.cuda.is_initialized():
                     torch.cuda.synchronize()
                     torch.cuda.empty_cache()
-            finally:
-                self.lock.__exit__()
+            self.lock.__exit__()
 
     def give_way_while_compiling(self) -> None:
         """Holds until `torch.compiler.reset`."""
