@@ -20,6 +20,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from . import cache, llama, pytorch
+from .contender import Rules
 from .lock import FileLock
 
 SHAPES = {
@@ -63,7 +64,8 @@ def compiled(
     shape: llama.Shape, weights: dict[str, Tensor], batch: int, count: int
 ) -> tuple[Callable[[Tensor, Tensor], Tensor], Tensor, Tensor]:
     """The model, which has run once, and the tokens and positions that it ran on."""
-    settings = {"triton.enable_pdl": True, "coordinate_descent_tuning": True}
+    rules = Rules(contextlib.nullcontext(), is_tuned=True)
+    settings = pytorch.compiler_settings(rules)["torch.compile+pdl+descent"]
     compile = functools.partial(torch.compile, dynamic=False, options=settings)
     forward = llama.model(shape, weights, (batch, max(count, 2 * TOKENS)), compile)
     device = weights["model.norm.weight"].device

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from .. import pytorch, timing
 from ..contender import Call, Rules
+from ..operations import DTYPES
 from . import agreement
 from .building import Pipeline
 from .faults import Refusal, reason
@@ -27,7 +28,6 @@ from .problem import Problem, named_tensors
 from .rows import Row
 from .turns import Turn
 
-TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 WRONG = "wrong: "
 
 
@@ -122,7 +122,7 @@ class Racer:
         function: Callable[..., Any],
         weights: dict[str, Any],
     ) -> None:
-        device, dtype = self.settings.device, TYPES[row.precision]
+        device, dtype = self.settings.device, DTYPES[row.precision]
         model, inputs = (
             model.to(device, dtype),
             [self.moved(it, dtype) for it in problem.inputs(device)],
@@ -150,7 +150,8 @@ class Racer:
         if not fault:
             return ""
         # Eager PyTorch rounds too, so the difference may be its error.
-        name, wider = ("f64", torch.float64) if precision == "f32" else ("f32", torch.float32)
+        name = "f64" if precision == "f32" else "f32"
+        wider = DTYPES[name]
         with contextlib.suppress(RuntimeError):
             exact = tree_leaves(model.to(wider)(*(self.moved(it, wider) for it in inputs)))
             own, theirs = (agreement.largest_gap(it, exact) for it in (found, expected))
