@@ -61,6 +61,7 @@ mod maths;
 mod models;
 mod neighbours;
 mod numbers;
+mod placed;
 mod printing;
 mod products;
 mod program;

@@ -315,10 +315,24 @@ on_backends! { [emulator, cpu, cuda]
 }
 
 on_backends! { [emulator, cuda]
+    fn short_sums_are_exact(on) {
+        // A ragged line, the most rounds, one round, and several bands that each have several tiles for a warp.
+        for (mut shape, filter, settings) in [
+            ([2, 23, 21, 3, 20], [7, 7], [2, 3, 1]),
+            ([1, 19, 18, 53, 9], [2, 4], [1, 1, 2]),
+            ([3, 9, 11, 26, 70], [1, 1], [1, 0, 1]),
+            ([3, 41, 37, 8, 64], [3, 3], [1, 0, 1]),
+        ] {
+            shape[0] *= if on.is_emulated() { 1 } else { 90 };
+            let variant = convolves_exactly::<f16>(&on.tests, shape, filter, settings)?;
+            assert!(variant == KernelVariant::ShortSums || !on.tests.info().machine().has_wgmma, "{shape:?}: {variant:?}");
+        }
+    }
+
     fn tensor_maps_bring_each_tap_up_to_their_limits(on) {
         let (small, large) = (KernelVariant::HopperSmall, KernelVariant::HopperLarge);
         for (shape, filter, settings, on_hopper) in [
-            ([3, 9, 11, 61, 70], [3, 2], [2, 1, 1], small),
+            ([3, 9, 11, 61, 70], [4, 2], [2, 1, 1], small),
             ([2, 20, 7, 125, 9], [5, 1], [3, 0, 4], small),
             ([1, 1, 1, 64, 8], [1, 1], [1, 0, 1], small),
             ([5, 57, 55, 60, 127], [3, 3], [1, 1, 2], large),
@@ -328,8 +342,8 @@ on_backends! { [emulator, cuda]
             ([1, 3, 2, 64, 8], [2, 2], [8, 128, 1], KernelVariant::Small),
             ([1, 3, 2, 64, 8], [2, 2], [8, 100, 128], KernelVariant::Small),
             ([1, 0, 2, 64, 8], [2, 2], [1, 1, 1], KernelVariant::Small),
-            // So few channels would leave most of each copy empty.
-            ([5, 57, 55, 8, 127], [5, 5], [1, 2, 1], KernelVariant::Large),
+            // So few channels would leave most of each copy empty, and these are too many taps for short sums.
+            ([5, 57, 55, 8, 127], [8, 8], [1, 4, 1], KernelVariant::Large),
         ] {
             // The emulator has two multiprocessors, which far fewer pixels fill.
             let shape = if on.is_emulated() && shape[1] == 57 { [2, 12, 10, shape[3], shape[4]] } else { shape };

@@ -203,6 +203,7 @@ pub(crate) fn arguments_type(
         _ if product.is_some_and(|it| it.operator == Operator::BatchedMatmul) => {
             arguments_with(kernel, "Batched")
         }
+        _ if kernel.is_placed(&module.program.graph) => arguments_with(kernel, "Placed"),
         _ if product.is_some_and(|it| it.backward.is_some()) => {
             arguments_with(kernel, "AttentionGradient")
         }

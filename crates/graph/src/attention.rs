@@ -127,6 +127,7 @@ pub(crate) fn dimensions(
             sweeps: [line(1), line(queries)],
             channels: size,
             columns: value_size,
+            upscaled: None,
             attention: AttentionCounts {
                 queries,
                 keys,

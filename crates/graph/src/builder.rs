@@ -63,6 +63,8 @@ pub struct StageSpec<'a> {
     pub operations: u32,
     /// Whether that count guesses the length of a loop.
     pub has_unknown_loop: bool,
+    /// Whether the expression is just its one argument.
+    pub is_copy: bool,
 }
 
 /// Takes inputs, then stages, then outputs.
@@ -184,6 +186,7 @@ impl GraphBuilder {
             update_rank: spec.update_rank,
             operations: spec.operations,
             has_unknown_loop: spec.has_unknown_loop,
+            is_copy: spec.is_copy,
             cuts: spec.cuts.iter().map(|&cut| cut.to_owned()).collect(),
         });
         Ok(results)

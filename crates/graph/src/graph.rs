@@ -144,6 +144,8 @@ pub struct Stage {
     pub operations: u32,
     /// Whether that count guesses the length of a loop.
     pub has_unknown_loop: bool,
+    /// Whether the expression is just its one argument.
+    pub is_copy: bool,
     pub(crate) follows_axes: bool,
 }
 

@@ -15,6 +15,7 @@ mod reduction;
 mod rules;
 mod sizes;
 mod types;
+mod upscale;
 
 pub use attention::{AttentionBackward, AttentionCounts, BackwardPass};
 pub use builder::{GraphBuilder, GraphError, MAX_OPERANDS, MAX_RADIUS, MAX_STAGES, StageSpec};
@@ -28,3 +29,4 @@ pub use product::{Dimensions, Operator, Product, SETTINGS, Setting, Sweep};
 pub use reduction::{Axes, Axis, Fold, Reduction, Scan};
 pub use sizes::Sizes;
 pub use types::{DType, Extent, Precision, Storage};
+pub use upscale::{Upscale, Upscaled};

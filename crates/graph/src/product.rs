@@ -1,6 +1,8 @@
 //! Matrix products, convolutions, pooling and attention: stages that give a tensor of a new shape.
 
-use crate::{AttentionBackward, AttentionCounts, BackwardPass, Graph, ValueId, attention};
+use crate::{
+    AttentionBackward, AttentionCounts, BackwardPass, Graph, Upscale, Upscaled, ValueId, attention,
+};
 
 /// The longest axis, and the most rows or terms, of a product. Kernels count them, and the bytes
 /// from one padded row to the next, in 32 bits.
@@ -23,6 +25,8 @@ pub struct Product {
     pub backward: Option<AttentionBackward>,
     /// Each of [`SETTINGS`], down and across.
     pub settings: [[Setting; 2]; 4],
+    /// Set where a convolution's columns spread out over a larger image.
+    pub upscale: Option<Upscale>,
 }
 
 /// The names of a product's settings. Only pooling has a `size`; a filter brings its own.
@@ -89,8 +93,10 @@ pub struct Dimensions {
     pub sweeps: [Sweep; 2],
     /// The input's last axis.
     pub channels: usize,
-    /// The result's last axis.
+    /// The sums in each row.
     pub columns: usize,
+    /// Set where those are not the result's last axis.
+    pub upscaled: Option<Upscaled>,
     /// Zeros, but for attention.
     pub attention: AttentionCounts,
 }
@@ -273,8 +279,16 @@ impl Product {
         else {
             return refuse("the axes before the last two do not broadcast");
         };
+        let plane = sweeps.map(|it| it.output);
+        let upscaled = self.upscale.map(|it| it.resolve(&x[..x.len() - 3], plane, columns));
+        let upscaled = match upscaled.transpose() {
+            Ok(upscaled) => upscaled,
+            Err(why) => return refuse(&why),
+        };
+        let phases = self.upscale.map_or(1, |it| it.phases());
         let counts = [
             [images, padded[0], padded[1]],
+            [images, plane[0].saturating_mul(plane[1]), phases],
             [filter[0], filter[1], if operator.mixes_channels() { channels } else { 1 }],
             [columns, filter[0], filter[1]],
         ];
@@ -290,6 +304,7 @@ impl Product {
             sweeps,
             channels,
             columns,
+            upscaled,
             attention: AttentionCounts::default(),
         })
     }
@@ -303,7 +318,7 @@ impl Sweep {
 }
 
 impl Dimensions {
-    /// The result's rows: one for each pixel.
+    /// The rows of sums: one for each pixel.
     pub fn rows(&self) -> usize {
         self.images * self.sweeps[0].output * self.sweeps[1].output
     }
@@ -349,10 +364,23 @@ impl Dimensions {
                 let like = if pass.is_by_keys() { weight } else { input };
                 (like, [1, like[like.len() - 2], pass.width(self.channels, self.columns)])
             }
+            None if let Some(Upscaled { lengths: [_, height, width], channels, .. }) =
+                self.upscaled =>
+            {
+                (input, [height, width, channels])
+            }
             None => (input, [self.sweeps[0].output, self.sweeps[1].output, self.columns]),
         };
         let last = last.into_iter().skip(3 - self.operator.inner_axes());
-        self.operator.leading(input, weight).flatten().chain(last)
+        let depth = self.upscaled.filter(|it| it.upscale.has_depth()).map(|it| it.lengths[0]);
+        let input = &input[..input.len() - usize::from(depth.is_some())];
+        self.operator.leading(input, weight).flatten().chain(depth).chain(last)
+    }
+
+    /// The row and the column of the sum that is the result's element `index`.
+    pub fn source(&self, index: usize) -> (usize, usize) {
+        self.upscaled
+            .map_or_else(|| (index / self.columns, index % self.columns), |it| it.source(index))
     }
 
     /// The input's pixel under `tap` of the result's `row`, unless that is padding.

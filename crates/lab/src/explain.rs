@@ -203,7 +203,8 @@ impl Question<'_> {
         let (graph, steps) =
             (&program.graph, &grouping.steps[described.steps.0..][..described.steps.1]);
         let kernels = || steps.iter().map(|step| &program.kernels[step.kernel]);
-        let kernel = &program.kernels[steps[steps.len() - 1].kernel];
+        let leading = if described.join == Some(JoinKind::Permuted) { 0 } else { steps.len() - 1 };
+        let kernel = &program.kernels[steps[leading].kernel];
         let (resources, limits) =
             ((self.resources)(described)?, Limits::of(self.profile.capability));
         let fit = resources.map(|it| {
@@ -226,6 +227,9 @@ impl Question<'_> {
                 }
                 JoinKind::Prologue => {
                     "computes its product's input as a prologue, and never stores it"
+                }
+                JoinKind::Permuted => {
+                    "stores its result where the permutation puts it, with no copy"
                 }
                 JoinKind::Reduction(_) if kernel.products(graph).next().is_some() => {
                     "reduces its product's columns in groups of rows, and never stores the product"

@@ -204,7 +204,12 @@ fn factor_shapes(
         Operator::BatchedMatmul => {
             [&input[..input.len().saturating_sub(2)], &[channels, outputs]].concat()
         }
-        Operator::Conv => vec![outputs, 3, 3, channels],
+        Operator::Conv => vec![
+            outputs.saturating_mul(product.upscale.map_or(1, |it| it.phases())),
+            3,
+            3,
+            channels,
+        ],
         _ => vec![3, 3, channels],
     };
     [input, weight]

@@ -67,15 +67,20 @@ pub fn predict(
 
     let mut prediction =
         Prediction { calls_us: plan.steps.len() as f64 * profile.call_us, ..Default::default() };
-    let mut spared = Vec::new();
+    let (mut spared, mut skipped) = (Vec::new(), Vec::new());
     for (_, join) in program.joins_taken(plan, precision, profile.machine(), sizes) {
         let join = &program.joins[join];
         let saved = if let JoinKind::Reduction(_) = join.kind { 0 } else { join.kernels.len() - 1 };
         prediction.calls_us -= saved as f64 * profile.call_us;
+        if join.kind == JoinKind::Permuted {
+            skipped.push(join.kernels[1]);
+            continue;
+        }
         prediction.latency_us -= saved as f64 * profile.kernel_us;
         spared.extend(join.spared(program));
     }
-    for kernel in plan.steps.iter().map(|step| &program.kernels[step.kernel]) {
+    let run = plan.steps.iter().filter(|step| !skipped.contains(&step.kernel));
+    for kernel in run.map(|step| &program.kernels[step.kernel]) {
         let mut work = Work::of(graph, kernel, precision, sizes, profile);
         work.bytes -=
             kernel.operands().filter(|value| spared.contains(value)).map(size).sum::<f64>();

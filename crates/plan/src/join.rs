@@ -13,6 +13,8 @@ const MOST_OPERANDS: usize = 40;
 /// The most rows that a prologue computes, and the most words of state in its reductions.
 const PROLOGUE_ROWS: usize = 16;
 const PROLOGUE_WORDS: usize = 8;
+/// A kernel's operands may lie in any way along so many axes.
+const MOST_PERMUTED_AXES: usize = 5;
 /// A multiprocessor moves about so many bytes in the time that a launch takes.
 const BYTES_OF_A_LAUNCH: usize = 16 << 10;
 
@@ -32,6 +34,8 @@ pub enum JoinKind {
     SideBySide,
     /// Every block of a product computes its input for itself, which is then never stored.
     Prologue,
+    /// A convolution or a pooling stores its result where the copy of a permutation would put it.
+    Permuted,
     /// This kernel runs a product, and reduces its columns in groups of rows. The second launch merges those.
     Reduction(usize),
     /// Each block reduces its own columns, and goes over them again for each later kernel. This kernel
@@ -106,6 +110,9 @@ impl Join {
             return None;
         }
         members.truncate(2);
+        if all[0].permuting_copy(graph).is_some_and(|copy| all[1].stages == [copy]) {
+            return Some(Self { kind: JoinKind::Permuted, kernels: members });
+        }
         if is_prologue(graph, all[0], all[1]) {
             return Some(Self { kind: JoinKind::Prologue, kernels: members });
         }
@@ -132,7 +139,7 @@ impl Join {
         }
     }
 
-    /// The loops of the entry that is its own. A reduction has none, since its kernels are ordinary ones.
+    /// The loops of the entry that is its own. It has none where its kernels are ordinary ones.
     pub fn variants(&self, program: &Program, precision: Precision) -> &'static [KernelVariant] {
         match (self.kind, program.kernels[self.kernels[1]].product(&program.graph, precision)) {
             (JoinKind::SideBySide | JoinKind::Passes(_), _) => &[KernelVariant::General],
@@ -140,7 +147,7 @@ impl Join {
                 &[KernelVariant::Small, KernelVariant::HopperSmall]
             }
             (JoinKind::Prologue, _) => &[KernelVariant::Small],
-            (JoinKind::Reduction(_), _) => &[],
+            (JoinKind::Reduction(_) | JoinKind::Permuted, _) => &[],
         }
     }
 
@@ -161,6 +168,14 @@ impl Join {
                 let (last, shape) =
                     (&program.kernels[last], |it: &Kernel| shapes.frame_shape(it.frame));
                 members.all(|it| shape(it) == shape(last)) && call.keeps_columns_in_blocks(last)
+            }
+            JoinKind::Permuted => {
+                let [from, to] = [0, 1].map(|at| {
+                    let shape = shapes.frame_shape(member(at).frame);
+                    let dtype = graph.values[member(at).stores[0]].storage.dtype(precision);
+                    (shape.len(), shape.iter().product::<usize>(), dtype)
+                });
+                from == to && from.0 <= MOST_PERMUTED_AXES && from.1 > 0
             }
             JoinKind::Reduction(_) => call.tiling(member(0)).is_some_and(|it| it.parts == 1),
             JoinKind::Prologue => call.tiling(member(1)).is_some_and(|tiling| {
@@ -320,9 +335,9 @@ fn is_prologue(graph: &Graph, first: &Kernel, second: &Kernel) -> bool {
 
 /// The kernel that runs the product `first`, and goes on to the terms of the reductions in `second`.
 fn with_reductions(graph: &Graph, first: &Kernel, second: &Kernel) -> Option<Kernel> {
-    let is_tiled = first
-        .products(graph)
-        .any(|(_, it)| matches!(it.operator, Operator::Matmul | Operator::Conv));
+    let is_tiled = first.products(graph).any(|(_, it)| {
+        matches!(it.operator, Operator::Matmul | Operator::Conv) && it.upscale.is_none()
+    });
     let mut gathered = second.stages.iter().flat_map(|&stage| graph.stored_reads(stage));
     let can_join = is_tiled
         && second.traversal == Traversal::Columns

@@ -24,7 +24,7 @@ pub use kernel::Kernel;
 pub use kfuse_graph::*;
 pub use kinds::{
     Traversal,
-    product::{INT4_STEP, STEP_BYTES, Tiling},
+    product::{INT4_STEP, MOST_ROUNDS, STEP_BYTES, Tiling},
     tiles::Plane,
 };
 pub use profile::Profile;

@@ -33,6 +33,8 @@ pub enum KernelVariant {
     HopperLarge,
     /// 128×256 tiles by `wgmma`, in persistent blocks.
     HopperWide,
+    /// 32×32 tiles of a convolution with few channels, one for each warp.
+    ShortSums,
     /// A thread for each chunk of channels: depthwise filters and pooling.
     Taps,
     /// 16×32 tiles of a product whose weights are 4-bit codes.
@@ -67,7 +69,7 @@ impl KernelVariant {
             Operator::Int4Matmul if size == 2 => &[Self::Int4Narrow, Self::Int4Wide],
             Operator::Int4Matmul => &[Self::Int4Narrow],
             Operator::Conv if size == 2 => {
-                &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge]
+                &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge, Self::ShortSums]
             }
             // Multiply-adds are slow enough that small tiles keep up with their loads.
             _ if operator.mixes_channels() => &[Self::Small],

@@ -15,6 +15,7 @@ pub mod maths;
 pub mod neighbours;
 pub mod numbers;
 pub mod ordered;
+pub mod placed;
 pub mod planted;
 pub mod primitives;
 pub mod products;

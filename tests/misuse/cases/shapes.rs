@@ -88,4 +88,9 @@ fn codes_with_no_closure(x: Tensor, codes: Tensor<u8>) -> Tensor {
     op::int4_matmul(x, codes)
 }
 
+#[pipeline]
+fn crop_of_one_axis(x: Tensor, w: Tensor) -> Tensor {
+    conv2d(x, w, upscale = 2, crop = (1, 1))
+}
+
 fn main() {}

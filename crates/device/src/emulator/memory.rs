@@ -62,7 +62,18 @@ pub(crate) fn finish_copies() {}
 
 #[inline(never)]
 pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
-    let mut words = [0u32; 4];
+    // SAFETY: `vector_start` and `store` check the addresses.
+    unsafe { store(Region::Shared, shared, 16, vector_start(global, bytes, [0; 4])) }
+}
+
+#[inline(never)]
+pub(crate) unsafe fn load_vector_start_if(is_wanted: bool, address: u64, bytes: u32) -> [u32; 4] {
+    // SAFETY: `vector_start` checks the address. The caller drops the other bytes, so they stay NaN.
+    if is_wanted { unsafe { vector_start(address, bytes, [u32::MAX; 4]) } } else { [0; 4] }
+}
+
+/// `words`, with its first `bytes` from `global`.
+unsafe fn vector_start(global: u64, bytes: u32, mut words: [u32; 4]) -> [u32; 4] {
     if bytes > 0 {
         if !global.is_multiple_of(16) || bytes > 16 {
             fault("misaligned: a copy takes at most 16 bytes, from a multiple of 16".into());
@@ -71,8 +82,7 @@ pub(crate) unsafe fn start_padded_copy(shared: u64, global: u64, bytes: u32) {
         // SAFETY: `access` found these bytes in an array, and they are at most the 16 of `words`.
         unsafe { words.as_mut_ptr().cast::<u8>().copy_from(global as _, bytes as usize) };
     }
-    // SAFETY: `store` checks the address.
-    unsafe { store(Region::Shared, shared, 16, words) }
+    words
 }
 
 pub(crate) unsafe fn start_copy_or_zeros(shared: u64, global: u64, is_wanted: bool) {

@@ -203,6 +203,16 @@ pub(crate) unsafe fn load_vector_if(is_wanted: bool, address: u64, other: [u32; 
     [a, b, c, d]
 }
 
+/// Loads a vector of which only the first `bytes` are known, or else reads nothing and gives zeros.
+///
+/// # Safety
+/// If `is_wanted`, `address` is aligned, and holds `bytes` from 1 to 16 that no other thread is writing.
+#[inline(always)]
+pub(crate) unsafe fn load_vector_start_if(is_wanted: bool, address: u64, _bytes: u32) -> [u32; 4] {
+    // SAFETY: the vector holds a wanted byte, and allocations are whole vectors.
+    unsafe { load_vector_if(is_wanted, address, [0; 4]) }
+}
+
 /// Stores a word that the host reads. Any number of threads may do so at once.
 #[inline(always)]
 pub(crate) unsafe fn signal(address: u64, word: u64) {

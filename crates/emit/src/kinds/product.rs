@@ -74,6 +74,7 @@ impl Emitter<'_> {
             }
             KernelVariant::Int4Narrow => quote!(int4::<#ty, 32, 2, #count, L, _, _>),
             KernelVariant::Int4Wide => quote!(int4::<#ty, 64, 4, #count, L, _, _>),
+            KernelVariant::ShortSums => quote!(short_sums::<#ty, L, _, _, _>),
             KernelVariant::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
             _ => unreachable!("{variant:?} is no variant of a product"),
         };

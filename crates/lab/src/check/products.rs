@@ -69,7 +69,7 @@ pub(super) fn check(
     let normal: Option<Vec<Vec<f64>>> =
         has_subnormals.then(|| factors.iter().map(raised).collect());
     let mistake = |at: usize| {
-        let (row, column) = (at / dimensions.columns, at % dimensions.columns);
+        let (row, column) = dimensions.source(at);
         let of = |factors| {
             let terms = terms(dimensions, factors, row, column);
             let (expected, bound) = expectation(dimensions.operator, &terms);

@@ -42,6 +42,7 @@ pub(super) fn parse(body: &mut Body, call: &Op, context: Context) -> Result<(Pro
         pages: table.map(|it| body.visible(it, context.hidden).ok_or_else(misuse)).transpose()?,
         backward: None,
         settings: [[Setting::Fixed(1); 2]; 4],
+        upscale: None,
     };
     let page = table.map_or(
         quote_spanned!(span=> 0),

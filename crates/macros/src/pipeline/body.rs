@@ -339,6 +339,8 @@ impl<'a> Body<'a> {
             _ => {}
         }
         let estimate = super::operations::estimate(&source.expression);
+        let is_copy = matches!(&source.arguments[..], [only]
+            if only.read.window.is_none() && expression::plain_name(&source.expression) == Some(&only.name));
         let spec = StageSpec {
             names: &names,
             reads: &reads,
@@ -351,6 +353,7 @@ impl<'a> Body<'a> {
             cuts: &cuts,
             operations: estimate.operations.saturating_add(destination.operations),
             has_unknown_loop: estimate.has_unknown_loop,
+            is_copy,
         };
         let values = self.recipe.stage(spec).map_err(|error| self.refusal(span, error))?;
         if reduction.is_some_and(|it| it.in_order().is_some() || destination.reduction.is_some()) {

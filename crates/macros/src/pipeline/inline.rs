@@ -177,6 +177,7 @@ impl Body<'_> {
             },
             operations: stage.operations,
             has_unknown_loop: stage.has_unknown_loop,
+            is_copy: stage.is_copy,
             ..StageSpec::default()
         };
         let results = self.recipe.stage(spec).map_err(|error| Error::new(span, error))?;

@@ -26,6 +26,7 @@ mod sorting;
 mod stages;
 mod statements;
 mod update;
+mod upscale;
 mod views;
 
 use kfuse_emit::{

@@ -40,7 +40,9 @@ impl Visit<'_> for Counter {
     fn visit_expr(&mut self, expression: &Expr) {
         let (own, turns) = match expression {
             Expr::Binary(binary) if matches!(binary.op, BinOp::Div(_) | BinOp::DivAssign(_)) => {
-                (9, 1)
+                // Division by a whole literal is a multiplication and a shift.
+                let is_cheap = matches!(&*binary.right, Expr::Lit(syn::ExprLit { lit: syn::Lit::Int(it), .. }) if !it.suffix().starts_with('f'));
+                (if is_cheap { 3 } else { 9 }, 1)
             }
             Expr::Binary(_) | Expr::If(_) | Expr::Cast(_) => (1, 1),
             Expr::Call(call) if let Some(name) = plain_name(&call.func) => {

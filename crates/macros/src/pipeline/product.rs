@@ -7,6 +7,7 @@ use super::{
     body::{Body, Context},
     expression::{plain_name, ungrouped},
     op::{self, Op},
+    upscale,
 };
 
 /// The operator that `expression` is a call of.
@@ -35,6 +36,7 @@ pub(super) fn parse_int4(body: &mut Body, call: &Op, context: Context) -> Result
         pages: None,
         backward: None,
         settings: [1, 1, 0, 1].map(|number| [Setting::Fixed(number); 2]),
+        upscale: None,
     };
     Ok((
         product,
@@ -79,6 +81,8 @@ pub(super) fn parse(
         }
     };
     let mut given = [None; 4];
+    let (options, arguments): (Vec<_>, Vec<_>) =
+        arguments.partition(|it| operator == Operator::Conv && upscale::option(it).is_some());
     for argument in arguments {
         let Expr::Assign(assign) = argument else { return Err(misuse(argument)) };
         let is_named = |known: &&str| {
@@ -104,5 +108,15 @@ pub(super) fn parse(
         padding.unwrap_or(zero),
         dilation.unwrap_or(one),
     ];
-    Ok(Product { operator, input, weight, values: None, pages: None, backward: None, settings })
+    let upscale = upscale::parse(options.into_iter())?;
+    Ok(Product {
+        operator,
+        input,
+        weight,
+        values: None,
+        pages: None,
+        backward: None,
+        settings,
+        upscale,
+    })
 }

@@ -3,7 +3,7 @@
 use kfuse_plan::{
     AttentionBackward, Axes, Axis, Counted, DType, Derived, Extent, Graph, GraphBuilder,
     GraphError, Outline, Passing, Position, Product, Read, Reduction, Scan, Setting, Size, StageId,
-    StageSpec, ValueId, View,
+    StageSpec, Upscale, ValueId, View,
 };
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -101,7 +101,7 @@ fn vector<T: ToTokens>(items: impl IntoIterator<Item = T>) -> TokenStream {
 }
 
 fn stage_tokens(spec: StageSpec) -> TokenStream {
-    let StageSpec { names, tables, cuts, operations, has_unknown_loop, .. } = spec;
+    let StageSpec { names, tables, cuts, operations, has_unknown_loop, is_copy, .. } = spec;
     let product = optional(spec.product.map(product_tokens));
     let reads = spec.reads.iter().map(|&Read { value, window }| {
         let window = optional(window.map(|window| {
@@ -143,11 +143,12 @@ fn stage_tokens(spec: StageSpec) -> TokenStream {
         cuts: &[#(#cuts),*],
         operations: #operations,
         has_unknown_loop: #has_unknown_loop,
+        is_copy: #is_copy,
     })
 }
 
 fn product_tokens(
-    Product { operator, input, weight, values, pages, backward, settings }: Product,
+    Product { operator, input, weight, values, pages, backward, settings, upscale }: Product,
 ) -> TokenStream {
     let operator = variant(operator);
     let [weight, values, pages] =
@@ -163,7 +164,11 @@ fn product_tokens(
         });
         quote!([#(#pair),*])
     });
-    quote!(plan::Product { operator: #operator, input: #input, weight: #weight, values: #values, pages: #pages, backward: #backward, settings: [#(#settings),*] })
+    let upscale = optional(upscale.map(|Upscale { factors, crops }| {
+        let crops = crops.map(|[before, after]| quote!([#before, #after]));
+        quote!(plan::Upscale { factors: [#(#factors),*], crops: [#(#crops),*] })
+    }));
+    quote!(plan::Product { operator: #operator, input: #input, weight: #weight, values: #values, pages: #pages, backward: #backward, settings: [#(#settings),*], upscale: #upscale })
 }
 
 fn derived_tokens(derived: &Derived) -> TokenStream {

@@ -36,7 +36,10 @@ impl Kind for ElementWise {
         let mut views = views.filter_map(|value| graph.values[value].derived.as_ref());
         // Tiles would change the order of a sum.
         let is_free = kernel.traversal.domain() == Extent::Full && kernel.state_words(graph) == 0;
-        match is_free && views.any(|view| view.reorders()) {
+        // What the runtime repacks for a product is an operand of such a copy.
+        let copies_operand = matches!((&kernel.stages[..], &kernel.loads[..]),
+            (&[stage], &[load]) if graph.stages[stage].is_copy && graph.is_input(load));
+        match is_free && (copies_operand || views.any(|view| view.reorders())) {
             true => &[KernelVariant::General, KernelVariant::Transposing],
             false => &[KernelVariant::General],
         }

@@ -4,7 +4,8 @@
 
 use super::{Kind, Traversal};
 use crate::{
-    Boundary, Dimensions, Graph, Kernel, KernelVariant, Operator, Precision, Stage, StageId, Sweep,
+    Boundary, Derived, Dimensions, Graph, Kernel, KernelVariant, Operator, Precision, Stage,
+    StageId, Sweep,
     order::Machine,
     work::{Costing, Spread, Work},
 };
@@ -13,6 +14,8 @@ use crate::{
 pub const STEP_BYTES: usize = 128;
 /// The terms that a warp takes at a time where weights are 4-bit codes.
 pub const INT4_STEP: usize = 128;
+/// The most rounds of [`KernelVariant::ShortSums`], each of which takes 64 bytes of a sum.
+pub const MOST_ROUNDS: usize = 14;
 /// From so many terms on, the tensor cores' `i32` sums of bytes could overflow.
 const MOST_BYTE_TERMS: usize = 1 << 17;
 /// The most blocks in a cluster.
@@ -75,6 +78,39 @@ impl Kind for Gemm {
     }
 }
 
+impl Kernel {
+    /// Whether its product's result may lie otherwise than the sums do, which takes another epilogue.
+    pub fn is_placed(&self, graph: &Graph) -> bool {
+        self.products(graph).any(|(_, it)| it.upscale.is_some())
+            || self.permuting_copy(graph).is_some()
+    }
+
+    /// The stage that copies the images which it stores in another order of axes, if nothing else needs them.
+    pub fn permuting_copy(&self, graph: &Graph) -> Option<StageId> {
+        let (&[images], Some((_, product))) = (&self.stores[..], self.products(graph).next())
+        else {
+            return None;
+        };
+        if product.operator.inner_axes() != 3 || graph.is_visible(images) {
+            return None;
+        }
+        let mut readers = (0..graph.stages.len()).filter(|&id| {
+            graph.stages[id].read_values().chain(graph.stored_reads(id)).any(|it| it == images)
+        });
+        let id = readers.next().filter(|_| readers.next().is_none())?;
+        let stage = &graph.stages[id];
+        let is_permuted = |view| {
+            graph.viewed(view) == Some(images)
+                && graph.values[view].derived.as_ref().is_some_and(Derived::reorders)
+        };
+        (stage.is_copy
+            && stage.is_element_wise()
+            && stage.overwrites.is_none()
+            && stage.read_values().all(is_permuted))
+        .then_some(id)
+    }
+}
+
 /// The layout of a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiling {
@@ -84,7 +120,7 @@ pub struct Tiling {
     pub tile: [usize; 2],
     /// The tiles down, in all batches, and across.
     pub tiles: [usize; 2],
-    /// The steps of a whole sum; for [`KernelVariant::Taps`], its taps.
+    /// The steps of a whole sum; for [`KernelVariant::Taps`] its taps, and for short sums their rounds.
     pub steps: usize,
     /// Blocks that share a tile, each with consecutive steps.
     pub parts: usize,
@@ -126,7 +162,14 @@ impl Tiling {
         let has_maps = machine.has_wgmma
             && fits_tensor_maps(dimensions)
             && (size > 1 || dimensions.channels < MOST_BYTE_TERMS);
+        let rounds = (taps * (dimensions.channels * size).div_ceil(16)).div_ceil(4);
         let fits = |variant: KernelVariant| match variant {
+            // Whole steps of channels come quickly by tensor maps.
+            KernelVariant::ShortSums => {
+                machine.has_wgmma
+                    && dimensions.channels * size < STEP_BYTES
+                    && (1..=MOST_ROUNDS).contains(&rounds)
+            }
             KernelVariant::Int4Wide => dimensions.channels.is_multiple_of(INT4_STEP),
             _ => has_maps || !variant.uses_wgmma(),
         };
@@ -138,6 +181,7 @@ impl Tiling {
                 KernelVariant::Large | KernelVariant::HopperLarge => {
                     cut(variant, [128, 128], steps)
                 }
+                KernelVariant::ShortSums => cut(variant, [32, 32], rounds),
                 KernelVariant::HopperWide => cut(variant, [128, 256], steps),
                 KernelVariant::Int4Narrow | KernelVariant::Int4Wide => {
                     let width = if variant == KernelVariant::Int4Wide { 64 } else { 32 };
@@ -190,7 +234,12 @@ impl Tiling {
 
     /// About how many cycles the busiest multiprocessor spends in the loop. Measured on Hopper.
     pub fn cycles(&self, size: usize, machine: Machine) -> usize {
+        let each = (self.count() * self.parts).div_ceil(machine.multiprocessors);
         let (step, tile) = match (self.variant, size) {
+            // A warp waits for each of its loads, which shows unless many others run beside it.
+            (KernelVariant::ShortSums, _) => {
+                return (each * (45 * self.steps + 220)).max(400 * self.steps + 4000);
+            }
             (KernelVariant::Small, 2) => (560, 2500),
             (KernelVariant::Small, 1) => (4 * 1550, 2500),
             (KernelVariant::Small, _) => (1550, 2500),
@@ -203,6 +252,6 @@ impl Tiling {
             (KernelVariant::HopperWide, _) => (1570, 10_000),
             _ => (self.tile[0] * 2, 200),
         };
-        (self.count() * self.parts).div_ceil(machine.multiprocessors) * (self.span() * step + tile)
+        each * (self.span() * step + tile)
     }
 }

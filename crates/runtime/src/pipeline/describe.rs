@@ -50,9 +50,10 @@ impl Request {
         {
             locations.values[id] = Location::contiguous(0, shape)?;
         }
-        let bytes = locations
-            .place_temporaries(self.grouping()?, 0, |it| self.is_never_stored(&joins, it))?
-            + locations.place_derived(0)?;
+        let temporaries = locations
+            .place_temporaries(self.grouping()?, 0, |it| self.is_never_stored(&joins, it))?;
+        self.place_permuted(&mut locations, &joins)?;
+        let bytes = temporaries + locations.place_derived(0)?;
         Ok((locations, joins, bytes))
     }
 
@@ -76,14 +77,16 @@ impl Request {
         let bytes = |kernel: usize| program.kernels[kernel].bytes(graph, self.precision, sizes);
         for (number, step) in self.grouping()?.steps.iter().enumerate() {
             if let Some(&(_, index)) = joins.iter().find(|it| it.0 == number) {
-                for (first, launch) in (number..).zip(self.joined(&locations, index, setting)?) {
+                let launches = self.joined(&locations, index, setting)?;
+                let steps = program.joins[index].kernels.len() / launches.len().max(1);
+                for (first, launch) in (number..).zip(launches) {
                     let moved: usize = launch.parts.iter().map(|part| part.target.bytes()).sum();
                     all.push(Described {
                         code: launch.code,
                         geometry: launch.geometry,
                         bytes: moved.saturating_add_signed(-launch.spared_bytes),
                         is_streaming: launch.parts.iter().all(|part| part.draft.is_streaming),
-                        steps: (first, launch.parts.len()),
+                        steps: (first, steps),
                         join: Some(program.joins[index].kind),
                     });
                 }

@@ -66,7 +66,23 @@ impl Request {
         let program = self.pipeline.program();
         let mut joins = taken.iter().map(|&(_, join)| &program.joins[join]);
         joins.any(|join| {
-            matches!(join.kind, JoinKind::Reduction(_)) && join.spared(program).contains(&value)
+            matches!(join.kind, JoinKind::Reduction(_) | JoinKind::Permuted)
+                && join.spared(program).contains(&value)
+        })
+    }
+
+    /// Puts each result that is stored through a permutation in its copy's memory, which has its place.
+    #[inline(always)]
+    pub(super) fn place_permuted<I: Inputs + ?Sized>(
+        &self,
+        locations: &mut Locations<I>,
+        taken: &Taken,
+    ) -> Result<()> {
+        let program = self.pipeline.program();
+        let joins = taken.iter().map(|&(_, join)| &program.joins[join]);
+        joins.filter(|it| it.kind == JoinKind::Permuted).try_for_each(|join| {
+            let copy = &program.kernels[join.kernels[1]];
+            locations.place_source(copy.loads[0], copy.stores[0])
         })
     }
 
@@ -135,6 +151,11 @@ impl Request {
                     parts: vec![first, second],
                     spared_bytes,
                 }]
+            }
+            JoinKind::Permuted => {
+                let part = part(join.kernels[0], setting)?;
+                let code = compiled[join.kernels[0]].entry(&part.draft, setting.info);
+                vec![Joined { code, geometry: part.geometry(), parts: vec![part], spared_bytes: 0 }]
             }
             JoinKind::Reduction(product) => {
                 let (mut first, second) = (part(product, setting)?, part(join.kernels[1], after)?);

@@ -52,6 +52,7 @@ impl<'a> Launches<'a> {
                 is_kept(it) || request.is_never_stored(&joins, it)
             })
         })?;
+        request.place_permuted(bound, &joins)?;
         self.in_scratch(engine, Scratch::Packed, |start| bound.place_derived(start))?;
         self.repack(engine, bound, |root| graph.is_input(root))?;
         let mut next = 0;

@@ -99,6 +99,23 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
         Ok(end)
     }
 
+    /// Places the source of the permutation `view` so that the view lies where `copy` does.
+    pub fn place_source(&mut self, view: ValueId, copy: ValueId) -> Result<()> {
+        let (Some(source), Indexing::Strided(_, steps)) =
+            (self.graph().viewed(view), self.shapes.indexing(view))
+        else {
+            unreachable!("a permutation is a strided view")
+        };
+        let Location { address, layout } = self.in_own_shape(copy)?;
+        let stride = |axis| {
+            let own = steps.iter().position(|&step| step == Some((axis, 1)));
+            layout.strides[own.expect("a permutation has each axis")]
+        };
+        let layout = Layout::with_strides(Shape::new(self.shapes.of(source))?, stride);
+        self.values[source] = Location { address, layout };
+        Ok(())
+    }
+
     /// Places every derived value and random-access operand. It lays those that must be copied out from
     /// `start` on, and returns their bytes.
     pub fn place_derived(&mut self, start: u64) -> Result<usize> {

@@ -21,6 +21,7 @@ pub struct KernelFacts {
     pub(crate) is_light: bool,
     pub(crate) has_per_column: bool,
     pub(crate) has_loop: bool,
+    pub(crate) is_placed: bool,
     pub(crate) state_words: usize,
     /// The index and element size of each operand that is read or written by chunks.
     pub(crate) vectors: Vec<(usize, usize)>,
@@ -57,6 +58,7 @@ impl KernelFacts {
                 .1,
             group_rows: kernel.group_rows(graph),
             has_loop: kernel.has_loop(graph),
+            is_placed: kernel.is_placed(graph),
             variants: kernel.variants(graph, precision),
             traversal,
             keeps_columns: !matches!(traversal, Traversal::Elements(_) | Traversal::Histogram(_))

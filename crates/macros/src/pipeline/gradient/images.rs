@@ -1,6 +1,6 @@
 //! From the gradient of a convolution or a pooling to those of its images and its filters.
 
-use kfuse_plan::{DType, Operator, Product, Setting, Size, StageId, View};
+use kfuse_plan::{DType, Operator, Product, Setting, Size, StageId, Upscale, View};
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::Result;
@@ -70,6 +70,10 @@ impl Sweeps {
 impl Backward<'_> {
     pub fn through_images(&mut self, id: StageId, product: Product, total: Own) -> Result<()> {
         let sweeps = self.sweeps(id, product)?;
+        let total = match product.upscale {
+            Some(upscale) => self.of_sums(id, (product, upscale), &sweeps, total)?,
+            None => total,
+        };
         let total = if product.operator == Operator::Conv {
             self.factor(total, product.input)?
         } else {
@@ -99,6 +103,14 @@ impl Backward<'_> {
             })
         });
         let filter = product.weight.map_or(size, |weight| plane(self.own(weight).0));
+        let mut output = plane(result);
+        if let Some(Upscale { factors, crops }) = product.upscale {
+            for (axis, length) in (1..).zip(&mut output) {
+                let dropped = Size::Fixed(crops[axis].iter().sum::<u32>() as usize);
+                let whole = Size::Arithmetic('+', vec![length.clone(), dropped]);
+                *length = Size::Arithmetic('/', vec![whole, Size::Fixed(factors[axis] as usize)]);
+            }
+        }
         let mut pair = |[down, across]: [Size; 2]| {
             Ok::<_, syn::Error>([self.length(down)?, self.length(across)?])
         };
@@ -107,12 +119,48 @@ impl Backward<'_> {
             images,
             channels,
             image: pair(plane(input))?,
-            output: pair(plane(result))?,
+            output: pair(output)?,
             filter: pair(filter)?,
             stride: pair(stride)?,
             padding: pair(padding)?,
             dilation: pair(dilation)?,
         })
+    }
+
+    /// The gradient of an upscaled convolution's sums. Those that are cropped have none.
+    fn of_sums(
+        &mut self,
+        id: StageId,
+        (product, upscale): (Product, Upscale),
+        &Sweeps { images, output: [rows, columns], .. }: &Sweeps,
+        total: Own,
+    ) -> Result<Own> {
+        let value = self.graph.stages[id].results[0];
+        let [input, result] = [product.input, value].map(|it| self.own(it).0);
+        let depth = |of| if upscale.has_depth() { Size::Axis(of, -4) } else { Size::Fixed(1) };
+        let (planes, depth) = (self.length(depth(input))?, self.length(depth(result))?);
+        let [height, width, channels] = [-3, -2, -1].map(|it| self.length(Size::Axis(result, it)));
+        let (height, width, channels) = (height?, width?, channels?);
+        let filters = self.length(Size::Axis(self.own(product.weight.unwrap_or(value)).0, 0))?;
+        let [n, y, x, filter] = self.derived(
+            ["n", "y", "x", "filter"],
+            quote!(op::indices([#images, #rows, #columns, #filters])),
+        )?;
+        let ([deep, down, across], [front, top, left]) =
+            (upscale.factors.map(i64::from), upscale.crops.map(|it| i64::from(it[0])));
+        let total = self.view(total, View::Same)?.table();
+        let code = quote!({
+            let __phase = #filter / #channels;
+            let __z = #n % #planes * #deep + __phase / (#down * #across) - #front;
+            let __y = #y * #down + __phase / #across % #down - #top;
+            let __x = #x * #across + __phase % #across - #left;
+            if (0..#depth).contains(&__z) && (0..#height).contains(&__y) && (0..#width).contains(&__x) {
+                #total[(#n / #planes * #depth + __z, __y, __x, #filter % #channels)]
+            } else {
+                0.0
+            }
+        });
+        self.stage(&format!("{}.sums", label(self.graph, value)), code, None)
     }
 
     fn of_images(&mut self, product: Product, sweeps: &Sweeps, total: Own) -> Result<Own> {

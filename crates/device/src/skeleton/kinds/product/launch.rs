@@ -6,11 +6,11 @@ use kfuse_plan::{Dimensions, KernelVariant, Operator, STEP_BYTES, Tiling};
 use smallvec::SmallVec;
 
 use super::{
-    BatchedSchedule, Factor, ProductSchedule, Sweep,
+    BatchedSchedule, Factor, PlacedSchedule, Placement, ProductSchedule, Sweep,
     gpu::{
-        HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, INT4_THREADS, TAPS_SHARED_BYTES,
-        few_rows_layout, hopper_square_shared_bytes, hopper_square_threads, int4_shared_bytes,
-        tiled_shared_bytes, tiled_threads,
+        HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, INT4_THREADS, SHORT_SUMS_THREADS,
+        TAPS_SHARED_BYTES, few_rows_layout, hopper_square_shared_bytes, hopper_square_threads,
+        int4_shared_bytes, short_sums_shared_bytes, tiled_shared_bytes, tiled_threads,
     },
 };
 use crate::{
@@ -69,6 +69,15 @@ pub(crate) fn draft(
         tile[0] = dimensions.rows().next_multiple_of(8).clamp(8, tile[0]);
     }
 
+    let (mut all, side) = (tiling.count() * parts, tile[1] as u32);
+    if variant == KernelVariant::ShortSums {
+        // Two or three blocks fit on a multiprocessor, and each warp of a band gets as many tiles.
+        let bands = (6 * request.machine.multiprocessors / tiles[1].max(1)).max(1);
+        tile[0] *=
+            tiles[0].div_ceil(bands).max(1).next_multiple_of(SHORT_SUMS_THREADS as usize / 32);
+        all = dimensions.rows().div_ceil(tile[0]) * tiles[1];
+    }
+
     let [input, weight, second_weight] = [0, 1, 2].map(|factor| {
         factors
             .lines
@@ -82,7 +91,6 @@ pub(crate) fn draft(
         dilation: sweep.dilation as u64,
         output: Divisor::new(sweep.output),
     });
-    let (all, side) = (tiling.count() * parts, tile[1] as u32);
     let (tiles_down, units) =
         (tiles[0] / dimensions.batches().0.max(1), request.machine.multiprocessors);
     let is_paired =
@@ -131,6 +139,9 @@ pub(crate) fn draft(
         KernelVariant::Int4Narrow | KernelVariant::Int4Wide => {
             (all, INT4_THREADS, int4_shared_bytes(side))
         }
+        KernelVariant::ShortSums => {
+            (all, SHORT_SUMS_THREADS, short_sums_shared_bytes(steps as u32))
+        }
         KernelVariant::Taps => (all, 64 * size as u32, TAPS_SHARED_BYTES),
         _ => (all, tiled_threads(side, size), tiled_shared_bytes(side, target, is_clustered)),
     };
@@ -161,6 +172,18 @@ pub(crate) fn draft(
             (
                 Draft::new(schedule, blocks, threads, shared_bytes),
                 offset_of!(BatchedSchedule, first.partials),
+            )
+        }
+        None if facts.is_placed => {
+            let placement = Placement::new(facts, operands, dimensions, tile[1]);
+            (
+                Draft::new(
+                    PlacedSchedule { product: schedule, placement },
+                    blocks,
+                    threads,
+                    shared_bytes,
+                ),
+                offset_of!(PlacedSchedule, product.partials),
             )
         }
         None => (

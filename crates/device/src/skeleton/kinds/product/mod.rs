@@ -8,7 +8,9 @@ pub(super) mod cpu;
 pub(super) mod gpu;
 #[cfg(not(target_arch = "nvptx64"))]
 pub(crate) mod launch;
+mod placement;
 
+pub use self::placement::{PlacedSchedule, Placement};
 use crate::skeleton::{Arrays, Divisor, MAX_ROW_AXES, Partials, RowIndex, Space, arguments::plain};
 
 plain! {
@@ -53,6 +55,7 @@ plain! {
         /// Those in one row of it.
         pub filter_width: Divisor,
         /// The rows of a tile, or fewer where the whole result has fewer and a tensor map brings them.
+        /// For short sums, those of a block's whole band.
         pub tile_height: u64,
         /// Tiles down the result.
         pub tiles_down: u64,
@@ -131,13 +134,21 @@ pub struct Member {
 }
 
 /// The schedule of one product, or of a batch.
-pub trait Products {
+pub trait Products: Sync {
+    /// Whether the result may lie otherwise than the sums do.
+    const IS_PLACED: bool = false;
+
     /// The tiles of all.
     fn tiles(&self) -> u32;
     /// As [`ProductSchedule::sharers`].
     fn sharers(&self) -> u32;
     /// The product of `block`, which counts through all.
     fn member(&self, space: &Space, block: u32) -> Member;
+    /// Where the sums go, if [`Self::IS_PLACED`]. A member's space then has only their rows and columns.
+    #[inline(always)]
+    fn placement(&self) -> Placement {
+        Placement::default()
+    }
 }
 
 impl Products for ProductSchedule {

@@ -144,10 +144,6 @@ pub unsafe fn transposing<const L: usize, I, O>(
         rows: (schedule.height - top).min(SIDE.into()) as u32,
         columns: (space.columns - left).min(SIDE.into()) as u32,
     };
-    let side_by_side = SIDE / L as u32;
-    let (mut row, first) =
-        (sync::thread_index() / side_by_side, sync::thread_index() % side_by_side * L as u32);
-    let (step, column) = (TRANSPOSING_THREADS / side_by_side, left + u64::from(first));
     sync::await_previous_kernel();
     // SAFETY: the skeletons' contract. Every thread reaches the barrier, and each element of the
     // square goes to one of them.
@@ -155,28 +151,37 @@ pub unsafe fn transposing<const L: usize, I, O>(
         inputs.copy(&square);
         sync::block_barrier();
         let (inputs, outputs) = (inputs.first_lines(&square), outputs.lines(&square.top));
-        while first + L as u32 <= square.columns && row < square.rows {
+        let has_vectors = square.columns % L as u32 == 0
+            && outputs.are_aligned::<L>(left) & outputs.below(1).are_aligned::<L>(left);
+        // Without them, neighbouring lanes take neighbouring elements, so that each store is one run of memory.
+        let (width, count) = if has_vectors { (L as u32, 16 / L) } else { (1, 4) };
+        let (mut row, first) =
+            (sync::thread_index() * width / SIDE, sync::thread_index() * width % SIDE);
+        let (step, column) = (TRANSPOSING_THREADS * width / SIDE, left + u64::from(first));
+        while first < square.columns && row < square.rows {
             // A row past the end is the first again, so that no branch splits the loads.
-            let count = if L == 4 { 4 } else { 2 };
             let of = |item: usize| {
                 Some(row + item as u32 * step).filter(|&it| it < square.rows).unwrap_or(row)
             };
-            let mut chunks = [I::Lines::no_chunks::<L>(); 4];
-            unroll!(item in 4 => if item < count {
-                chunks[item] = inputs.below(of(item).into()).read_chunks::<L, true>(column);
-            });
-            unroll!(item in 4 => if item == 0 || item < count && of(item) > row {
-                let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[item], &stages, |_, ()| ());
-                outputs.below(of(item).into()).write_chunks(column, &results);
-            });
-            row += count as u32 * step;
-        }
-        while row < square.rows {
-            let (inputs, outputs) = (inputs.below(row.into()), outputs.below(row.into()));
-            for column in column..left + u64::from(square.columns) {
-                outputs.write(column, stages(inputs.read::<true>(column)).0);
+            if has_vectors {
+                let mut chunks = [I::Lines::no_chunks::<L>(); 4];
+                unroll!(item in 4 => if item < 16 / L {
+                    chunks[item] = inputs.below(of(item).into()).read_chunks::<L, true>(column);
+                });
+                unroll!(item in 4 => if item == 0 || item < 16 / L && of(item) > row {
+                    let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[item], &stages, |_, ()| ());
+                    outputs.below(of(item).into()).write_aligned(column, &results);
+                });
+            } else {
+                let mut values = [inputs.below(row.into()).read::<true>(column); 4];
+                unroll!(item in 4 => if item > 0 {
+                    values[item] = inputs.below(of(item).into()).read::<true>(column);
+                });
+                unroll!(item in 4 => if item == 0 || of(item) > row {
+                    outputs.below(of(item).into()).write(column, stages(values[item]).0);
+                });
             }
-            row += step;
+            row += count as u32 * step;
         }
     }
 }

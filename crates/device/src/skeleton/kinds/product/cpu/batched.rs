@@ -38,7 +38,7 @@ pub unsafe fn batched<T: Float, const SIDE: u32, const ROWS: usize, const L: usi
         // for tiles in this one's result.
         unsafe {
             each_tile(
-                &space,
+                (&space, None),
                 TILE,
                 &|tile| [sums::<T>(&schedule, transposed, tile)],
                 operands,

@@ -57,6 +57,6 @@ pub unsafe fn int4<
                 method.sums_with::<T>(schedule, tile, Some(&weights))
             })
         };
-        each_tile(space, method.limits().0, &sums, (inputs, outputs), stages)
+        each_tile((space, None), method.limits().0, &sums, (inputs, outputs), stages)
     }
 }

@@ -17,7 +17,8 @@ use crate::{
     Float, Multiplicand,
     math::max,
     skeleton::{
-        Arrays, ProductSchedule, Space,
+        Arrays, Placement, ProductSchedule, Space,
+        kinds::product::{Member, Products},
         pooling::{MAX, MEAN, WEIGHTED},
     },
 };
@@ -42,7 +43,7 @@ pub unsafe fn tiled<
     R,
 >(
     space: &Space,
-    schedule: &ProductSchedule,
+    products: &impl Products,
     (inputs, outputs, _): (I, O, R),
     stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()) + Sync,
 ) where
@@ -50,7 +51,8 @@ pub unsafe fn tiled<
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
 {
-    let method = Method::new::<T>(schedule, space.rows, IS_CONV);
+    let Member { space: sums, ref schedule, .. } = products.member(space, 0);
+    let method = Method::new::<T>(schedule, sums.rows, IS_CONV);
     let of_product = |product: usize| ProductSchedule {
         weight: [schedule.weight, schedule.second_weight][product],
         ..*schedule
@@ -59,7 +61,7 @@ pub unsafe fn tiled<
     // the runtime checked each operand over the whole space.
     unsafe {
         each_tile(
-            space,
+            (space, upscaling(products)),
             method.limits().0,
             &|tile| std::array::from_fn(|product| method.sums::<T>(&of_product(product), tile)),
             (inputs, outputs),
@@ -72,42 +74,62 @@ pub unsafe fn tiled<
 #[inline]
 pub unsafe fn taps<T: Float, const V: usize, const POOLING: u8, const L: usize, I, O>(
     space: &Space,
-    schedule: &ProductSchedule,
+    products: &impl Products,
     operands: (I, O),
     stages: impl Fn([f32; 1], Values<I>) -> (Values<O>, ()) + Sync,
 ) where
     I: Arrays<Lines: Runs>,
     O: Arrays<Lines: Runs>,
 {
+    let schedule = &products.member(space, 0).schedule;
     // SAFETY: `each_tile` asks `pool` only for tiles in the result, and the runtime checked the
     // factors against it, and each operand over the whole space.
     unsafe {
-        each_tile(space, POOLED, &|tile| [pool::<T>(schedule, POOLING, tile)], operands, stages)
+        each_tile(
+            (space, None),
+            POOLED,
+            &|tile| [pool::<T>(schedule, POOLING, tile)],
+            operands,
+            stages,
+        )
     }
+}
+
+#[inline(always)]
+fn upscaling<S: Products>(products: &S) -> Option<Placement> {
+    S::IS_PLACED.then(|| products.placement()).filter(|it| it.is_upscaled != 0)
 }
 
 #[inline]
 pub(super) unsafe fn each_tile<const P: usize, I: Arrays<Lines: Runs>, O: Arrays<Lines: Runs>>(
-    space: &Space,
+    (space, upscaling): (&Space, Option<Placement>),
     most: [u64; 2],
     compute: &(dyn Fn(Tile) -> [Vec<f32>; P] + Sync),
     (inputs, outputs): (I, O),
     stages: impl Fn([f32; P], Values<I>) -> (Values<O>, ()) + Sync,
 ) {
-    let [tall, wide] = tile_size(space, most);
+    let [rows, columns] = upscaling.map_or([space.rows, space.columns], |it| [it.rows, it.columns]);
+    let [tall, wide] = tile_size([rows, columns], most);
     assert!(wide as usize <= RUN);
-    let across = space.columns.div_ceil(wide);
-    in_parallel(space.rows.div_ceil(tall) * across, &|index| {
+    let across = columns.div_ceil(wide);
+    in_parallel(rows.div_ceil(tall) * across, &|index| {
         let (top, left) = (index / across * tall, index % across * wide);
-        let (height, width) = (tall.min(space.rows - top), wide.min(space.columns - left) as usize);
-        let sums = compute([(top as u32, height as usize), (left as u32, width)]);
-        for down in 0..height {
-            let (row, sums) = (
-                space.row(top + down),
-                sums.each_ref().map(|sums| &sums[down as usize * width..][..width]),
-            );
+        let (height, width) = (tall.min(rows - top), wide.min(columns - left));
+        let sums = compute([(top as u32, height as usize), (left as u32, width as usize)]);
+        // A run ends with its row of the tile, or with its row of the result.
+        let mut done = 0;
+        while done < height * width {
+            let (row, column) = ((top + done / width) as u32, (left + done % width) as u32);
+            let (row, column, is_kept) =
+                upscaling.map_or((row, column, true), |it| it.cell(space, it.origin(row), column));
+            let count = (width - done % width).min(space.columns - u64::from(column));
+            let sums = sums.each_ref().map(|sums| &sums[done as usize..][..count as usize]);
+            done += count;
+            if !is_kept {
+                continue;
+            }
             // SAFETY: the skeletons' contract. No other task has this run, whose indices are below
-            // its width; the terms take no room.
+            // its count; the terms take no room.
             unsafe {
                 let stages = std::convert::identity(
                     #[inline(always)]
@@ -118,17 +140,18 @@ pub(super) unsafe fn each_tile<const P: usize, I: Arrays<Lines: Runs>, O: Arrays
                         )
                     },
                 );
+                let row = space.row(row.into());
                 let lines = (&inputs.lines(&row), &outputs.lines(&row));
-                evaluate(lines, (left, width), &stages, std::ptr::dangling_mut());
+                evaluate(lines, (column.into(), count as usize), &stages, std::ptr::dangling_mut());
             }
         }
     });
 }
 
 /// The largest tile within `most` that shares the result evenly among the threads.
-fn tile_size(space: &Space, most: [u64; 2]) -> [u64; 2] {
+fn tile_size(lengths: [u64; 2], most: [u64; 2]) -> [u64; 2] {
     const SHORTEST: u64 = 64;
-    let (lengths, threads) = ([space.rows, space.columns], rayon::current_num_threads() as u64);
+    let threads = rayon::current_num_threads() as u64;
     let mut counts = [0, 1].map(|axis| lengths[axis].div_ceil(most[axis]).max(1));
     loop {
         let size =

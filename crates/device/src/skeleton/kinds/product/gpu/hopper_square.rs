@@ -64,7 +64,7 @@ pub unsafe fn hopper_square<
     }
     let (thread, (in_flight, patch, ring)) = (sync::thread_index(), layout(SIDE));
     let (shares_memory, member) = (patch == ring, products.member(space, sync::block_index()));
-    let (space, schedule) = (&member.space, &member.schedule);
+    let (whole, space, schedule) = ((space, products, &member), &member.space, &member.schedule);
     let operands = (member.own(operands.0), member.own(operands.1), operands.2);
     // SAFETY: the skeletons' contract. Rows of a stage that no box fills give sums that are dropped.
     unsafe {
@@ -92,9 +92,9 @@ pub unsafe fn hopper_square<
         share.put_wgmma(&sums);
         let (patch, threads) = (share.gather(), (thread, FINISHING_THREADS));
         if SIDE == 64 {
-            patch.finish::<SIDE, P, L, 2, I, O, R>((space, schedule), threads, operands, &stages);
+            patch.finish_square::<SIDE, P, L, 2, I, O, R, _>(whole, threads, operands, &stages);
         } else if thread < FINISHING_THREADS {
-            patch.finish::<SIDE, P, L, 4, I, O, R>((space, schedule), threads, operands, &stages);
+            patch.finish_square::<SIDE, P, L, 4, I, O, R, _>(whole, threads, operands, &stages);
         }
     }
 }

@@ -24,8 +24,10 @@ mod int4;
 mod loader;
 mod multiply;
 mod patch;
+mod placed;
 mod ring;
 mod share;
+mod short_sums;
 mod taps;
 mod tiled;
 
@@ -36,5 +38,6 @@ pub use few_rows::{FactorWindow, few_rows, hopper_few_rows};
 pub use hopper_square::{hopper_square, hopper_square_shared_bytes, hopper_square_threads};
 pub use hopper_wide::{HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, hopper_wide};
 pub use int4::{INT4_THREADS, int4, int4_shared_bytes};
+pub use short_sums::{SHORT_SUMS_THREADS, short_sums, short_sums_shared_bytes};
 pub use taps::{TAPS_SHARED_BYTES, taps};
 pub use tiled::{tiled, tiled_shared_bytes, tiled_threads};

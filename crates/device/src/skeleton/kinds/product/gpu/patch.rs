@@ -80,6 +80,30 @@ impl Patch {
         Self { first, step_bits, lines: height >> step_bits, parts, ..self }
     }
 
+    /// The row of sums that `line` holds, if it holds one.
+    #[inline(always)]
+    pub fn row(&self, line: u32) -> Option<u32> {
+        (self.tile_row(line) < self.rows).then_some(self.corner.0 + self.tile_row(line))
+    }
+
+    /// The column of sums that is so far `across` it.
+    #[inline(always)]
+    pub fn column(&self, across: u32) -> u32 {
+        self.corner.1 + across
+    }
+
+    #[inline(always)]
+    fn tile_row(&self, line: u32) -> u32 {
+        self.first + (line << self.step_bits)
+    }
+
+    #[inline(always)]
+    fn at<const WIDTH: u32>(&self, part: u32, line: u32, across: u32) -> u64 {
+        self.address
+            + u64::from((part * self.lines + line) * WIDTH * 4)
+            + cell(self.tile_row(line), across)
+    }
+
     /// Stores `stages` at each of its cells that is in the result. `threads` share the work, and
     /// each loads the operands of up to `U` chunks before it computes. `P` products lie side by side.
     #[inline(always)]
@@ -114,14 +138,8 @@ impl Patch {
             };
         }
         let width = WIDTH / P as u32;
-        let tile_row = |line: u32| self.first + (line << self.step_bits);
-        let row = |line: u32| self.corner.0 + tile_row(line);
-        let is_inside = |line: u32| tile_row(line) < self.rows;
-        let at = |part: u32, line: u32, across: u32| {
-            self.address
-                + u64::from((part * self.lines + line) * WIDTH * 4)
-                + cell(tile_row(line), across)
-        };
+        let row = |line: u32| self.corner.0 + self.tile_row(line);
+        let is_inside = |line: u32| self.tile_row(line) < self.rows;
         // SAFETY: the skeletons' contract. Each cell goes to one thread.
         unsafe {
             if schedule.is_aligned == 0 {
@@ -131,11 +149,7 @@ impl Patch {
                     let column = u64::from(self.corner.1 + across);
                     if column < space.columns {
                         let mut sums = [0.0; P];
-                        unroll!(product in P => {
-                            let across = across + product as u32 * width;
-                            let part = |part| memory::load::<f32>(Region::Shared, at(part, line, across));
-                            sums[product] = (1..self.parts).fold(part(0), |sum, next| sum + part(next));
-                        });
+                        unroll!(product in P => sums[product] = self.sum::<WIDTH>(line, across + product as u32 * width));
                         let row = space.row(row(line).into());
                         let (values, _) = stages(sums, inputs.lines(&row).read::<false>(column));
                         outputs.lines(&row).write(column, values);
@@ -160,8 +174,7 @@ impl Patch {
                 unroll!(item in U => if item == 0 || item < items && is_inside(line) {
                     let mut sums = [[0.0; P]; L];
                     unroll!(product in P => {
-                        let across = across + product as u32 * width;
-                        let own = self.sums::<L>(|part, offset| at(part, line, across + offset));
+                        let own = self.sums::<WIDTH, L>(line, across + product as u32 * width);
                         unroll!(component in L => sums[component][product] = own[component]);
                     });
                     let mut results = O::Lines::no_results::<L>();
@@ -235,18 +248,34 @@ impl Patch {
         }
     }
 
-    /// Adds the parts of `L` cells, in order.
+    /// Adds the parts of a cell, in order.
     ///
     /// # Safety
-    /// For each part, `at` gives the aligned address of four cells of this patch, at each multiple
-    /// of four below `L`. Those cells are filled.
+    /// The patch has this cell, and it is filled.
     #[inline(always)]
-    unsafe fn sums<const L: usize>(&self, at: impl Fn(u32, u32) -> u64) -> [f32; L] {
+    pub unsafe fn sum<const WIDTH: u32>(&self, line: u32, across: u32) -> f32 {
+        // SAFETY: the caller's cell is filled in every part.
+        let part = |part| unsafe {
+            memory::load::<f32>(Region::Shared, self.at::<WIDTH>(part, line, across))
+        };
+        (1..self.parts).fold(part(0), |sum, next| sum + part(next))
+    }
+
+    /// The same for `L` cells.
+    ///
+    /// # Safety
+    /// `across` is a multiple of four, and the patch has those cells, which are filled.
+    #[inline(always)]
+    pub unsafe fn sums<const WIDTH: u32, const L: usize>(
+        &self,
+        line: u32,
+        across: u32,
+    ) -> [f32; L] {
         let part = |part: u32| {
             let mut cells = [0.0; L];
             unroll!(component in L => if component % 4 == 0 {
-                // SAFETY: the caller's `at` gives four filled, aligned cells for such a component.
-                let four = unsafe { Chunk::<f32, 4>::load(Region::Shared, at(part, component as u32)) };
+                // SAFETY: the caller gives four filled, aligned cells for such a component.
+                let four = unsafe { Chunk::<f32, 4>::load(Region::Shared, self.at::<WIDTH>(part, line, across + component as u32)) };
                 unroll!(offset in 4 => cells[component + offset] = four.value(offset));
             });
             cells

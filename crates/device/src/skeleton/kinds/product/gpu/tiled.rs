@@ -16,6 +16,7 @@ use crate::{
     skeleton::{
         Arrays, ProductSchedule, Reduction, Space,
         gpu::{Access, Values},
+        kinds::product::Products,
     },
 };
 
@@ -54,7 +55,7 @@ pub unsafe fn tiled<
     R: Reduction,
 >(
     space: &Space,
-    schedule: &ProductSchedule,
+    products: &impl Products,
     operands: (I, O, R),
     stages: impl Fn([f32; P], Values<I>) -> (Values<O>, R::Term),
 ) where
@@ -65,10 +66,20 @@ pub unsafe fn tiled<
     // SAFETY: the launch has `tiled_shared_bytes` and these `threads`, which all call `compute`.
     // That waits until the patch is filled, and gives only rows of the result.
     unsafe {
-        let patch =
-            compute::<T, SIDE, ROWS, IS_CONV, P>(space, schedule, sync::block_index(), [false; 2]);
+        let member = products.member(space, sync::block_index());
+        let patch = compute::<T, SIDE, ROWS, IS_CONV, P>(
+            &member.space,
+            &member.schedule,
+            member.block,
+            [false; 2],
+        );
         let threads = (sync::thread_index(), tiled_threads(SIDE, size_of::<T>()));
-        patch.finish::<SIDE, P, L, 2, I, O, R>((space, schedule), threads, operands, &stages);
+        patch.finish_square::<SIDE, P, L, 2, I, O, R, _>(
+            (space, products, &member),
+            threads,
+            operands,
+            &stages,
+        );
     }
 }
 
