@@ -30,7 +30,7 @@ class Imported(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        written = ("images", "volumes", "encoder", "corners", "halves")
+        written = ("images", "volumes", "decoder", "encoder", "corners", "halves")
         cls.models = {it: getattr(onnx_models, it)() for it in written}
         cls.models |= {f"random_{it}": onnx_models.random(it) for it in range(FIRST, FIRST + COUNT)}
         for name, model in cls.models.items():
@@ -79,6 +79,7 @@ class Imported(unittest.TestCase):
         self.assertEqual(
             count("images", "op::permute("), 2, "one for the input and one for an output"
         )
+        self.assertEqual([count("decoder", it) for it in ("upscale = ", "pool2d(")], [3, 0])
         self.assertNotIn("warning", self.warnings)
 
     def test_the_other_commands_work(self):

@@ -80,6 +80,22 @@ def volumes():
     return m
 
 
+def decoder():
+    """Transposed convolutions that interleave their own phases, and pools that tile a dense axis."""
+    m = Model()
+    x = m.input("volume", m.normal(2, 3, 3, 4, 5), ["batch", 3, "depth", 4, 5])
+    settings = {"strides": [2, 1, 3], "pads": [1, 0, 1, 0, 1, 2], "output_padding": [1, 0, 1]}
+    x = m.ConvTranspose(x, m.normal(3, 8, 3, 2, 4), m.normal(8), **settings)
+    x = m.Conv(m.Tanh(x), m.normal(4, 8, 2, 1, 3), dilations=[2, 1, 1])
+    image = m.ConvTranspose(
+        m.ReduceMean(x, [2], keepdims=0), m.normal(4, 8, 3, 3), strides=[2, 2], pads=[1] * 4
+    )
+    line = m.ConvTranspose(m.ReduceMax(image, [2], keepdims=0), m.normal(8, 1, 4), strides=[2])
+    pooled = m.AveragePool(line, kernel_shape=[2], strides=[2])
+    m.outputs = [m.Relu(image), pooled, m.MaxPool(line, kernel_shape=[4], strides=[4])]
+    return m
+
+
 def encoder():
     m = Model(opset=13)
     ids = m.input("input.1", m.rng.integers(-9, 9, (2, 5)), ["batch", "tokens"])

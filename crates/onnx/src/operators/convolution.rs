@@ -4,12 +4,15 @@ use super::{
     Call,
     Operator::One,
     Table,
+    indexing::padded,
     norms::per_channel,
     products::{factor, multiply},
-    window::{Sweep, channels_last, pad_unevenness, padding_rule, setting, settings},
+    transposed::transposed,
+    window::{Sweep, channels_last, pad_unevenness, settings},
 };
 use crate::{
     Result,
+    element::{Element, I64},
     formula::{Formula, all_of, digits},
     graph::{Graph, Keeping, Kind},
     length::{Length, ONE, product},
@@ -49,7 +52,7 @@ fn result_shape(x: &Tensor, channels: &Length, sweeps: &[Sweep]) -> Result<Vec<L
         .collect()
 }
 
-fn convolve(
+pub fn convolve(
     graph: &mut Graph,
     x: &Tensor,
     weight: &Tensor,
@@ -91,15 +94,60 @@ fn depth_into_channels(
     weight: &Tensor,
     depth: &Sweep,
 ) -> Result<(Tensor, Tensor)> {
-    let (channels, mut shape) = (&weight.shape[1], x.shape.clone());
-    (shape[1], shape[2]) = (channels.clone() * depth.filter, depth.output()?);
-    let planes = graph.generate(&shape, channels_last(5), x.element, |mut place| {
-        let (plane, inside) = depth.source(place[2].clone(), place[1].clone() / channels);
-        (place[1], place[2]) = (place[1].clone() % channels, plane);
-        x.at(&place).only_if(all_of(inside), 0f32)
+    require!(x.shape[2].fixed() != Some(0), "its input has a depth of 0");
+    let (batch, channels, outputs) = (&x.shape[0], &weight.shape[1], depth.output()?);
+    let used = channels.fixed().unwrap_or(0) * depth.filter;
+    // Whole vectors of channels, three axes and one index keep the look-up on its quickest path.
+    let (padding, pixels) = ((-used).rem_euclid(8), product(&x.shape[3..]));
+    let lengths = [batch.clone() * &outputs, pixels.clone(), (used + padding).into()];
+    let planes = graph.reshape(x, [&x.shape[..3], &[pixels]].concat())?;
+    let stored = picked(&planes.shape, &planes.order);
+    let [per_image, per_channel, per_plane, per_pixel] =
+        [0, 1, 2, 3].map(|axis| product(&stored[planes.place(axis) + 1..]));
+    let flat = graph.reshaped(planes.id, vec![product(&stored)])?;
+
+    let tests = |place: &[Formula]| {
+        let (_, mut tests) = depth.source(place[0].clone() % &outputs, place[2].clone() / channels);
+        tests.extend((padding > 0).then(|| place[2].clone().infix("<", used)));
+        all_of(tests)
+    };
+    let shared = (depth.before + depth.after > 0)
+        .then(|| {
+            graph.generate(&lengths, in_order(3), Element::Bool, |place| {
+                tests(&place).expect("it is padded")
+            })
+        })
+        .transpose()?;
+    let is_inside =
+        |place: &[Formula]| shared.as_ref().map(|it| Formula::Read(it.id)).or_else(|| tests(place));
+    let mut stack = graph.generate(&lengths, in_order(3), x.element, |place| {
+        let (row, column) = (|| place[0].clone(), || place[2].clone());
+        let of_row = row() / &outputs * per_image
+            + (row() % &outputs * depth.stride - depth.before) * &per_plane
+            + place[1].clone() * per_pixel;
+        let of_column =
+            column() % channels * per_channel + column() / channels * (per_plane * depth.dilation);
+        let factor = is_inside(&place).map_or(1.into(), |it| it.converted(Element::Bool, I64));
+        Formula::LookUp(flat, vec![(of_row + of_column) * factor])
     })?;
-    let merged = [&weight.shape[..1], &shape[1..2], &weight.shape[3..]].concat();
-    Ok((planes, graph.reshape(&weight.transposed(&[0, 2, 1, 3, 4]), merged)?))
+    if shared.is_some() || padding > 0 {
+        // Under an `if`, each look-up would wait for the one before. So the padding reads element 0, and drops it.
+        if let Kind::Map(_, keeping) = &mut graph.nodes[stack.id].kind {
+            *keeping = Keeping::Rounded;
+        }
+        let read = Formula::Read(stack.id);
+        stack = graph.generate(&lengths, in_order(3), x.element, |place| {
+            read.only_if(is_inside(&place), 0f32)
+        })?;
+    }
+    let shape = [&[batch.clone(), outputs], &x.shape[3..], &lengths[2..]].concat();
+    let stack = graph.reshaped(stack.id, shape)?;
+
+    let merged = [&weight.shape[..1], &[used.into()], &weight.shape[3..]].concat();
+    let filters = graph.reshape(&weight.transposed(&[0, 2, 1, 3, 4]), merged)?;
+    let margins = [0, padding, 0, 0].map(|after| [0.into(), after.into()]);
+    let filters = padded(graph, &filters, &margins, "constant", 0f32.into())?;
+    Ok((graph.tensor(stack, channels_last(5)), filters))
 }
 
 /// Stores every tap of every output (im2col), and multiplies each group's by its filters.
@@ -131,108 +179,4 @@ fn by_patches(
     let stored = graph.reshaped(by_pixel, picked(&shape, &order))?;
     // Each reader of the view would copy it.
     graph.kept(&graph.tensor(stored, order), Keeping::Rounded)
-}
-
-/// The sweeps of a transposed convolution, whose padding is cut off its result; and that result's lengths.
-fn transposed_sweeps(
-    node: &Call,
-    x: &Tensor,
-    weight: &Tensor,
-) -> Result<(Vec<Sweep>, Vec<Length>)> {
-    let (mut sweeps, rule) = (Sweep::all(node, x, &weight.shape[2..])?, padding_rule(node)?);
-    let (extra, given) =
-        (setting(node, "output_padding", sweeps.len(), 0)?, node.integers("output_shape"));
-    require!(
-        given.as_ref().is_none_or(|it| it.len() == sweeps.len()),
-        "`output_shape` does not fit its input"
-    );
-    let lengths = sweeps.iter_mut().enumerate().map(|(axis, sweep)| {
-        let whole = (sweep.length.clone() - 1) * sweep.stride + sweep.reach() + extra[axis];
-        let wanted = given.as_ref().map(|it| Length::from(it[axis].clamp(-1, 1 << 41)));
-        let Some(wanted) =
-            wanted.or(rule.starts_with("SAME").then(|| sweep.length.clone() * sweep.stride))
-        else {
-            return Ok(whole - (sweep.before + sweep.after));
-        };
-        let total = (whole - &wanted)
-            .fixed()
-            .ok_or("its padding depends on a size: fix that with --size")?;
-        sweep.share_padding(total, rule);
-        Ok(wanted)
-    });
-    let lengths = lengths.collect::<Result<_>>()?;
-    Ok((sweeps, lengths))
-}
-
-/// With a stride of `s`, the outputs `s` apart form a *phase*, which is a plain convolution by every
-/// `s`th tap. One convolution computes all the phases as channels, and a look-up interleaves them.
-fn transposed(
-    graph: &mut Graph,
-    node: &Call,
-    [x, weight]: [&Tensor; 2],
-    [groups, inputs, outputs]: [i64; 3],
-) -> Result<Tensor> {
-    let (sweeps, lengths) = transposed_sweeps(node, x, weight)?;
-    let is_plain = sweeps.iter().zip(&lengths).all(|(it, length)| {
-        it.stride == 1
-            && it.before.max(it.after) < it.reach()
-            && *length == it.length.clone() + (it.reach() - 1 - it.before - it.after)
-    });
-    let of_phase = sweeps.iter().map(|it| {
-        let (filter, dilation) = if it.stride == 1 {
-            (it.filter, it.dilation)
-        } else {
-            ((it.reach() - 1) / it.stride + 1, 1)
-        };
-        let [before, after] = [it.before, it.after]
-            .map(|cut| (filter - 1) * dilation - if is_plain { cut } else { 0 });
-        Sweep { length: it.length.clone(), filter, stride: 1, dilation, before, after }
-    });
-    let (of_phase, strides): (Vec<Sweep>, Vec<Length>) =
-        (of_phase.collect(), sweeps.iter().map(|it| it.stride.into()).collect());
-    let channels = [&[groups.into()], &strides[..], &[outputs.into()]].concat();
-    let shape: Vec<Length> = [product(&channels), inputs.into()]
-        .into_iter()
-        .chain(of_phase.iter().map(|it| it.filter.into()))
-        .collect();
-    let filters = graph.generate(&shape, channels_last(x.rank()), x.element, |place| {
-        let (channel, mut exists) = (digits(place[0].clone(), &channels), Vec::new());
-        let mut own =
-            vec![channel[0].clone() * inputs + place[1].clone(), channel[sweeps.len() + 1].clone()];
-        for (axis, sweep) in sweeps.iter().enumerate() {
-            let mut tap = Formula::from(of_phase[axis].filter - 1) - place[2 + axis].clone();
-            if sweep.stride > 1 {
-                let offset = tap * sweep.stride + channel[axis + 1].clone();
-                exists.push(offset.clone().infix("<", sweep.reach()));
-                exists.extend(
-                    (sweep.dilation > 1).then(|| (offset.clone() % sweep.dilation).infix("==", 0)),
-                );
-                tap = offset / sweep.dilation;
-            }
-            own.push(tap);
-        }
-        weight.at(&own).only_if(all_of(exists), 0f32)
-    })?;
-    let phases = convolve(graph, x, &filters, of_phase, groups)?;
-    if is_plain {
-        return Ok(phases);
-    }
-    let shape = [vec![x.shape[0].clone(), (groups * outputs).into()], lengths].concat();
-    graph.generate(&shape, channels_last(x.rank()), x.element, |mut place| {
-        let (mut phase, mut exists) =
-            (if groups == 1 { 0.into() } else { place[1].clone() / outputs }, Vec::new());
-        for (axis, sweep) in (2..).zip(&sweeps) {
-            let uncut = place[axis].clone() + sweep.before;
-            (phase, place[axis]) =
-                (phase * sweep.stride + uncut.clone() % sweep.stride, uncut / sweep.stride);
-            let spare = phases.shape[axis].clone() * sweep.stride - sweep.before - &shape[axis];
-            exists.extend(
-                (!spare.is_at_least(0))
-                    .then(|| place[axis].clone().infix("<", &phases.shape[axis])),
-            );
-        }
-        place[1] = phase * outputs
-            + if groups == 1 { place[1].clone() } else { place[1].clone() % outputs };
-        phases.at(&place).only_if(all_of(exists), 0f32)
-    })
 }

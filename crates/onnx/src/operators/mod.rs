@@ -12,6 +12,7 @@ mod products;
 mod reductions;
 mod resize;
 mod shapes;
+mod transposed;
 mod window;
 
 pub use self::call::{Call, Scope};

@@ -5,6 +5,7 @@ use super::{
     Operator::One,
     Table,
     products::factor,
+    reductions::reduce,
     window::{Sweep, channels_last, pad_unevenness, padding_rule, settings},
 };
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
     element::I64,
     formula::{Formula, call},
     graph::{Graph, Id, Kind},
-    length::{Length, ONE},
+    length::{Length, ONE, product},
     tensor::{Tensor, in_order},
 };
 
@@ -69,6 +70,10 @@ fn round_up(sweep: &mut Sweep) -> Result<()> {
 }
 
 fn pool(graph: &mut Graph, x: &Tensor, mut sweeps: Vec<Sweep>, is_max: bool) -> Result<Tensor> {
+    if let Some(windows) = in_windows(graph, x, &sweeps)? {
+        let pooled = reduce(graph, &windows, if is_max { "max" } else { "mean" }, &[3])?;
+        return graph.reshape(&pooled, windows.shape[..3].into());
+    }
     let x = pad_unevenness(graph, x, &mut sweeps, if is_max { f32::NEG_INFINITY } else { 0.0 })?;
     let order = channels_last(x.rank());
     let mut id = factor(graph, &x, &order)?;
@@ -83,22 +88,29 @@ fn pool(graph: &mut Graph, x: &Tensor, mut sweeps: Vec<Sweep>, is_max: bool) -> 
         );
         graph.add(stage, shape, x.element)
     };
-    // A pool is separable, so the depth goes first, with each plane as one row.
-    if let [depth, down, across] = &sweeps[..] {
-        let (batch, channels, pixels) =
-            (&x.shape[0], &x.shape[1], down.length.clone() * &across.length);
-        id = graph
-            .reshaped(id, [batch, &depth.length, &pixels, channels].map(Length::clone).into())?;
-        id = plane(graph, id, [depth, &Sweep::still(&pixels)])?;
-        id = graph.reshaped(
-            id,
-            [batch, &depth.output()?, &down.length, &across.length, channels]
-                .map(Length::clone)
-                .into(),
-        )?;
-    }
     // In one dimension the batch is the image's height.
     sweeps.insert(0, Sweep::still(&x.shape[0]));
     id = plane(graph, id, [&sweeps[sweeps.len() - 2], &sweeps[sweeps.len() - 1]])?;
+    // A pool is separable. The depth goes last, when less is left, with each plane as one row.
+    if let [_, depth, _, _] = &sweeps[..] {
+        let mut shape = graph.nodes[id].shape.clone();
+        let pixels = product(&shape[2..4]);
+        id = graph
+            .reshaped(id, [&shape[..2], std::slice::from_ref(&pixels), &shape[4..]].concat())?;
+        id = plane(graph, id, [depth, &Sweep::still(&pixels)])?;
+        shape[1] = depth.output()?;
+        id = graph.reshaped(id, shape)?;
+    }
     Ok(graph.tensor(id, order))
+}
+
+/// The input with an axis for each window's elements, if the windows tile one dense axis.
+fn in_windows(graph: &mut Graph, x: &Tensor, sweeps: &[Sweep]) -> Result<Option<Tensor>> {
+    let [sweep] = sweeps else { return Ok(None) };
+    let is_dense = x.order[x.place(2) + 1..].iter().all(|&axis| x.shape[axis] == ONE);
+    let are_tiles = (sweep.stride, sweep.dilation, sweep.before, sweep.after)
+        == (sweep.filter, 1, 0, 0)
+        && sweep.length.fixed().is_some_and(|it| it % sweep.filter == 0);
+    let shape = [&x.shape[..2], &[sweep.output()?, sweep.filter.into()]].concat();
+    (is_dense && are_tiles).then(|| graph.reshape(x, shape)).transpose()
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The largest filter, stride, dilation or padding.
-const MOST: i64 = 1 << 16;
+pub const MOST: i64 = 1 << 16;
 
 /// The movement along one axis.
 #[derive(Clone)]

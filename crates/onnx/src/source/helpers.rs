@@ -25,11 +25,12 @@ pub const HELPERS: &[(&str, &str)] = &[
     ),
     (
         "mish",
-        "/// `x * tanh(ln(1 + exp(x)))`, with one exponential.
+        "/// `x * tanh(ln(1 + exp(x)))`, with one exponential and no division.
 fn mish(x: f32) -> f32 {
     let growth = exp(min(x, 20.0));
     let above = growth * (growth + 2.0);
-    x * above / (above + 2.0)
+    let scale = rsqrt(above + 2.0);
+    x * (above * scale * scale)
 }",
     ),
     (
