@@ -119,8 +119,11 @@ fn assert_every_variant_is_reached(
         [3, 5, 0],
         [1, 1, 1],
         [67, 131, 70],
-        [3, 2000, 70],
+        [3, 2100, 70],
         [1, 40_003, 9],
+        // Few rows of a small weight: with steps for only some warps, and with several for each.
+        [3, 200, 37],
+        [41, 1112, 14],
     ];
     shapes.extend(match device.backend() {
         // Enough tiles for the large loops.
@@ -147,6 +150,7 @@ fn assert_every_variant_is_reached(
         };
         assert_eq!(splits(KernelVariant::Small), [true, true, machine.has_clusters]);
         assert_eq!(splits(KernelVariant::HopperSmall), [machine.has_wgmma; 3]);
+        assert_eq!(has(KernelVariant::Direct, false, false), machine.has_wgmma);
         let large = [KernelVariant::Large, KernelVariant::HopperLarge, KernelVariant::HopperWide]
             .map(|it| has(it, false, false));
         assert_eq!(large, [!machine.has_wgmma, machine.has_wgmma, machine.has_wgmma]);

@@ -144,7 +144,7 @@ impl Join {
         match (self.kind, program.kernels[self.kernels[1]].product(&program.graph, precision)) {
             (JoinKind::SideBySide | JoinKind::Passes(_), _) => &[KernelVariant::General],
             (JoinKind::Prologue, Some((_, 2))) => {
-                &[KernelVariant::Small, KernelVariant::HopperSmall]
+                &[KernelVariant::Small, KernelVariant::HopperSmall, KernelVariant::Direct]
             }
             (JoinKind::Prologue, _) => &[KernelVariant::Small],
             (JoinKind::Reduction(_) | JoinKind::Permuted, _) => &[],
@@ -177,7 +177,9 @@ impl Join {
                 });
                 from == to && from.0 <= MOST_PERMUTED_AXES && from.1 > 0
             }
-            JoinKind::Reduction(_) => call.tiling(member(0)).is_some_and(|it| it.parts == 1),
+            JoinKind::Reduction(_) => call
+                .tiling(member(0))
+                .is_some_and(|it| it.parts == 1 && it.variant != KernelVariant::Direct),
             JoinKind::Prologue => call.tiling(member(1)).is_some_and(|tiling| {
                 self.variants(program, precision).contains(&tiling.variant)
                     && call.has_few_rows(member(0), member(1), tiling)

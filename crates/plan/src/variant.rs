@@ -33,6 +33,8 @@ pub enum KernelVariant {
     HopperLarge,
     /// 128×256 tiles by `wgmma`, in persistent blocks.
     HopperWide,
+    /// 16×16 tiles of a product of few rows and a small weight, with all their terms in shared memory.
+    Direct,
     /// 32×32 tiles of a convolution with few channels, one for each warp.
     ShortSums,
     /// A thread for each chunk of channels: depthwise filters and pooling.
@@ -62,7 +64,15 @@ impl KernelVariant {
     /// The variants that are compiled for `operator` on elements of `size` bytes.
     pub fn compiled(operator: Operator, size: usize) -> &'static [Self] {
         match operator {
-            Operator::Matmul | Operator::BatchedMatmul if size == 2 => {
+            Operator::Matmul if size == 2 => &[
+                Self::Small,
+                Self::Large,
+                Self::HopperSmall,
+                Self::HopperLarge,
+                Self::HopperWide,
+                Self::Direct,
+            ],
+            Operator::BatchedMatmul if size == 2 => {
                 &[Self::Small, Self::Large, Self::HopperSmall, Self::HopperLarge, Self::HopperWide]
             }
             Operator::Matmul if size == 1 => &[Self::Small, Self::HopperSmall, Self::HopperWide],

@@ -66,6 +66,10 @@ impl Emitter<'_> {
             KernelVariant::HopperSmall if has_prologue => {
                 quote!(hopper_few_rows::<#ty, #count, L, _, _>)
             }
+            KernelVariant::Direct if has_prologue => {
+                quote!(direct_after_prologue::<#ty, #count, _, _>)
+            }
+            KernelVariant::Direct => quote!(direct::<#ty, #count, _, _>),
             KernelVariant::Small | KernelVariant::HopperSmall => square(64),
             KernelVariant::Large | KernelVariant::HopperLarge => square(128),
             KernelVariant::HopperWide => {

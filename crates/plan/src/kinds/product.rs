@@ -16,6 +16,9 @@ pub const STEP_BYTES: usize = 128;
 pub const INT4_STEP: usize = 128;
 /// The most rounds of [`KernelVariant::ShortSums`], each of which takes 64 bytes of a sum.
 pub const MOST_ROUNDS: usize = 14;
+/// The most bytes of a weight, for each multiprocessor, that [`KernelVariant::Direct`] takes. Each 16 rows
+/// read it again, so with four times as many a product of 64 rows took twice as long as in tiles.
+const DIRECT_BYTES: usize = 16 << 10;
 /// From so many terms on, the tensor cores' `i32` sums of bytes could overflow.
 const MOST_BYTE_TERMS: usize = 1 << 17;
 /// The most blocks in a cluster.
@@ -56,7 +59,10 @@ impl Kind for Gemm {
         precision: Precision,
     ) -> &'static [KernelVariant] {
         let (product, size) = kernel.product(graph, precision).expect("this kind has a product");
-        KernelVariant::compiled(product.operator, size)
+        match KernelVariant::compiled(product.operator, size) {
+            [others @ .., KernelVariant::Direct] if kernel.state_words(graph) > 0 => others,
+            all => all,
+        }
     }
 
     fn spread(&self, costing: &Costing, work: &mut Work) -> Spread {
@@ -143,6 +149,20 @@ fn fits_tensor_maps(dimensions: &Dimensions) -> bool {
     dimensions.channels > 0 && dimensions.sweeps.iter().all(fits)
 }
 
+/// Whether a 16-bit product is over before tiles would repay their setting up.
+///
+/// The answer is the same for any count of rows up to 64, so that a row has the same bits in each such batch.
+fn is_all_latency(dimensions: &Dimensions, machine: Machine) -> bool {
+    let &Dimensions { operator, channels, columns, .. } = dimensions;
+    machine.has_wgmma
+        && operator == Operator::Matmul
+        && dimensions.rows() <= 64
+        // Shared memory holds all the terms of two weights' tiles.
+        && (8..=2048).contains(&channels)
+        && channels.is_multiple_of(8)
+        && 2 * channels * columns <= DIRECT_BYTES * machine.multiprocessors
+}
+
 impl Tiling {
     /// The layout for elements of `size` bytes.
     pub fn new(dimensions: &Dimensions, size: usize, machine: Machine) -> Self {
@@ -159,6 +179,13 @@ impl Tiling {
                 false => cut(KernelVariant::Taps, [32, 32], taps),
             };
         }
+        if size == 2 && is_all_latency(dimensions, machine) {
+            return cut(
+                KernelVariant::Direct,
+                [16, 16],
+                (2 * dimensions.channels).div_ceil(STEP_BYTES),
+            );
+        }
         let has_maps = machine.has_wgmma
             && fits_tensor_maps(dimensions)
             && (size > 1 || dimensions.channels < MOST_BYTE_TERMS);
@@ -170,6 +197,7 @@ impl Tiling {
                     && dimensions.channels * size < STEP_BYTES
                     && (1..=MOST_ROUNDS).contains(&rounds)
             }
+            KernelVariant::Direct => false,
             KernelVariant::Int4Wide => dimensions.channels.is_multiple_of(INT4_STEP),
             _ => has_maps || !variant.uses_wgmma(),
         };
@@ -203,7 +231,8 @@ impl Tiling {
     /// The same loop and the same split for `count` products of one input, which share each tile's
     /// columns. So each sum has the order that it has alone.
     pub fn side_by_side(self, count: usize, dimensions: &Dimensions) -> Self {
-        Self { tiles: [self.tiles[0], dimensions.columns.div_ceil(self.tile[1] / count)], ..self }
+        let width = self.tile[1] / if self.variant == KernelVariant::Direct { 1 } else { count };
+        Self { tiles: [self.tiles[0], dimensions.columns.div_ceil(width)], ..self }
     }
 
     /// Splits the sum into parts of at least `fewest_steps`, up to `blocks_each` to a multiprocessor.
@@ -240,6 +269,7 @@ impl Tiling {
             (KernelVariant::ShortSums, _) => {
                 return (each * (45 * self.steps + 220)).max(400 * self.steps + 4000);
             }
+            (KernelVariant::Direct, _) => (70, 700),
             (KernelVariant::Small, 2) => (560, 2500),
             (KernelVariant::Small, 1) => (4 * 1550, 2500),
             (KernelVariant::Small, _) => (1550, 2500),

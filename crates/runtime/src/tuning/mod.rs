@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Device, Pipeline, Plan, Shape};
 
 /// Choices that change speed and never bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tuning {
     /// The threads in a block, where no sum's order depends on them: 64 to 512, a power of two.
     pub threads: Option<u32>,

@@ -8,9 +8,10 @@ use smallvec::SmallVec;
 use super::{
     BatchedSchedule, Factor, PlacedSchedule, Placement, ProductSchedule, Sweep,
     gpu::{
-        HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, INT4_THREADS, SHORT_SUMS_THREADS,
-        TAPS_SHARED_BYTES, few_rows_layout, hopper_square_shared_bytes, hopper_square_threads,
-        int4_shared_bytes, short_sums_shared_bytes, tiled_shared_bytes, tiled_threads,
+        DIRECT_THREADS, HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, INT4_THREADS,
+        SHORT_SUMS_THREADS, TAPS_SHARED_BYTES, direct_shared_bytes, few_rows_layout,
+        hopper_square_shared_bytes, hopper_square_threads, int4_shared_bytes,
+        short_sums_shared_bytes, tiled_shared_bytes, tiled_threads, whole_window_bytes,
     },
 };
 use crate::{
@@ -122,6 +123,10 @@ pub(crate) fn draft(
 
     let target = request.target.unwrap_or(90);
     let (blocks, threads, shared_bytes) = match variant {
+        KernelVariant::Direct => {
+            let window = whole_window_bytes(&schedule, dimensions.rows().min(tile[0]) as u32);
+            (all, DIRECT_THREADS, window + direct_shared_bytes(products as u32, steps as u32))
+        }
         _ if request.is_joined => {
             let (window_steps, shared_bytes) = few_rows_layout(
                 &schedule,

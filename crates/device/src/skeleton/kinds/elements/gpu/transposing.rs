@@ -151,7 +151,7 @@ pub unsafe fn transposing<const L: usize, I, O>(
         inputs.copy(&square);
         sync::block_barrier();
         let (inputs, outputs) = (inputs.first_lines(&square), outputs.lines(&square.top));
-        let has_vectors = square.columns % L as u32 == 0
+        let has_vectors = square.columns.is_multiple_of(L as u32)
             && outputs.are_aligned::<L>(left) & outputs.below(1).are_aligned::<L>(left);
         // Without them, neighbouring lanes take neighbouring elements, so that each store is one run of memory.
         let (width, count) = if has_vectors { (L as u32, 16 / L) } else { (1, 4) };

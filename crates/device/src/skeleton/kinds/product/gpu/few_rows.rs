@@ -69,12 +69,18 @@ pub(crate) fn few_rows_layout(
     (steps, others + steps * step_bytes(rows))
 }
 
+/// The shared memory up to the end of a window that has all the steps.
+#[cfg(not(target_arch = "nvptx64"))]
+pub(crate) fn whole_window_bytes(schedule: &ProductSchedule, rows: u32) -> u32 {
+    patch_end(schedule) + ALIGNMENT + schedule.steps as u32 * step_bytes(rows)
+}
+
 /// The part of the input that a prologue is to leave in shared memory.
 #[derive(Clone, Copy, Debug)]
 pub struct FactorWindow {
     /// The bytes from the start of shared memory.
     offset: u32,
-    step_bytes: u32,
+    pub(super) step_bytes: u32,
     /// Its first byte of each row, and how many it has.
     first: u32,
     length: u32,
@@ -82,14 +88,14 @@ pub struct FactorWindow {
 
 impl FactorWindow {
     #[inline(always)]
-    fn new(space: &Space, schedule: &ProductSchedule) -> Self {
+    pub(super) fn new(space: &Space, schedule: &ProductSchedule) -> Self {
         let start = hopper::shared_start();
         let offset = (start + patch_end(schedule)).next_multiple_of(ALIGNMENT) - start;
         Self { offset, step_bytes: step_bytes(space.rows as u32), first: 0, length: 0 }
     }
 
     #[inline(always)]
-    fn step(&self, step: u32) -> u32 {
+    pub(super) fn step(&self, step: u32) -> u32 {
         self.offset + step * self.step_bytes
     }
 
@@ -97,9 +103,14 @@ impl FactorWindow {
     #[inline(always)]
     pub(crate) fn place(&self, row: u32, byte: u32) -> Option<u64> {
         let byte = byte.wrapping_sub(self.first);
+        (byte < self.length).then(|| self.address(row, byte))
+    }
+
+    /// The same for a `byte` that counts from the window's start.
+    #[inline(always)]
+    pub(super) fn address(&self, row: u32, byte: u32) -> u64 {
         let within = swizzled(row, byte % STEP_BYTES / 16) + byte % 16;
-        (byte < self.length)
-            .then(|| dynamic_shared() + u64::from(self.step(byte / STEP_BYTES) + within))
+        dynamic_shared() + u64::from(self.step(byte / STEP_BYTES) + within)
     }
 
     /// Where the warps that share `row` exchange their states.
@@ -110,7 +121,7 @@ impl FactorWindow {
 
     /// Has `prologue` compute these `steps`. What the last step has beyond a row's end becomes zero.
     #[inline(always)]
-    unsafe fn fill<T>(
+    pub(super) unsafe fn fill<T>(
         self,
         (space, schedule): (&Space, &ProductSchedule),
         steps: Range<u32>,

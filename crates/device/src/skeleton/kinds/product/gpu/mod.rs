@@ -17,6 +17,7 @@
 
 mod batched;
 mod deferred;
+mod direct;
 mod few_rows;
 mod hopper_square;
 mod hopper_wide;
@@ -32,9 +33,10 @@ mod taps;
 mod tiled;
 
 pub use batched::batched;
-#[cfg(not(target_arch = "nvptx64"))]
-pub(super) use few_rows::few_rows_layout;
+pub use direct::{DIRECT_THREADS, direct, direct_after_prologue, direct_shared_bytes};
 pub use few_rows::{FactorWindow, few_rows, hopper_few_rows};
+#[cfg(not(target_arch = "nvptx64"))]
+pub(super) use few_rows::{few_rows_layout, whole_window_bytes};
 pub use hopper_square::{hopper_square, hopper_square_shared_bytes, hopper_square_threads};
 pub use hopper_wide::{HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, hopper_wide};
 pub use int4::{INT4_THREADS, int4, int4_shared_bytes};

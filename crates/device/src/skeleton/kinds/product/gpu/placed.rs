@@ -77,14 +77,14 @@ impl Patch {
                 while placement.has_chunks != 0 && turn < (SIDE / L as u32) >> sharing {
                     let across = piece(turn) * L as u32;
                     if let (row, column, true) = cell(across) {
+                        let sums = self.sums::<SIDE, L>(line, across);
                         let (outer, inner) = space.inner_axes[0].divide_small(row);
                         let row = match space.row_axes {
                             2 => RowIndex::Index32(inner, outer),
                             _ => RowIndex::Index32(row, 0),
                         };
+                        let mut results = O::Lines::no_results::<L>();
                         let chunks = inputs.lines(&row).read_chunks::<L, false>(column.into());
-                        let (sums, mut results) =
-                            (self.sums::<SIDE, L>(line, across), O::Lines::no_results::<L>());
                         unroll!(component in L => {
                             let values = stages(sums[component], I::Lines::component(&chunks, component));
                             O::Lines::set_component(&mut results, component, values);

@@ -161,7 +161,7 @@ unsafe fn multiply<T: Multiplicand>(
     patch: u64,
 ) {
     let (lane, start) = (sync::thread_index() % 32, memory::dynamic_shared());
-    let (rounds, is_ragged) = (schedule.steps as u32, schedule.channels % 8 != 0);
+    let (rounds, is_ragged) = (schedule.steps as u32, !schedule.channels.is_multiple_of(8));
     // With the pixels in this order, the lanes' sums go to different banks.
     let (mut origins, own) = ([Pixel::default(); 4], lane / 8 + lane / 4 % 2 * 4);
     unroll!(i in 4 => origins[i] = schedule.origin(top + (8 * i as u32 + own).min(height - 1)));
