@@ -48,6 +48,40 @@ on_backends! { [emulator, cpu]
     }
 }
 
+on_backends! { [emulator, cpu]
+    fn a_call_is_repeated_only_where_all_is_the_same(on) {
+        let device = &on.catalogue;
+        let (x, out) = (floats::<f32>(device, &[4000], &noise(4000, 1))?, filled(device, &[4000], 0.0)?);
+        let loans = [(); 2].map(|()| filled::<f32>(device, &[1 << 16], 7.0).unwrap());
+        // After the first come the same again, and then other scratch, a number, an address, a shape and strides.
+        let (usual, turned) = ((0, [30, 100], [100, 1]), (0, [30, 100], [1, 30]));
+        for (loan, eps, (offset, shape, strides)) in [
+            (0, 0.0, usual), (0, 0.0, usual), (1, 0.0, usual), (1, 9.0, usual),
+            (1, 9.0, (8, usual.1, usual.2)), (1, 9.0, (0, [20, 100], usual.2)), (1, 9.0, turned),
+        ] {
+            let Lent::Array(input) = lend(&x, offset, &shape, false)? else { unreachable!() };
+            let input = Lent::Array(LentArray { strides: strides[..].into(), ..input });
+            let operands = [input, Lent::Number(DType::F32, f32::to_bits(eps).into()), lend(&out, 0, &shape, true)?];
+            let (idle, mut asked) = (loans[1 - loan].to_vec()?, 0);
+            let mut allocate = |bytes: usize| {
+                asked += bytes;
+                Ok(loans[loan].address())
+            };
+            let lender = Lender { stream: std::ptr::null_mut(), allocate: &mut allocate };
+            let spoiler = [lend(&loans[1 - loan], 0, &[4000], false)?, lend(&x, 0, &[4000], false)?, lend(&out, 0, &[4000], true)?];
+            // SAFETY: the tensors live on, and a loan is larger than the call needs.
+            unsafe {
+                run(swiglu::pipeline(), device, &spoiler, None)?;
+                run(standardize::pipeline(), device, &operands, Some(lender))?;
+            }
+            let expected = standardize::run(device, x.strided(offset as usize, &shape, &strides)?, eps)?.to_vec()?;
+            assert_bits(&out.to_vec()?[..expected.len()], &expected);
+            assert_bits(&loans[1 - loan].to_vec()?, &idle);
+            assert!((1..4 << 16).contains(&asked));
+        }
+    }
+}
+
 #[test]
 fn what_is_written_must_be_writable_and_overlap_nothing() -> Result<()> {
     let device = Device::cpu();

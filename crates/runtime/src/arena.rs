@@ -20,6 +20,8 @@ pub(crate) struct Lease {
     pub bytes: usize,
     /// The bytes that the call turned out to need.
     pub wanted: usize,
+    /// What it queued, if those sufficed.
+    pub queued: Vec<Command>,
 }
 
 pub(crate) struct Arena {

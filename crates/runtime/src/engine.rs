@@ -11,6 +11,7 @@ use crate::{
     graph::OpenCaptures,
     host,
     memory::{Buffer, Heap},
+    pipeline::Remembered,
     resources::Resources,
     tuning::Chooser,
 };
@@ -39,6 +40,7 @@ pub(crate) struct Engine {
     pub error_flag: ErrorFlag,
     /// The scratch of the call that is being made, if a framework lends it.
     pub arena: Option<Arena>,
+    pub remembered: Remembered,
     scratch: [Option<Arc<Buffer>>; 4],
     /// On a borrowed stream, scratch that is no longer used: the owner's graphs may point at it.
     retired: Option<Vec<Arc<Buffer>>>,
@@ -46,7 +48,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub fn new(queue: Queue, heap: Arc<Heap>, error_flag: ErrorFlag, is_borrowed: bool) -> Self {
-        let (chooser, captures, scratch) = Default::default();
+        let (chooser, captures, remembered, scratch) = Default::default();
         Self {
             queue,
             heap,
@@ -54,6 +56,7 @@ impl Engine {
             chooser,
             captures,
             arena: None,
+            remembered,
             scratch,
             retired: is_borrowed.then(Vec::new),
         }

@@ -154,8 +154,10 @@ impl Request {
         }
         if let Some((lease, arena)) = lease.zip(arena) {
             lease.wanted = arena.wanted();
-            let mut all =
-                arena.fills.iter().chain(commands).filter(|_| lease.wanted <= lease.bytes);
+            if lease.wanted <= lease.bytes {
+                lease.queued = arena.fills.into_iter().chain(call.commands).collect();
+            }
+            let mut all = lease.queued.iter();
             // SAFETY: the operands are checked as below, the scratch lies within the loan, and the
             // caller of `run_lent` gives a live stream.
             return all.try_for_each(|command| unsafe { engine.submit_on(command, lease.stream) });

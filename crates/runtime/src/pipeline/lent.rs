@@ -10,7 +10,11 @@ use kfuse_device::{Element, bf16, e4m3, e5m2, f16};
 use kfuse_plan::{DType, Passing, Storage, ValueId};
 use smallvec::SmallVec;
 
-use super::{Arguments, Pipeline, Plan, Request, overlap, shapes::Shapes};
+use super::{
+    Arguments, Pipeline, Plan, Request, overlap,
+    remembered::{Key, Queued},
+    shapes::Shapes,
+};
 use crate::{
     AnyTensor, Argument, Device, MAX_RANK, Result, Shape, arena::Lease, error, host,
     memory::Buffer, require,
@@ -56,7 +60,7 @@ impl Lent {
         if let Self::Number(dtype, _) = self { *dtype } else { self.arrays()[0].dtype }
     }
 
-    fn arrays(&self) -> &[LentArray] {
+    pub(super) fn arrays(&self) -> &[LentArray] {
         match self {
             Self::Number(..) => &[],
             Self::Array(array) => std::slice::from_ref(array),
@@ -190,6 +194,47 @@ impl Request {
         operands: &[Lent],
         lender: Option<Lender>,
     ) -> Result<()> {
+        let _context = Device::keep_context(device.backend());
+        let Some(Lender { stream, allocate }) = lender else {
+            // A stray index must reach the thread whose call met it.
+            let _turn = device.shared.waiting_call.lock().unwrap_or_else(PoisonError::into_inner);
+            let outcome = host::in_own_pool(|| self.execute_lent(device, operands, None));
+            return outcome.and(device.synchronize());
+        };
+        device.check_indices()?;
+        let mut lease = Lease { stream, address: 0, bytes: 0, wanted: 0, queued: Vec::new() };
+        let key = Key::new(self, operands);
+        let known = device.engine().remembered.find(&key);
+        if let Some(known) = known {
+            if known.scratch_bytes > 0 {
+                (lease.address, lease.bytes) =
+                    (allocate(known.scratch_bytes)?, known.scratch_bytes);
+            }
+            if lease.address == known.scratch_address {
+                let mut engine = device.engine();
+                // SAFETY: these commands were checked for operands and scratch that lay just as these do.
+                return known
+                    .commands
+                    .iter()
+                    .try_for_each(|it| unsafe { engine.submit_on(it, stream) });
+            }
+        }
+        self.execute_lent(device, operands, Some(&mut lease))?;
+        while lease.wanted > lease.bytes {
+            (lease.address, lease.bytes) = (allocate(lease.wanted)?, lease.wanted);
+            self.execute_lent(device, operands, Some(&mut lease))?;
+        }
+        let Lease { queued: commands, address: scratch_address, bytes: scratch_bytes, .. } = lease;
+        device.engine().remembered.add(key, Queued { commands, scratch_address, scratch_bytes });
+        Ok(())
+    }
+
+    fn execute_lent(
+        &self,
+        device: &Device,
+        operands: &[Lent],
+        lease: Option<&mut Lease>,
+    ) -> Result<()> {
         let name = self.pipeline.name();
         self.check_count(operands.len())?;
         let arrays = || {
@@ -234,26 +279,9 @@ impl Request {
             let members = views.by_ref().take(operand.arrays().len()).chain(number);
             if has_lists { lists.push(members.collect()) } else { arguments.extend(members) }
         }
-        let execute = |lease: Option<&mut Lease>| match has_lists {
+        match has_lists {
             true => self.execute_lists(device, &lists, true, lease),
             false => self.execute(device, &arguments, &[], true, lease),
-        };
-
-        let _context = Device::keep_context(device.backend());
-        let Some(Lender { stream, allocate }) = lender else {
-            // A stray index must reach the thread whose call met it.
-            let _turn = device.shared.waiting_call.lock().unwrap_or_else(PoisonError::into_inner);
-            let outcome = host::in_own_pool(|| execute(None));
-            return outcome.and(device.synchronize());
-        };
-        device.check_indices()?;
-        let mut lease = Lease { stream, address: 0, bytes: 0, wanted: 0 };
-        loop {
-            execute(Some(&mut lease))?;
-            if lease.wanted <= lease.bytes {
-                return Ok(());
-            }
-            (lease.address, lease.bytes) = (allocate(lease.wanted)?, lease.wanted);
         }
     }
 }

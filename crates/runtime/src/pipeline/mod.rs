@@ -12,6 +12,7 @@ mod lists;
 mod locations;
 mod overlap;
 mod random_access;
+mod remembered;
 mod shapes;
 mod space;
 mod target;
@@ -25,6 +26,7 @@ pub use execute::Request;
 use kfuse_device::skeleton::launch::KernelFacts;
 use kfuse_plan::{Extent, Graph, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
 pub use lent::{Lender, Lent, LentArray};
+pub(crate) use remembered::Remembered;
 
 use self::{random_access::Need, target::Compiled};
 use crate::{Code, Exact, Result, error};

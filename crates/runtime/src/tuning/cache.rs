@@ -81,7 +81,8 @@ impl Cache {
         cache.entries.retain(|old| old.key() != entry.key());
         cache.entries.push(entry);
         store::write(&path, &lock, &cache)?;
-        device.engine().chooser = Default::default();
+        let mut engine = device.engine();
+        (engine.chooser, engine.remembered) = Default::default();
         Ok(())
     }
 
