@@ -37,7 +37,9 @@ def prompt(count: int) -> list[int]:
 
 
 def save(folder: Path, shape: llama.Shape, weights: dict[str, Tensor]) -> None:
-    words = {"type": "WordLevel", "vocab": {str(id): id for id in range(997)}, "unk_token": "0"}
+    # Each token has a text, as in a real model.
+    vocabulary = {str(id): id for id in range(shape.vocabulary)}
+    words = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "0"}
     tokenizer = {"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": words}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "config.json").write_text(json.dumps(shape.config()))

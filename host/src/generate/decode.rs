@@ -113,16 +113,30 @@ impl Options {
                 && it.tokens.len() < self.max_tokens as usize
                 && it.prompt_tokens.len() + it.tokens.len() < config.context()
         };
+        let mut start_step = |step: usize| {
+            if top_k > 1 {
+                seed.write(&seed_at(step))?;
+            }
+            graph.replay()
+        };
         let (began, mut steps) = (Instant::now(), 0);
         loop {
+            let open = Vec::from_iter((0..batch).filter(|&it| is_open(&answers[it])));
+            for &sequence in &open {
+                let (answer, token) = (&mut answers[sequence], drawn[sequence] as u32);
+                answer.tokens.push(token);
+                answer.is_finished = config.stops.contains(&token);
+            }
+            // A GPU works on the next token while the host turns this one into text.
+            let is_started = device.backend() == Backend::Cuda && answers.iter().any(is_open);
+            if is_started {
+                start_step(steps + 1)?;
+            }
             let mut pieces = String::new();
-            for ((answer, stream), &token) in
-                answers.iter_mut().zip(&mut streams).zip(&drawn).filter(|it| is_open(it.0.0))
-            {
-                answer.tokens.push(token as u32);
-                answer.is_finished = config.stops.contains(&(token as u32));
-                pieces = stream.step(&[token as u32]).map_err(text::failure)?.unwrap_or_default();
-                answer.text += &pieces;
+            for &sequence in &open {
+                let piece = streams[sequence].step(&[drawn[sequence] as u32]);
+                pieces = piece.map_err(text::failure)?.unwrap_or_default();
+                answers[sequence].text += &pieces;
             }
             // A reader that has seen enough ends the text.
             let mut out = io::stdout();
@@ -133,10 +147,9 @@ impl Options {
                 break;
             }
             steps += 1;
-            if top_k > 1 {
-                seed.write(&seed_at(steps))?;
+            if !is_started {
+                start_step(steps)?;
             }
-            graph.replay()?;
             drawn = next.to_vec()?;
             for (sequence, kept) in kept.iter_mut().enumerate().filter(|it| is_open(&answers[it.0]))
             {
