@@ -165,6 +165,7 @@ mod tests {
                 channels: 1,
                 columns: 1,
                 attention,
+                upscaled: None,
             };
             let stage =
                 Attention { dimensions, factors: &factors.each_ref(), is_paged: false, ask };
