@@ -2,7 +2,7 @@
 
 use kfuse::{
     __private::plan::{KernelVariant, Tiling},
-    Call, Device, Element, ErrorKind, Float, Outputs, Plan, Result, Tensor, bf16, f16,
+    Call, Device, ErrorKind, Float, Outputs, Plan, Result, Tensor, bf16, f16,
     lab::Check,
 };
 use kfuse_test_kernels::{placed::*, products::exact_conv};

@@ -154,7 +154,10 @@ pub unsafe fn transposing<const L: usize, I, O>(
         let has_vectors = square.columns.is_multiple_of(L as u32)
             && outputs.are_aligned::<L>(left) & outputs.below(1).are_aligned::<L>(left);
         // Without them, neighbouring lanes take neighbouring elements, so that each store is one run of memory.
-        let (width, count) = if has_vectors { (L as u32, 16 / L) } else { (1, 4) };
+        let width = if has_vectors { L as u32 } else { 1 };
+        // Several rows of many operands would not fit in the registers.
+        let rows_at_once = if size_of::<Values<I>>() >= 16 { 1 } else { 4 };
+        let count = if has_vectors { rows_at_once.min(16 / L) } else { rows_at_once };
         let (mut row, first) =
             (sync::thread_index() * width / SIDE, sync::thread_index() * width % SIDE);
         let (step, column) = (TRANSPOSING_THREADS * width / SIDE, left + u64::from(first));
@@ -165,19 +168,19 @@ pub unsafe fn transposing<const L: usize, I, O>(
             };
             if has_vectors {
                 let mut chunks = [I::Lines::no_chunks::<L>(); 4];
-                unroll!(item in 4 => if item < 16 / L {
+                unroll!(item in 4 => if item < count {
                     chunks[item] = inputs.below(of(item).into()).read_chunks::<L, true>(column);
                 });
-                unroll!(item in 4 => if item == 0 || item < 16 / L && of(item) > row {
+                unroll!(item in 4 => if item == 0 || item < count && of(item) > row {
                     let results = evaluate::<L, I::Lines, O::Lines, _>(&chunks[item], &stages, |_, ()| ());
                     outputs.below(of(item).into()).write_aligned(column, &results);
                 });
             } else {
                 let mut values = [inputs.below(row.into()).read::<true>(column); 4];
-                unroll!(item in 4 => if item > 0 {
+                unroll!(item in 4 => if item > 0 && item < count {
                     values[item] = inputs.below(of(item).into()).read::<true>(column);
                 });
-                unroll!(item in 4 => if item == 0 || of(item) > row {
+                unroll!(item in 4 => if item == 0 || item < count && of(item) > row {
                     outputs.below(of(item).into()).write(column, stages(values[item]).0);
                 });
             }
