@@ -54,11 +54,14 @@ impl Mailbox {
     #[inline(always)]
     pub unsafe fn take(&mut self, schedule: &AttentionSchedule) -> Option<Tile> {
         let mut words = [0; 4];
-        // SAFETY: the caller brings the whole warp, all of which has read before the stage is given back.
+        // SAFETY: the caller brings the whole warp. The lane that loads is the one that then arrives,
+        // since a shuffle would not order another lane's loads before that.
         unsafe {
-            let own =
-                access(Operation::Load, self.0.await_full(), sync::thread_index() as usize % 4, 0);
-            unroll!(word in 4 => words[word] = sync::shuffle(own, word as u32));
+            let stage = self.0.await_full();
+            unroll!(word in 4 => if sync::thread_index().is_multiple_of(32) {
+                words[word] = access(Operation::Load, stage, word, 0);
+            });
+            unroll!(word in 4 => words[word] = sync::shuffle(words[word], 0));
             self.0.give_back();
         }
         let [number, top, start, end] = words;
