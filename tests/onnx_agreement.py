@@ -30,7 +30,7 @@ class Imported(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        written = ("images", "volumes", "decoder", "encoder", "corners", "halves")
+        written = ("images", "volumes", "decoder", "encoder", "masked", "corners", "halves")
         cls.models = {it: getattr(onnx_models, it)() for it in written}
         cls.models |= {f"random_{it}": onnx_models.random(it) for it in range(FIRST, FIRST + COUNT)}
         for name, model in cls.models.items():
@@ -75,6 +75,9 @@ class Imported(unittest.TestCase):
         for text in ("op::attention(", "row_mean_variance(", "gelu("):
             self.assertEqual(count("encoder", text), 1, text)
         self.assertEqual(count("encoder", "encoder_block::inline("), 2)
+        self.assertEqual(count("encoder", "matmul("), 2, "queries, keys and values share one")
+        self.assertEqual([count("masked", it) for it in ("matmul(", "= gelu_tanh(")], [1, 1])
+        self.assertEqual([count("masked", it) for it in ("|at| at.key <=", "at.key)]")], [1, 3])
         self.assertEqual(count("images", "depthwise_conv2d("), 1)
         self.assertEqual(
             count("images", "op::permute("), 2, "one for the input and one for an output"

@@ -121,6 +121,31 @@ def encoder():
     return m
 
 
+def masked():
+    """Layers that share an input, and constant masks of which only the first three are plain."""
+    m = Model()
+    x = m.input("x", m.normal(2, 6, 8), ["batch", 6, 8])
+    causal, lowest = np.tri(6, dtype=bool), float(np.finfo(np.float32).min)
+
+    def heads(x, order=(0, 2, 1, 3)):
+        return m.Transpose(m.Reshape(x, [0, 0, 2, -1]), perm=order)
+
+    q = heads(m.Mul(m.Add(m.normal(8), m.MatMul(x, m.normal(8, 8))), 0.25))
+    k = heads(m.MatMul(x, m.normal(8, 8)), (0, 2, 3, 1))
+    v = heads(m.Add(m.MatMul(x, m.normal(8, 16)), m.normal(16)))
+    scores, almost = m.MatMul(q, k), causal | (np.arange(36).reshape(6, 6) == 17)
+    adjusted = [m.Where(causal, scores, lowest)]
+    for seen in (causal, np.ones((6, 1), bool), almost, causal[:1], causal.T):
+        adjusted.append(m.Add(scores, m.Where(seen, 0.0, lowest)))
+    adjusted.append(m.Add(scores, m.Where(causal, 0.0, -1.0)))
+    m.outputs = [m.MatMul(m.Softmax(it), v) for it in adjusted]
+    for weight in (0.044715, 0.05):
+        cubic = m.Add(x, m.Mul(m.Pow(x, 3.0), weight))
+        gate = m.Add(m.Tanh(m.Mul(cubic, (2 / np.pi) ** 0.5)), 1.0)
+        m.outputs.append(m.Mul(m.Mul(x, 0.5), gate))
+    return m
+
+
 def corners():
     """Reductions that are read as tensors, and slices whose bounds depend on an open length."""
     m = Model()

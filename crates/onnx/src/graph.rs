@@ -145,6 +145,13 @@ impl Graph {
         Ok(id)
     }
 
+    /// Takes other `nodes`, among which each old one has `moved` to a new number.
+    pub fn renumber(&mut self, nodes: Vec<Node>, moved: &[Id]) {
+        self.nodes = nodes;
+        self.index_bounds = self.index_bounds.iter().map(|(&id, &it)| (moved[id], it)).collect();
+        self.made.clear();
+    }
+
     fn push(&mut self, node: Node) -> Id {
         self.nodes.push(node);
         self.nodes.len() - 1

@@ -29,6 +29,7 @@ mod names;
 mod operators;
 mod proto;
 mod read;
+mod siblings;
 mod source;
 mod tensor;
 #[cfg(test)]

@@ -11,6 +11,7 @@ use crate::{
     operators::{self, Call, Scope},
     proto,
     read::{Source, is_standard},
+    siblings,
     tensor::Tensor,
 };
 
@@ -100,8 +101,10 @@ impl Model {
             let id = graph.row_major(&found)?;
             Ok((name, graph.storable(id)?))
         });
-        let outputs = outputs.collect::<Result<_>>()?;
-        let inputs: Vec<Id> = (weights.len()..).take(inputs.len()).collect();
+        let (output_names, ends): (Vec<String>, Vec<Id>) = outputs.collect::<Result<_>>()?;
+        let moved = siblings::merge(&mut graph, &ends);
+        let outputs = output_names.into_iter().zip(ends.iter().map(|&id| moved[id])).collect();
+        let inputs = moved[weights.len()..][..inputs.len()].to_vec();
         let sizes = open_sizes(&graph, &inputs)?;
         Ok(Self { graph, inputs, outputs, sizes, names, notes })
     }

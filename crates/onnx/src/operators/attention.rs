@@ -3,7 +3,7 @@
 use super::{
     Call,
     Operator::One,
-    Table,
+    Table, masks,
     patterns::{is_filled_with, scaled},
     products::factor,
     reductions::softmax_axis,
@@ -54,7 +54,7 @@ fn attend(graph: &mut Graph, [q, k, v]: [&Tensor; 3], score: Formula) -> Result<
     let factors = [factor(graph, q, &order)?, factor(graph, k, &order)?, factor(graph, v, &order)?];
     graph.name = "attended".into();
     let id = graph.add(
-        Kind::Attention(factors, score),
+        Kind::Attention(factors, masks::resolved(graph, score)),
         [&q.shape[..last], &v.shape[last..]].concat(),
         q.element,
     )?;
@@ -99,8 +99,7 @@ fn operator(graph: &mut Graph, node: &Call) -> Result<Tensor> {
             element => score + beside_score(graph, mask).converted(element, Element::F32),
         };
     }
-    let is_earlier =
-        is_causal.then(|| Formula::Variable("at.key").infix("<=", Formula::Variable("at.query")));
+    let is_earlier = is_causal.then(masks::causal);
     let result = attend(graph, [&q, &k, &v], score.only_if(is_earlier, f32::NEG_INFINITY))?;
     if node.input(0)?.rank() == 4 {
         return Ok(result);

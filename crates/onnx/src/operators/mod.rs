@@ -5,6 +5,7 @@ mod call;
 mod convolution;
 mod elementwise;
 mod indexing;
+mod masks;
 mod norms;
 mod patterns;
 mod pooling;
@@ -15,7 +16,10 @@ mod shapes;
 mod transposed;
 mod window;
 
-pub use self::call::{Call, Scope};
+pub use self::{
+    call::{Call, Scope},
+    masks::causal,
+};
 use crate::{Result, graph::Graph, proto, read::is_standard, tensor::Tensor};
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Finds what an exporter has spelled out in several nodes. Each pattern is tried at its last node.
 
-use std::f32::consts::FRAC_1_SQRT_2;
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::{
     Call, attention,
@@ -77,7 +77,7 @@ fn layer_norm(graph: &mut Graph, node: &Call) -> Option<Tensor> {
     normalize(graph, x, &axes, epsilon).ok().map(|[result, ..]| result)
 }
 
-/// `x * sigmoid(x)`, and `x * (erf(x / √2) + 1) / 2` with the half in any place.
+/// `x * sigmoid(x)`, and either form of GELU, which is `x * gate(x) / 2` with the half in any place.
 fn activation(graph: &mut Graph, node: &Call) -> Option<Tensor> {
     let found = [0, 1].into_iter().find_map(|place| {
         let other = 1 - place;
@@ -88,31 +88,45 @@ fn activation(graph: &mut Graph, node: &Call) -> Option<Tensor> {
                 .map(|x| (x, "silu"));
         }
         let inner = node.producer(place, &["Mul"]);
-        let x = match (&inner, number(graph, node, other)) {
+        match (&inner, number(graph, node, other)) {
             (Some(inner), Some(0.5)) => [0, 1].into_iter().find_map(|at| {
-                erf_plus_one(graph, inner, at).filter(|&x| Some(x) == inner.optional(1 - at))
+                gelu_gate(graph, inner, at).filter(|it| Some(it.0) == inner.optional(1 - at))
             }),
             (Some(inner), _) => {
                 let at =
                     [0, 1].into_iter().find(|&at| number(graph, inner, 1 - at) == Some(0.5))?;
-                erf_plus_one(graph, inner, at).filter(|&x| Some(x) == node.optional(other))
+                gelu_gate(graph, inner, at).filter(|it| Some(it.0) == node.optional(other))
             }
-            _ => erf_plus_one(graph, node, place)
-                .filter(|&x| scaled(graph, node, other) == (Some(x), 0.5)),
-        };
-        x.map(|x| (x, "gelu"))
+            _ => gelu_gate(graph, node, place)
+                .filter(|it| scaled(graph, node, other) == (Some(it.0), 0.5)),
+        }
     });
     let (x, function) = found?;
     graph.name = "activated".into();
     graph.map([x], |[x]| call(function, [x])).ok()
 }
 
-/// The `x` for which an input is `erf(x / √2) + 1`.
-fn erf_plus_one<'a>(graph: &Graph, node: &Call<'a>, place: usize) -> Option<&'a Tensor> {
+/// The `x` for which an input is `erf(x / √2) + 1` or its approximation by `tanh`, and that GELU's name.
+fn gelu_gate<'a>(
+    graph: &Graph,
+    node: &Call<'a>,
+    place: usize,
+) -> Option<(&'a Tensor, &'static str)> {
+    let is_near = |found: f32, wanted: f32| (found / wanted - 1.0).abs() < 2e-7;
     let sum = node.producer(place, &["Add"])?;
     let (place, _) = shifted(graph, &sum).filter(|it| it.1 == 1.0)?;
-    let (x, scale) = scaled(graph, &sum.producer(place, &["Erf"])?, 0);
-    x.filter(|_| (scale - FRAC_1_SQRT_2).abs() < 1e-7)
+    let curve = sum.producer(place, &["Erf", "Tanh"])?;
+    let (x, scale) = scaled(graph, &curve, 0);
+    if curve.operator() == "Erf" {
+        return Some((x.filter(|_| is_near(scale, FRAC_1_SQRT_2))?, "gelu"));
+    }
+    is_near(scale, FRAC_2_PI.sqrt()).then_some(())?;
+    let either = |node: &Call<'a>, operator| (0..2).find_map(|at| node.producer(at, &[operator]));
+    let cubic = either(&curve.producer(0, &["Mul"])?, "Add")?;
+    let (cube, weight) = scaled(graph, &cubic, 1);
+    let power = either(&cubic.producer(1, &["Mul"])?, "Pow").filter(|it| it.result() == cube)?;
+    let is_cube = number(graph, &power, 1) == Some(3.0) && power.optional(0) == cubic.optional(0);
+    (is_cube && is_near(weight, 0.044_715)).then_some((cubic.optional(0)?, "gelu_tanh"))
 }
 
 /// An instance norm of `[batch, groups, _]`, between two reshapes.

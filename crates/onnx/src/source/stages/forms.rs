@@ -12,6 +12,7 @@ use crate::{
     formula::Formula,
     graph::Id,
     length::{Length, ONE, listed},
+    operators::causal,
     source::{
         expression::{self, Leaves},
         statement::{Form, VariableId, mention},
@@ -155,8 +156,18 @@ impl<'a> Stages<'a> {
         (expression::written(formula, &Named { stages: self, values, tables, indices }), form)
     }
 
-    /// The closure that adjusts the scores of an attention.
-    pub(super) fn closure(&mut self, score: &Formula) -> String {
+    /// The closures of an attention. A causal mask has its own, so that hidden keys are skipped.
+    pub(super) fn closures(&mut self, score: &Formula) -> String {
+        match score {
+            Formula::If(parts) if parts[0] == causal() && parts[2] == f32::NEG_INFINITY.into() => {
+                format!("{}, |at| at.key <= at.query", self.closure(&parts[1]))
+            }
+            _ => self.closure(score),
+        }
+    }
+
+    /// The closure that adjusts the scores.
+    fn closure(&mut self, score: &Formula) -> String {
         let looks_at_place =
             score.all().iter().any(|it| matches!(it, Formula::Variable(name) if *name != "score"));
         let (mut score, place) = (score.clone(), if looks_at_place { "at" } else { "_" });

@@ -315,7 +315,7 @@ impl<'a> Stages<'a> {
             }
             Kind::Attention(factors, score) => {
                 let factors = listed(factors.iter().map(|&it| mention(self.whole(it))));
-                let text = format!("op::attention({factors}, {})", self.closure(score));
+                let text = format!("op::attention({factors}, {})", self.closures(score));
                 self.stage(id, Form::Stage, &text)
             }
         };
