@@ -111,6 +111,21 @@ on_backends! { [emulator, cpu, cuda]
         }
     }
 
+    fn merging_the_heads_takes_no_copy(on) {
+        let device = &on.tests;
+        for tokens in [5, 70] {
+            let qkv = random::<f16>(device, &[2, tokens, 9, 8], 1)?;
+            let apart = values(&striped_views::run(device, &qkv)?)?;
+            let expected = (0..apart.len()).map(|at| {
+                let (batch, token, head) = (at / 24 / tokens, at / 24 % tokens, at / 8 % 3);
+                2.0 * apart[((batch * 3 + head) * tokens + token) * 8 + at % 8]
+            });
+            assert_gives(device, || merged_heads::call(&qkv), &expected.collect::<Vec<_>>())?;
+            assert_eq!(device.capture(|device| merged_heads::run(device, &qkv))?.0.launches(), 2);
+        }
+        Check::new(merged_heads::pipeline()).cases(4).run(device)?;
+    }
+
     fn a_page_that_the_cache_lacks_is_reported(on) {
         let device = &on.tests;
         let (q, cache) = (filled::<bf16>(device, &[1, 2, 1, 8], 1.0)?, filled(device, &[3, 2, 4, 8], 1.0)?);

@@ -59,6 +59,12 @@ pub fn striped_views(#[shape(batch, tokens, 3 * heads, size)] qkv: Tensor) -> Te
     striped::inline(q, k, v)
 }
 
+/// And with its heads side by side again, as a linear layer takes them.
+#[pipeline(precisions(f16), sizes(batch, tokens, heads, size))]
+pub fn merged_heads(#[shape(batch, tokens, 3 * heads, size)] qkv: Tensor) -> Tensor {
+    op::flatten(op::transpose(striped_views::inline(qkv), 1, 2), 2, 3) * 2.0
+}
+
 /// A window, and a length for each sequence, with a gradient.
 #[pipeline(
     precisions(bf16),

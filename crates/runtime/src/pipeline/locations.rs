@@ -92,6 +92,9 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
             let offset = end;
             for &id in slot.iter().filter(|&&id| !is_kept(id)) {
                 self.values[id] = Location::contiguous(start + offset as u64, self.shapes.of(id))?;
+                if let Some(&(_, view)) = self.pipeline.turned().iter().find(|it| it.0 == id) {
+                    self.place_in_order_of(view, self.values[id].address)?;
+                }
                 let bytes = self.values[id].layout.shape.elements() * self.size(id);
                 end = end.max(offset + bytes.next_multiple_of(256));
             }
@@ -99,14 +102,28 @@ impl<'a, I: Inputs + ?Sized> Locations<'a, I> {
         Ok(end)
     }
 
+    /// Makes the permutation `view` contiguous and not its source, unless that would part the source's rows.
+    fn place_in_order_of(&mut self, view: ValueId, address: u64) -> Result<()> {
+        match self.shapes.indexing(view) {
+            Indexing::Strided(_, steps) if steps.last() == Some(&Some((steps.len() - 1, 1))) => {
+                self.place_source_at(view, Location::contiguous(address, self.shapes.of(view))?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Places the source of the permutation `view` so that the view lies where `copy` does.
     pub fn place_source(&mut self, view: ValueId, copy: ValueId) -> Result<()> {
+        self.place_source_at(view, self.in_own_shape(copy)?)
+    }
+
+    fn place_source_at(&mut self, view: ValueId, at: Location) -> Result<()> {
         let (Some(source), Indexing::Strided(_, steps)) =
             (self.graph().viewed(view), self.shapes.indexing(view))
         else {
             unreachable!("a permutation is a strided view")
         };
-        let Location { address, layout } = self.in_own_shape(copy)?;
+        let Location { address, layout } = at;
         let stride = |axis| {
             let own = steps.iter().position(|&step| step == Some((axis, 1)));
             layout.strides[own.expect("a permutation has each axis")]

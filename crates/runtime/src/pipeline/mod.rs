@@ -24,7 +24,9 @@ pub use describe::{Described, Scratch};
 pub use example::{Example, FoldQuestion, HostTable, Length, answer_fold, window_from_raw};
 pub use execute::Request;
 use kfuse_device::skeleton::launch::KernelFacts;
-use kfuse_plan::{Extent, Graph, GraphBuilder, GraphError, Precision, Program, Traversal, ValueId};
+use kfuse_plan::{
+    Extent, Graph, GraphBuilder, GraphError, Operator, Precision, Program, Traversal, ValueId,
+};
 pub use lent::{Lender, Lent, LentArray};
 pub(crate) use remembered::Remembered;
 
@@ -87,6 +89,8 @@ struct Planned {
     random_operands: Vec<(ValueId, Need)>,
     /// The derived values that a live stage needs.
     derived: Vec<ValueId>,
+    /// Each result of attention that has a permutation among those, and that permutation.
+    turned: Vec<(ValueId, ValueId)>,
     /// Laid out as [`Definition::code`].
     facts: Vec<Vec<Compiled>>,
 }
@@ -202,6 +206,7 @@ impl Pipeline {
                     )
                 });
             Planned {
+                turned: turned(&program.graph, &derived),
                 derived,
                 random_operands: random_access::needs(&program),
                 facts: facts.collect(),
@@ -217,6 +222,10 @@ impl Pipeline {
 
     fn derived(&self) -> &[ValueId] {
         &self.planned().derived
+    }
+
+    fn turned(&self) -> &[(ValueId, ValueId)] {
+        &self.planned().turned
     }
 
     /// The entries of join number `join`, in a precision that is compiled.
@@ -245,6 +254,16 @@ fn live_derived(graph: &Graph) -> Vec<ValueId> {
     let derived: BTreeSet<ValueId> =
         needed.filter(|&value| graph.values[value].derived.is_some()).collect();
     derived.into_iter().collect()
+}
+
+/// Attention stores its rows anywhere at no cost, which spares the copy that merges its heads.
+fn turned(graph: &Graph, derived: &[ValueId]) -> Vec<(ValueId, ValueId)> {
+    let each = derived.iter().filter_map(|&view| {
+        let source = graph.viewed(view).filter(|&it| graph.viewed(it).is_none())?;
+        let is_attention = graph.stages[graph.producer(source)?].has_operator(Operator::Attention);
+        (is_attention && graph.values[view].derived.as_ref()?.reorders()).then_some((source, view))
+    });
+    each.collect()
 }
 
 impl fmt::Debug for Pipeline {
