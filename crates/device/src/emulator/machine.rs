@@ -30,8 +30,30 @@ pub(super) enum Access {
 
 struct Area {
     allowance: Allowance,
-    /// For each element, the last access of each kind. Empty until one could race.
+    /// For each run of elements, the last access of each kind. Empty until one could race.
     history: Vec<[Stamp; 3]>,
+    /// A run has 2 to this power. No access so far has touched only a part of one.
+    run_bits: u32,
+}
+
+impl Area {
+    fn new(allowance: Allowance) -> Self {
+        Self { allowance, history: Vec::new(), run_bits: 4 }
+    }
+
+    /// The runs that make up these `elements`, after any splitting that this takes.
+    fn runs(&mut self, elements: Range<usize>) -> Range<usize> {
+        let bits = (elements.start | elements.end).trailing_zeros().min(self.run_bits);
+        if bits < self.run_bits {
+            let parts = |&run| std::iter::repeat_n(run, 1 << (self.run_bits - bits));
+            (self.history, self.run_bits) = (self.history.iter().flat_map(parts).collect(), bits);
+        }
+        if self.history.is_empty() {
+            let count = self.allowance.bytes / self.allowance.element_bytes;
+            self.history.resize(count.div_ceil(1 << bits), Default::default());
+        }
+        elements.start >> bits..elements.end >> bits
+    }
 }
 
 /// Which shared array of a block.
@@ -70,7 +92,7 @@ impl Machine {
         (allowances, maps): (&[Allowance], &[TensorMap]),
         races: Races,
     ) -> Self {
-        let areas = allowances.iter().map(|&allowance| Area { allowance, history: Vec::new() });
+        let areas = allowances.iter().copied().map(Area::new);
         let (clocks, yielder) = (Clocks::new(geometry), std::ptr::null());
         let (global, shared) = (areas.collect(), Vec::new());
         Self {
@@ -127,8 +149,7 @@ impl Machine {
         let mut memory = vec![u128::MAX; bytes.div_ceil(16)];
         let address = memory.as_mut_ptr() as u64;
         let allowance = Allowance { address, bytes, element_bytes: 1, is_writable: true };
-        let area = Area { allowance, history: Vec::new() };
-        self.shared.push(SharedArray { rank, name, area, _memory: memory });
+        self.shared.push(SharedArray { rank, name, area: Area::new(allowance), _memory: memory });
         address
     }
 
@@ -153,14 +174,13 @@ impl Machine {
             Some(number) => &mut self.global[number],
             None => &mut self.shared[number].area,
         };
-        let Allowance { address, bytes, element_bytes, is_writable } = area.allowance;
+        let Allowance { address, element_bytes, is_writable, .. } = area.allowance;
         if !is_writable || self.races == Races::Ignored {
             return;
         }
-        area.history.resize(bytes / element_bytes, Default::default());
         let offsets = (touched.start - address) as usize..(touched.end - address) as usize;
-        for element in offsets.start / element_bytes..offsets.end.div_ceil(element_bytes) {
-            let history = &mut area.history[element];
+        for run in area.runs(offsets.start / element_bytes..offsets.end.div_ceil(element_bytes)) {
+            let history = &mut area.history[run];
             for other in [Access::Read, Access::Write, Access::Atomic] {
                 let earlier = history[other as usize];
                 let conflicts = other != access || access == Access::Write;
@@ -168,7 +188,7 @@ impl Machine {
                     fault(format!(
                         "race: a {} at byte {} of an array, with no barrier since a {} there by thread {} of block {}",
                         access.name(),
-                        element * element_bytes,
+                        (run << area.run_bits) * element_bytes,
                         other.name(),
                         earlier.thread,
                         earlier.block

@@ -126,10 +126,12 @@ impl Clocks {
         apart.max(earlier.spread)
     }
 
+    #[inline]
     pub fn is_ordered(&self, earlier: Stamp, current: Stamp) -> bool {
-        if earlier.time == 0 {
-            return true;
-        }
+        earlier.time == 0 || self.has_passed(earlier, current)
+    }
+
+    fn has_passed(&self, earlier: Stamp, current: Stamp) -> bool {
         let (rank, warp, thread) = self.indices(current);
         let has_acquired = self.threads[thread].has_acquired;
         if earlier.has_released_peers && !has_acquired {
@@ -159,7 +161,9 @@ impl Clocks {
     /// The block, warp and thread of `stamp`, counted within the running cluster.
     fn indices(&self, stamp: Stamp) -> (usize, usize, usize) {
         let Geometry { threads, cluster, .. } = self.geometry;
-        let (rank, thread) = (stamp.block % cluster, u32::from(stamp.thread));
+        // Every access comes here, and a division is slow.
+        let rank = if cluster == 1 { 0 } else { stamp.block % cluster };
+        let thread = u32::from(stamp.thread);
         let warp = rank * threads.div_ceil(32) + thread / 32;
         (rank as usize, warp as usize, (rank * threads + thread) as usize)
     }

@@ -91,7 +91,7 @@ impl Check {
 
     fn run_variant(&self, device: &Device, variant: &Variant, seed: u64) -> Result<()> {
         let fixed = self.shape.as_deref().map(Shape::new).transpose()?;
-        let plain = Case::typical(fixed.map_or(Shape::new(variant.examples()[0]), Ok)?, seed);
+        let plain = Case::typical(fixed.unwrap_or_else(|| strategy::ordinary_shape(variant)), seed);
         plain.fillings(variant)?;
         let budget = match (device.backend(), variant.subject.pair()) {
             (Backend::Emulator, Some(_)) => 2_000,

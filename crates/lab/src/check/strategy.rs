@@ -10,6 +10,8 @@ use crate::{
     subject::Variant,
 };
 
+const MOST_ORDINARY_ELEMENTS: usize = 50_000;
+
 /// Cases with at most `budget` elements unless the shape is `fixed`.
 pub(super) fn cases(
     variant: &Variant,
@@ -39,6 +41,17 @@ pub(super) fn cases(
             varies_settings: true,
         },
     )
+}
+
+/// The shape of the one ordinary case. A pipeline may multiply its named lengths, so those are cut to fit.
+pub(super) fn ordinary_shape(variant: &Variant) -> Shape {
+    halved(variant.examples()[0].into(), |lengths| {
+        let sizes = Shape::new(lengths).and_then(|shape| variant.sizes(&shape, |_| 1));
+        let is_large =
+            |shape: &Vec<usize>| shape.iter().product::<usize>() > MOST_ORDINARY_ELEMENTS;
+        matches!(variant.form(), Form::Named(_))
+            && sizes.is_ok_and(|it| it.values.iter().any(is_large))
+    })
 }
 
 fn shape(budget: usize) -> impl Strategy<Value = Shape> {
