@@ -63,7 +63,8 @@ def compile_module(project: Path, pipelines: list[Pipeline], target: Path, is_cp
     modules = "".join(f"    pub mod {it.name};\n" for it in pipelines)
     (project / "kernels/src/lib.rs").write_text(f"#![no_std]\n\npub mod models {{\n{modules}}}\n")
     command = ["cargo", "rustc", "--release", f"--package={PROJECT}-python", "--target-dir"]
-    command += [str(target), *["--features=cuda"] * (not is_cpu), "--", "-Cstrip=symbols"]
+    features = "--features=kernels/no-emulator" + ",cuda" * (not is_cpu)
+    command += [str(target), features, "--", "-Cstrip=symbols"]
     if subprocess.run(command, cwd=project).returncode:
         raise Refusal("the pipelines did not build")
     return target / f"release/lib{PROJECT}_python.so"

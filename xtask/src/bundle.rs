@@ -33,7 +33,7 @@ pub fn run(ops: &[String]) -> Result<()> {
     let (shell, is_whole) = (cargo::shell()?, ops.is_empty());
     let (programs, flags) = (
         &PROGRAMS[..1 + usize::from(is_whole)],
-        Features { cuda: true, hub: is_whole, mcp: is_whole, generate: is_whole, import: true }
+        Features { cuda: true, hub: is_whole, mcp: is_whole, generate: is_whole, ..Features::ALL }
             .flags(),
     );
     let tests = is_whole.then_some(["--package=kfuse-tests", "--test=suite"]).into_iter().flatten();

@@ -45,12 +45,21 @@ pub struct Features {
     pub generate: bool,
     /// The reader of ONNX.
     pub import: bool,
+    /// The emulator's copies of the catalogue's kernels.
+    pub emulator: bool,
 }
 
 impl Features {
-    pub const ALL: Self = Self { cuda: true, hub: true, mcp: true, generate: true, import: true };
-    pub const NONE: Self =
-        Self { cuda: false, hub: false, mcp: false, generate: false, import: false };
+    pub const ALL: Self =
+        Self { cuda: true, hub: true, mcp: true, generate: true, import: true, emulator: true };
+    pub const NONE: Self = Self {
+        cuda: false,
+        hub: false,
+        mcp: false,
+        generate: false,
+        import: false,
+        emulator: false,
+    };
 
     /// What the `kfuse` program needs to serve `arguments`.
     fn for_command(arguments: &[&str], has_driver: bool) -> Self {
@@ -68,7 +77,12 @@ impl Features {
         let generate = arguments[0] == "generate";
         // A prompt may be any word, so `generate` always has the hub's client.
         let hub = generate || arguments[0] == "model" && !is_local;
-        Self { cuda, hub, mcp: arguments[0] == "mcp", generate, import: false }
+        let mcp = arguments[0] == "mcp";
+        // With no GPU, `check` takes the emulator unless it is told otherwise.
+        let is_unsaid = !has_driver && !has_any(&["--backend", "--help", "-h"]);
+        let emulator =
+            mcp || has_any(&["emulator", "--capability"]) || arguments[0] == "check" && is_unsaid;
+        Self { cuda, hub, mcp, generate, import: false, emulator }
     }
 
     pub fn flags(self) -> Vec<&'static str> {
@@ -81,7 +95,9 @@ impl Features {
         ];
         let chosen =
             others.into_iter().filter(|it| it.0).map(|it| it.1).chain(["--no-default-features"]);
+        let emulator = (!self.emulator).then_some("--features=kfuse-kernels/no-emulator");
         cuda.into_iter()
+            .chain(emulator)
             .chain(chosen.filter(|_| !(self.hub && self.mcp && self.generate && self.import)))
             .collect()
     }
@@ -172,5 +188,8 @@ mod tests {
         for line in ["list", "check --backend emulator", "bench --help"] {
             assert_eq!(needs(line, true), (false, false), "{line}");
         }
+        let emulates = |line: &[&str], has_driver| Features::for_command(line, has_driver).emulator;
+        assert!(emulates(&["check"], false) && emulates(&["run", "--backend=Emulator"], true));
+        assert!(!emulates(&["check"], true) && !emulates(&["bench", "--quick"], false));
     }
 }

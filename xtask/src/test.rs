@@ -1,6 +1,6 @@
 //! Every lint and test.
 
-use std::{env, ffi::OsStr, fs};
+use std::{env, ffi::OsStr, fs, thread};
 
 use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
@@ -20,7 +20,7 @@ const SAMPLE: &str = "adam_step,dot,layer_norm,cross_entropy,batch_norm_relu,edg
 
 /// The tests that need no PTX. Those that do have `ptx` in their names.
 pub fn quick(filter: Option<&OsStr>) -> Result<()> {
-    let (shell, flags) = (cargo::shell()?, Features::NONE.flags());
+    let (shell, flags) = (cargo::shell()?, Features { emulator: true, ..Features::NONE }.flags());
     let test = cmd!(
         shell,
         "cargo test --release --locked --workspace --exclude=kfuse-python --exclude=kfuse-catalogue-python {flags...} {filter...}"
@@ -39,6 +39,10 @@ pub fn run() -> Result<()> {
     cmd!(shell, "{python} -m mypy --strict --ignore-missing-imports --cache-dir {cache} peers bindings/python/glue")
         .run()?;
 
+    // Four build scripts take turns at the cache of PTX, and each holds one of cargo's jobs while it waits.
+    let jobs = env::var("CARGO_BUILD_JOBS");
+    let jobs = jobs.unwrap_or((thread::available_parallelism()?.get() + 3).to_string());
+    let _jobs = shell.push_env("CARGO_BUILD_JOBS", jobs);
     let whole = whole_targets();
     let (flags, readable) = (&whole_flags(), target_dir().join("ptx"));
     let test = || {

@@ -28,6 +28,7 @@ pub(crate) struct Emitted {
     gpu_functions: TokenStream,
     cpu_functions: TokenStream,
     entries: TokenStream,
+    is_emulated: bool,
     pub shared: Shared,
 }
 
@@ -36,7 +37,8 @@ pub(crate) struct Emitted {
 pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
     let (host, precisions) = (on_host(), &module.precisions);
     let stem = module.stem.clone() + suffix;
-    let (mut emitted, mut tables) = (Emitted::default(), vec![Vec::new(); precisions.len()]);
+    let mut emitted = Emitted { is_emulated: module.is_emulated, ..Emitted::default() };
+    let mut tables = vec![Vec::new(); precisions.len()];
     for (index, kernel) in module.program.kernels.iter().enumerate() {
         if kernel.is_last_pass(&module.program.graph) {
             tables.iter_mut().for_each(|table| table.push(quote!(&[])));
@@ -86,7 +88,9 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
     let Emitted { gpu_functions, cpu_functions, entries, .. } = emitted;
     let [gpu_functions, cpu_functions] =
         [gpu_functions, cpu_functions].map(|it| anchored(it, module.anchor));
+    let only_on_gpu = (!module.is_emulated).then(on_gpu);
     quote! {
+        #only_on_gpu
         #lints
         mod gpu {
             use ::kfuse::__private::skeleton::{self, gpu as backend};
@@ -177,13 +181,14 @@ impl Emitted {
             }
         });
         let on_cpu = optional(has_cpu.then(|| quote!(cpu::#entry)));
+        let emulated = optional(self.is_emulated.then(|| quote!(gpu::#entry)));
         self.entries.extend(quote! {
             #host
             #[allow(non_upper_case_globals)]
             static #entry: ::kfuse::__private::Code = ::kfuse::__private::Code {
                 entry: #label,
                 origin: ::kfuse::__private::Origin::Pipeline,
-                emulated: Some(gpu::#entry),
+                emulated: #emulated,
                 cpu: #on_cpu,
             };
         });

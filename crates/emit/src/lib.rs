@@ -32,6 +32,8 @@ pub struct Module {
     pub stem: String,
     /// The span of costly code: see [`anchored`].
     pub anchor: Span,
+    /// Whether the host has a copy of each GPU kernel, for the emulator.
+    pub is_emulated: bool,
 }
 
 impl Module {

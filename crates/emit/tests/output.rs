@@ -17,6 +17,7 @@ fn centred(precisions: &[Precision]) -> Module {
     let out = builder.stage(StageSpec { names: &["out"], reads, ..Default::default() }).unwrap()[0];
     builder.output("out", out, Extent::Full, None).unwrap();
     Module {
+        is_emulated: true,
         program: Program::new(builder.finish().unwrap()),
         precisions: precisions.to_vec(),
         parameters: vec![Ident::new("x", Span::call_site())],

@@ -8,6 +8,9 @@ use std::{
 pub(crate) use kfuse_emit::tokens::{on_gpu, on_host};
 use proc_macro2::TokenStream;
 
+/// The feature of a kernel crate that leaves the emulator's copies of its pipelines out.
+const NO_EMULATOR: &str = "no-emulator";
+
 /// The start of an item's entry names. It changes with the source, so stale PTX is never matched,
 /// and items of one name in two modules do not collide.
 pub(crate) fn entry_stem(name: &syn::Ident, source: &[&TokenStream]) -> String {
@@ -19,11 +22,15 @@ pub(crate) fn entry_stem(name: &syn::Ident, source: &[&TokenStream]) -> String {
 /// What follows the stem in an entry's name: a hash of the crate's features, if it has any on. If
 /// the GPU's build and the host's ever differ in them, the launch fails, and computes nothing else.
 pub(crate) fn features_suffix() -> String {
-    let is_shared = |feature: &String| feature != "default" && feature != "std";
+    let is_shared = |feature: &String| !["default", "std", NO_EMULATOR].contains(&&**feature);
     let features: BTreeSet<String> = cfg_values("feature").filter(is_shared).collect();
     let mut hasher = DefaultHasher::new();
     features.hash(&mut hasher);
     if features.is_empty() { String::new() } else { format!("_with{:08x}", hasher.finish() as u32) }
+}
+
+pub(crate) fn is_emulated() -> bool {
+    cfg_values("feature").all(|feature| feature != NO_EMULATOR)
 }
 
 /// Whether this build is for a GPU, and `KFUSE_OPS` names only other pipelines than `name`.

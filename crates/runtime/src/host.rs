@@ -129,17 +129,20 @@ unsafe fn run_here(backend: Backend, command: &Command) -> Result<()> {
 /// As for [`run`].
 unsafe fn run_kernel(backend: Backend, launch: &Launch) -> Result<()> {
     let (label, parameters) = (launch.label, launch.parameters.as_ptr().cast::<u8>());
-    let Some(emulated) = launch.code.emulated else {
-        return Err(error!(
-            Unavailable,
-            "`{label}` is PTX from another compiler, which only a GPU can run: use cuda"
-        ));
-    };
     if let (Backend::Cpu, Some(entry)) = (backend, launch.code.cpu) {
         // SAFETY: `entry` is this kernel's loop, and the caller's parameters suit it.
         return panic::catch_unwind(|| unsafe { entry(parameters) })
             .map_err(|_| error!(Fault, "a stage of `{label}` panicked"));
     }
+    let Some(emulated) = launch.code.emulated else {
+        let cause = match launch.code.origin {
+            Origin::Pipeline => {
+                "was built with the feature `no-emulator`: leave that out, or use cpu or cuda"
+            }
+            _ => "is PTX from another compiler, which only a GPU can run: use cuda",
+        };
+        return Err(error!(Unavailable, "`{label}` {cause}"));
+    };
     // Such a kernel's shared memory is a `static` of this process, so one block runs at a time.
     static STATICS: Mutex<()> = Mutex::new(());
     let _turn = (launch.code.origin == Origin::RustCuda).then(|| STATICS.lock());

@@ -81,6 +81,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let anchor = function.sig.fn_token.span;
     let slopes = Slopes::new(&graph, &sources, &callees, &options.gradient, anchor)?;
     let module = Module {
+        is_emulated: crate::target::is_emulated(),
         program: Program::new(graph),
         precisions: options.precisions.clone(),
         parameters: signature.parameters.iter().map(|it| it.name.clone()).collect(),

@@ -85,6 +85,7 @@ pub(super) fn derive(forward: &Pipeline) -> Result<Pipeline> {
     let summary = format!("The gradient of `{}` for {}.", forward_name.unraw(), listed.join(", "));
     let stem = &forward.module.stem;
     let module = Module {
+        is_emulated: crate::target::is_emulated(),
         twins: super::body::twins(&sources),
         program: Program::new(graph),
         precisions: forward.module.precisions.clone(),
