@@ -126,9 +126,9 @@ fn assert_every_variant_is_reached(
         [41, 1112, 14],
     ];
     shapes.extend(match device.backend() {
-        // Enough tiles for the large loops.
-        Backend::Emulator => &[[250, 200, 120], [250, 700, 251]][..],
-        Backend::Cuda => &[[1400, 330, 1403], [1403, 1100, 3000]],
+        // Enough tiles for the large loops, and for several in each of a pair of blocks.
+        Backend::Emulator => &[[250, 200, 120], [250, 900, 251], [1500, 24, 72]][..],
+        Backend::Cuda => &[[1400, 330, 1403], [1403, 1100, 3000], [9700, 136, 1400]],
         // Few rows, which the CPU multiplies with no packing, ragged in every way.
         _ => &[[1400, 330, 1403], [2, 8203, 131], [31, 263, 7]],
     });
@@ -340,6 +340,8 @@ on_backends! { [emulator, cuda]
             ([2, 20, 7, 125, 9], [5, 1], [3, 0, 4], small),
             ([1, 1, 1, 64, 8], [1, 1], [1, 0, 1], small),
             ([5, 57, 55, 60, 127], [3, 3], [1, 1, 2], large),
+            ([9, 57, 55, 64, 41], [2, 2], [1, 1, 1], large),
+            ([if on.is_emulated() { 8 } else { 40 }, 57, 55, 64, 128], [1, 1], [1, 0, 1], large),
             ([1, 3, 2, 64, 8], [2, 2], [8, 127, 127], small),
             // Each is one past a limit, and so is gathered by the threads.
             ([1, 30, 30, 64, 8], [2, 2], [9, 0, 1], KernelVariant::Small),
@@ -350,7 +352,7 @@ on_backends! { [emulator, cuda]
             ([5, 57, 55, 8, 127], [8, 8], [1, 4, 1], KernelVariant::Large),
         ] {
             // The emulator has two multiprocessors, which far fewer pixels fill.
-            let shape = if on.is_emulated() && shape[1] == 57 { [2, 12, 10, shape[3], shape[4]] } else { shape };
+            let shape = if on.is_emulated() && shape[1] == 57 { [shape[0], 13, 14, shape[3], shape[4]] } else { shape };
             let variant = convolves_exactly::<f16>(&on.tests, shape, filter, settings)?;
             assert!(variant.uses_wgmma() == on_hopper.uses_wgmma() || !on.tests.info().machine().has_wgmma);
 assert!(variant == on_hopper || on.is_emulated() || !on.tests.info().machine().has_wgmma, "{shape:?}: {variant:?}");

@@ -7,9 +7,6 @@ use crate::{Error, fail, parameters, remainder, shared};
 /// Ends the parameters of an entry that uses tensor maps; see the device layer's `ptx/hopper.rs`.
 const TENSOR_MAPS: &str = ",\n\t.param .align 64 .b8 kfuse_tensor_maps[384]";
 
-/// Follows the parameters of such an entry if it has no warp to spare for copies, and so more registers.
-const TWO_WARPGROUPS: &str = "\n)\n.maxntid 256, 1, 1\n.minnctapersm 2\n";
-
 /// The functions that the driver links.
 const FROM_DRIVER: [&str; 4] = ["vprintf", "__assertfail", "malloc", "free"];
 
@@ -58,9 +55,11 @@ impl Unit {
                 "kfuse_keep_loops_rolled" => {
                     text = text.replacen("\n{\n", "\n.pragma \"nounroll\";\n{\n", 1)
                 }
-                "kfuse_two_warpgroups" => text = text.replacen("\n)\n", TWO_WARPGROUPS, 1),
-                comment if let Some(blocks) = comment.strip_prefix("kfuse_one_warpgroup ") => {
-                    let bounds = format!("\n)\n.maxntid 128, 1, 1\n.minnctapersm {blocks}\n");
+                comment
+                    if let Some(numbers) = comment.strip_prefix("kfuse_bounds ")
+                        && let Some((threads, blocks)) = numbers.split_once(' ') =>
+                {
+                    let bounds = format!("\n)\n.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n");
                     text = text.replacen("\n)\n", &bounds, 1)
                 }
                 "kfuse_512_threads" => {

@@ -239,6 +239,12 @@ impl Emitter<'_> {
         self.pass(&roots, reductions, &[])
     }
 
+    /// A bit for each of the values that `pass` loads, which is set if that is per-column.
+    pub(crate) fn by_column(&self, pass: &Pass) -> u64 {
+        let each = (0..u64::BITS).zip(&pass.sources);
+        each.map(|(bit, &value)| u64::from(self.extent(value) == Extent::PerColumn) << bit).sum()
+    }
+
     /// The statements of a pass, then the pair of what it stores and the terms that it adds.
     pub(crate) fn evaluate(
         &self,

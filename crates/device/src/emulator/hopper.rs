@@ -90,9 +90,7 @@ fn own_rank() -> u32 {
 
 pub(crate) fn fence_barriers() {}
 
-pub(crate) fn declare_one_warpgroup<const BLOCKS: u32>() {}
-
-pub(crate) fn declare_two_warpgroups() {}
+pub(crate) fn declare_bounds<const THREADS: u32, const BLOCKS: u32>() {}
 
 pub(crate) fn fence_stores() {}
 
@@ -100,9 +98,9 @@ pub(crate) fn shared_start() -> u32 {
     0
 }
 
-pub(crate) unsafe fn give_up_registers(_is_lean: bool) {}
+pub(crate) unsafe fn give_up_registers<const KEPT: u32>() {}
 
-pub(crate) unsafe fn take_registers(_is_lean: bool) {}
+pub(crate) unsafe fn take_registers<const WANTED: u32>() {}
 
 pub(crate) unsafe fn prefetch(address: u64) {
     machine::with(|machine| machine.find(Access::Read, &(address..address + 1)));

@@ -34,6 +34,8 @@ pub(super) struct Wait {
 #[derive(Clone, Copy)]
 pub(super) enum WaitKind {
     Barrier(Scope),
+    /// A barrier for so many of a block's first threads.
+    Leading(u32),
     Shuffle {
         value: u32,
         lane: u32,
@@ -158,7 +160,11 @@ fn release_any(cluster: &mut [Thread], block_size: usize) -> Result<bool, Fault>
         }
     }
     for block in cluster.chunks_mut(block_size) {
-        released |= release(block, Scope::Block)?;
+        let awaited = match block[0].wait().map(|wait| wait.kind) {
+            Some(WaitKind::Leading(threads)) => threads as usize,
+            _ => block_size,
+        };
+        released |= release(&mut block[..awaited], Scope::Block)?;
         for warp in block.chunks_mut(32) {
             released |= release(warp, Scope::Warp)? | release_lanes(warp);
         }
@@ -170,7 +176,7 @@ fn release(group: &mut [Thread], scope: Scope) -> Result<bool, Fault> {
     let Some(first) = group.iter().find_map(Thread::wait) else { return Ok(false) };
     let awaited = match first.kind {
         WaitKind::Barrier(awaited) => awaited,
-        WaitKind::Count { .. } => Scope::Block,
+        WaitKind::Count { .. } | WaitKind::Leading(_) => Scope::Block,
         WaitKind::Shuffle { .. } => Scope::Warp,
         WaitKind::Exchange { .. } | WaitKind::Active | WaitKind::Lap(..) => return Ok(false),
     };
@@ -204,7 +210,7 @@ fn release(group: &mut [Thread], scope: Scope) -> Result<bool, Fault> {
         };
         thread.state = State::Ready { answer };
     }
-    if let WaitKind::Barrier(_) | WaitKind::Count { .. } = first.kind {
+    if let WaitKind::Barrier(_) | WaitKind::Leading(_) | WaitKind::Count { .. } = first.kind {
         pass_barrier(scope, &group[0]);
     }
     Ok(true)

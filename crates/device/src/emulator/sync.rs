@@ -65,6 +65,11 @@ pub(crate) unsafe fn block_barrier() {
     wait(WaitKind::Barrier(Scope::Block));
 }
 
+/// It does not track its caller, so that all calls count as one place.
+pub(crate) unsafe fn leading_barrier<const THREADS: u32>() {
+    wait(WaitKind::Leading(THREADS));
+}
+
 #[track_caller]
 pub(crate) unsafe fn warp_barrier() {
     wait(WaitKind::Barrier(Scope::Warp));

@@ -92,18 +92,12 @@ pub(crate) fn fence_barriers() {
     unsafe { asm!("fence.mbarrier_init.release.cluster;", options(nostack)) }
 }
 
-/// The builder turns this comment into the entry's bound of 256 threads.
+/// The builder turns this comment into the entry's bounds, which leave registers for so many
+/// `BLOCKS` of `THREADS` on a multiprocessor.
 #[inline(always)]
-pub(crate) fn declare_two_warpgroups() {
+pub(crate) fn declare_bounds<const THREADS: u32, const BLOCKS: u32>() {
     // SAFETY: this emits a comment.
-    unsafe { asm!("// kfuse_two_warpgroups", options(nomem, nostack)) }
-}
-
-/// The same for 128 threads, with registers for so many `BLOCKS` on a multiprocessor.
-#[inline(always)]
-pub(crate) fn declare_one_warpgroup<const BLOCKS: u32>() {
-    // SAFETY: this emits a comment.
-    unsafe { asm!("// kfuse_one_warpgroup {}", const BLOCKS, options(nomem, nostack)) }
+    unsafe { asm!("// kfuse_bounds {} {}", const THREADS, const BLOCKS, options(nomem, nostack)) }
 }
 
 /// Lets `wgmma` see what this thread has stored in shared memory, after the next barrier.
@@ -119,28 +113,18 @@ pub(crate) fn shared_start() -> u32 {
     super::memory::dynamic_shared() as u32
 }
 
-/// The warpgroup that copies keeps 40 registers of its 168, so that the other two can have 232.
-/// Where it `is_lean` it keeps 24, and they have 240.
+/// A warpgroup that only copies keeps so few registers, and the others may take the rest.
 #[inline(always)]
-pub(crate) unsafe fn give_up_registers(is_lean: bool) {
+pub(crate) unsafe fn give_up_registers<const KEPT: u32>() {
     // SAFETY: the caller's: the whole warpgroup is here.
-    unsafe {
-        match is_lean {
-            true => asm!("setmaxnreg.dec.sync.aligned.u32 24;", options(nostack)),
-            false => asm!("setmaxnreg.dec.sync.aligned.u32 40;", options(nostack)),
-        }
-    }
+    unsafe { asm!("setmaxnreg.dec.sync.aligned.u32 {};", const KEPT, options(nostack)) }
 }
 
+/// This waits until other warpgroups have given up enough.
 #[inline(always)]
-pub(crate) unsafe fn take_registers(is_lean: bool) {
+pub(crate) unsafe fn take_registers<const WANTED: u32>() {
     // SAFETY: the caller's: the whole warpgroup is here.
-    unsafe {
-        match is_lean {
-            true => asm!("setmaxnreg.inc.sync.aligned.u32 240;", options(nostack)),
-            false => asm!("setmaxnreg.inc.sync.aligned.u32 232;", options(nostack)),
-        }
-    }
+    unsafe { asm!("setmaxnreg.inc.sync.aligned.u32 {};", const WANTED, options(nostack)) }
 }
 
 /// Starts to bring the global memory at `address` into the L2 cache.

@@ -30,6 +30,8 @@ unsafe extern "C" {
     fn shuffle_indexed(members: u32, value: u32, lane: u32, clamp: u32) -> u32;
     #[link_name = "llvm.nvvm.bar.warp.sync"]
     fn synchronize_warp(members: u32);
+    #[link_name = "llvm.nvvm.barrier.cta.sync.count"]
+    fn synchronize_some(barrier: u32, threads: u32);
 }
 
 macro_rules! position {
@@ -127,6 +129,13 @@ pub(crate) unsafe fn reduce(
 pub(crate) unsafe fn block_barrier() {
     // SAFETY: the caller's: the whole block arrives.
     unsafe { nvptx::_syncthreads() }
+}
+
+/// A barrier for the block's first `THREADS`, which are whole warps and may call this from different places.
+#[inline(always)]
+pub(crate) unsafe fn leading_barrier<const THREADS: u32>() {
+    // SAFETY: the caller's: all of those arrive. Number 0 is the whole block's.
+    unsafe { synchronize_some(1, THREADS) }
 }
 
 #[inline(always)]

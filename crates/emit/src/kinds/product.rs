@@ -54,12 +54,13 @@ impl Emitter<'_> {
         let (count, is_batched) = (sums.len(), product.operator == Operator::BatchedMatmul);
         let square = |side: u32| {
             let eights = side as usize / 16;
-            match variant.uses_wgmma() {
-                true => quote!(hopper_square::<#ty, #side, #eights, #is_conv, #count, L, _, _, _>),
-                false if is_batched => quote!(batched::<#ty, #side, #eights, L, _, _>),
+            match is_batched {
+                true => quote!(batched::<#ty, #side, #eights, L, _, _>),
                 false => quote!(tiled::<#ty, #side, #eights, #is_conv, #count, L, _, _, _>),
             }
         };
+        let (stores, reductions) = (self.stores(true), self.reductions());
+        let pass = self.sole_pass(&stores, &reductions);
         let has_prologue = self.role == Role::AfterPrologue;
         let skeleton = match variant {
             KernelVariant::Small if has_prologue => quote!(few_rows::<#ty, #count, L, _, _>),
@@ -70,8 +71,13 @@ impl Emitter<'_> {
                 quote!(direct_after_prologue::<#ty, #count, _, _>)
             }
             KernelVariant::Direct => quote!(direct::<#ty, #count, _, _>),
-            KernelVariant::Small | KernelVariant::HopperSmall => square(64),
-            KernelVariant::Large | KernelVariant::HopperLarge => square(128),
+            KernelVariant::Small => square(64),
+            KernelVariant::Large => square(128),
+            KernelVariant::HopperSmall => quote!(hopper_small::<#ty, #is_conv, #count, L, _, _, _>),
+            KernelVariant::HopperLarge => {
+                let by_column = self.by_column(&pass);
+                quote!(hopper_large::<#ty, #is_conv, #count, L, #by_column, _, _, _, _>)
+            }
             KernelVariant::HopperWide => {
                 let rounded = self.type_of_sums();
                 quote!(hopper_wide::<#ty, #rounded, #count, L, _, _, _>)
@@ -82,13 +88,16 @@ impl Emitter<'_> {
             KernelVariant::Taps => quote!(taps::<#ty, U, { skeleton::pooling::#pooling }, L, _, _>),
             _ => unreachable!("{variant:?} is no variant of a product"),
         };
-        let (stores, reductions) = (self.stores(true), self.reductions());
-        let pass = self.sole_pass(&stores, &reductions);
         let third = match variant {
             _ if has_prologue => quote!(prologue),
             KernelVariant::Int4Narrow | KernelVariant::Int4Wide => self.unpacking(),
             _ if is_batched && !variant.uses_wgmma() || variant == KernelVariant::Taps => quote!(),
             _ => self.folds(&reductions),
+        };
+        let is_upscaled = product.upscale.is_some();
+        let schedule = match self.kernel.is_placed(self.graph) {
+            true => quote!(skeleton::Placed::<#is_upscaled>(&arguments.schedule)),
+            false => quote!(arguments.schedule),
         };
         let (inputs, outputs) = (names("array", &pass.sources), names("array", &stores));
         let (values, evaluate) =
@@ -96,7 +105,7 @@ impl Emitter<'_> {
         quote! {
             backend::#skeleton(
                 &arguments.space,
-                &arguments.schedule,
+                &#schedule,
                 (#inputs, #outputs, #third),
                 #[inline(always)] move |[#(#sums),*]: [f32; #count], #values| #evaluate,
             );

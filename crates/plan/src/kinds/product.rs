@@ -132,6 +132,8 @@ pub struct Tiling {
     pub parts: usize,
     /// Whether those blocks are a cluster, and so a power of two.
     pub is_clustered: bool,
+    /// Whether only the left half of each tile is multiplied.
+    pub is_narrow: bool,
 }
 
 impl KernelVariant {
@@ -169,7 +171,7 @@ impl Tiling {
         let cut = |variant: KernelVariant, tile: [usize; 2], steps: usize| {
             let (batches, rows) = dimensions.batches();
             let tiles = [batches * rows.div_ceil(tile[0]), dimensions.columns.div_ceil(tile[1])];
-            Self { variant, tile, tiles, steps, parts: 1, is_clustered: false }
+            Self { variant, tile, tiles, steps, parts: 1, is_clustered: false, is_narrow: false }
         };
         let taps = dimensions.taps();
         if !dimensions.operator.mixes_channels() {
@@ -206,6 +208,11 @@ impl Tiling {
             let line = (dimensions.channels * size).next_multiple_of(variant.piece_bytes());
             let steps = (taps * line).div_ceil(STEP_BYTES);
             match variant {
+                KernelVariant::HopperLarge
+                    if dimensions.operator == Operator::Conv && dimensions.columns <= 64 =>
+                {
+                    Self { is_narrow: true, ..cut(variant, [128, 128], steps) }
+                }
                 KernelVariant::Large | KernelVariant::HopperLarge => {
                     cut(variant, [128, 128], steps)
                 }
@@ -278,8 +285,12 @@ impl Tiling {
             (KernelVariant::Int4Wide, _) => (360, 2500),
             (KernelVariant::Large, _) => (1950, 6500),
             (KernelVariant::HopperSmall, _) => (350, 1500),
-            (KernelVariant::HopperLarge, _) => (850, 4600),
-            (KernelVariant::HopperWide, _) => (1570, 10_000),
+            // Only the last tile's epilogue shows.
+            (KernelVariant::HopperLarge, _) => {
+                let step = if self.is_narrow { 640 } else { 880 };
+                return each * (self.steps * step + 1100) + 3400;
+            }
+            (KernelVariant::HopperWide, _) => (1570, 8000),
             _ => (self.tile[0] * 2, 200),
         };
         each * (self.span() * step + tile)

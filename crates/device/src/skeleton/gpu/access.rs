@@ -48,6 +48,8 @@ pub trait Access: Lines {
     /// A chunk of each line, before rounding.
     type Results<const L: usize>: Copy;
 
+    /// The 16-byte vectors of registers that the chunks take, but for those whose bit is set in `mask`.
+    fn vectors<const L: usize>(mask: u64) -> u32;
     /// Chunks to be overwritten.
     fn no_chunks<const L: usize>() -> Self::Chunks<L>;
     /// Results to be overwritten.
@@ -99,8 +101,12 @@ pub trait Access: Lines {
         &self,
         column: u64,
     ) -> Self::Chunks<L>;
+    /// The same, with zeros for the lines whose bit is set in `mask`.
+    unsafe fn read_chunks_except<const L: usize>(&self, mask: u64, column: u64) -> Self::Chunks<L>;
     /// Stores chunks at `column`, however they lie.
     unsafe fn write_chunks<const L: usize>(&self, column: u64, results: &Self::Results<L>);
+    /// The same an element at a time, with no test of how they lie.
+    unsafe fn write_apart<const L: usize>(&self, column: u64, results: &Self::Results<L>);
 }
 
 const fn region(anywhere: bool) -> Region {
@@ -166,6 +172,9 @@ impl Access for () {
     type Chunks<const L: usize> = ();
     type Results<const L: usize> = ();
 
+    fn vectors<const L: usize>(_: u64) -> u32 {
+        0
+    }
     fn no_chunks<const L: usize>() {}
     fn no_results<const L: usize>() {}
     fn component<const L: usize>((): &(), _: usize) {}
@@ -188,12 +197,20 @@ impl Access for () {
     unsafe fn read_aligned_except<const L: usize>(&self, _: u64) {}
     unsafe fn write_aligned<const L: usize>(&self, _: u64, (): &()) {}
     unsafe fn read_chunks<const L: usize, const ANYWHERE: bool>(&self, _: u64) {}
+    unsafe fn read_chunks_except<const L: usize>(&self, _: u64, _: u64) {}
     unsafe fn write_chunks<const L: usize>(&self, _: u64, (): &()) {}
+    unsafe fn write_apart<const L: usize>(&self, _: u64, (): &()) {}
 }
 
 impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PER_ROW>, Rest) {
     type Chunks<const L: usize> = (Chunk<T, L>, Rest::Chunks<L>);
     type Results<const L: usize> = ([T::Value; L], Rest::Results<L>);
+
+    #[inline(always)]
+    fn vectors<const L: usize>(mask: u64) -> u32 {
+        let own = if mask & 1 == 0 { Chunk::<T, L>::BYTES.div_ceil(16) } else { 0 };
+        own as u32 + Rest::vectors::<L>(mask >> 1)
+    }
 
     #[inline(always)]
     fn no_chunks<const L: usize>() -> Self::Chunks<L> {
@@ -339,11 +356,36 @@ impl<T: Element, const IS_PER_ROW: bool, Rest: Access> Access for (Line<T, IS_PE
     }
 
     #[inline(always)]
+    unsafe fn read_chunks_except<const L: usize>(&self, mask: u64, column: u64) -> Self::Chunks<L> {
+        // SAFETY: the caller's lines each have `L` elements from `column` on, or are per-row.
+        unsafe {
+            let chunk = match mask & 1 {
+                0 => self.0.read_chunk(Region::Global, column),
+                _ => Chunk::ZERO,
+            };
+            (chunk, self.1.read_chunks_except(mask >> 1, column))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn write_chunks<const L: usize>(&self, column: u64, results: &Self::Results<L>) {
         // SAFETY: the caller has `L` elements of each line to itself from `column` on.
         unsafe {
             self.0.write_chunk(column, &results.0);
             self.1.write_chunks(column, &results.1);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_apart<const L: usize>(&self, column: u64, results: &Self::Results<L>) {
+        let first = self.0.at(column);
+        // SAFETY: the caller has `L` elements of each line to itself from `column` on.
+        unsafe {
+            unroll!(component in L => {
+                let address = first + component as u64 * self.0.stride;
+                memory::store(Region::Global, address, T::narrow(results.0[component]));
+            });
+            self.1.write_apart(column, &results.1);
         }
     }
 }

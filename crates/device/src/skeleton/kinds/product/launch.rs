@@ -8,10 +8,11 @@ use smallvec::SmallVec;
 use super::{
     BatchedSchedule, Factor, PlacedSchedule, Placement, ProductSchedule, Sweep,
     gpu::{
-        DIRECT_THREADS, HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, INT4_THREADS,
+        DIRECT_THREADS, HOPPER_LARGE_SHARED_BYTES, HOPPER_LARGE_THREADS, HOPPER_SMALL_SHARED_BYTES,
+        HOPPER_SMALL_THREADS, HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, INT4_THREADS,
         SHORT_SUMS_THREADS, TAPS_SHARED_BYTES, direct_shared_bytes, few_rows_layout,
-        hopper_square_shared_bytes, hopper_square_threads, int4_shared_bytes,
-        short_sums_shared_bytes, tiled_shared_bytes, tiled_threads, whole_window_bytes,
+        int4_shared_bytes, short_sums_shared_bytes, tiled_shared_bytes, tiled_threads,
+        whole_window_bytes,
     },
 };
 use crate::{
@@ -64,7 +65,7 @@ pub(crate) fn draft(
     let (dimensions, size) = (&factors.dimensions, factors.lines[0].size);
     let products = (factors.lines.len() - 1).max(1);
     let tiling = Tiling::new(dimensions, size, request.machine).side_by_side(products, dimensions);
-    let Tiling { variant, mut tile, tiles, steps, parts, is_clustered } = tiling;
+    let Tiling { variant, mut tile, tiles, steps, parts, is_clustered, .. } = tiling;
     let has_maps = variant.uses_wgmma();
     if has_maps && factors.batches.is_none() {
         tile[0] = dimensions.rows().next_multiple_of(8).clamp(8, tile[0]);
@@ -94,8 +95,15 @@ pub(crate) fn draft(
     });
     let (tiles_down, units) =
         (tiles[0] / dimensions.batches().0.max(1), request.machine.multiprocessors);
-    let is_paired =
-        variant == KernelVariant::HopperWide && tiles_down.is_multiple_of(2) && units > 1;
+    // A cluster takes a microsecond longer to start and to end, which square tiles repay only when many.
+    let gains = variant == KernelVariant::HopperWide
+        || variant == KernelVariant::HopperLarge && all >= 6 * units;
+    // The accelerator takes longer to fill a line with zeros than to copy it.
+    let width = match dimensions.operator {
+        Operator::Conv => dimensions.columns.next_multiple_of(8).clamp(8, tile[1].max(8)),
+        _ => tile[1],
+    };
+    let is_paired = gains && width == tile[1] && tiles_down.is_multiple_of(2) && units > 1;
     let sharers = 1 + usize::from(is_paired);
     let mut schedule = ProductSchedule {
         sharers: sharers as u64,
@@ -109,6 +117,7 @@ pub(crate) fn draft(
         taps: dimensions.taps() as u64,
         filter_width: Divisor::new(dimensions.sweeps[1].filter),
         tile_height: tile[0] as u64,
+        tile_width: width as u64,
         tiles_down: tiles_down as u64,
         tiles_across: tiles[1] as u64,
         steps: steps as u64,
@@ -140,7 +149,10 @@ pub(crate) fn draft(
         KernelVariant::HopperWide => {
             (all.min(units / sharers * sharers), HOPPER_WIDE_THREADS, HOPPER_WIDE_SHARED_BYTES)
         }
-        _ if has_maps => (all, hopper_square_threads(side), hopper_square_shared_bytes(side)),
+        KernelVariant::HopperLarge => {
+            (all.min(units / sharers * sharers), HOPPER_LARGE_THREADS, HOPPER_LARGE_SHARED_BYTES)
+        }
+        KernelVariant::HopperSmall => (all, HOPPER_SMALL_THREADS, HOPPER_SMALL_SHARED_BYTES),
         KernelVariant::Int4Narrow | KernelVariant::Int4Wide => {
             (all, INT4_THREADS, int4_shared_bytes(side))
         }
@@ -197,7 +209,7 @@ pub(crate) fn draft(
         ),
     };
     let lines_of =
-        |factor: usize| if factor == 0 { tile[0] } else { tile[1] / products.max(sharers) };
+        |factor: usize| if factor == 0 { tile[0] } else { width / products.max(sharers) };
     Ok(Draft {
         cluster: if is_clustered { parts } else { sharers },
         variant,

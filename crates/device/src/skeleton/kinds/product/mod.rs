@@ -10,7 +10,7 @@ pub(super) mod gpu;
 pub(crate) mod launch;
 mod placement;
 
-pub use self::placement::{PlacedSchedule, Placement};
+pub use self::placement::{Placed, PlacedSchedule, Placement};
 use crate::skeleton::{Arrays, Divisor, MAX_ROW_AXES, Partials, RowIndex, Space, arguments::plain};
 
 plain! {
@@ -57,6 +57,8 @@ plain! {
         /// The rows of a tile, or fewer where the whole result has fewer and a tensor map brings them.
         /// For short sums, those of a block's whole band.
         pub tile_height: u64,
+        /// The columns of a tile, or fewer where a convolution has fewer and a tensor map brings its filters.
+        pub tile_width: u64,
         /// Tiles down the result.
         pub tiles_down: u64,
         /// Tiles across it.

@@ -32,6 +32,8 @@ plain! {
         /// Whether a thread takes chunks, and not single elements. The operands then have two row
         /// axes at most, whose strides fit 32 bits.
         pub has_chunks: u64,
+        /// Whether the result is dense along its rows.
+        pub is_dense: u64,
         /// 2 to this power of neighbouring threads share a row of the sums.
         pub sharing_bits: u64,
         /// Their chunks, or elements, are 2 to this power apart.
@@ -52,6 +54,17 @@ plain! {
 pub(super) struct Origin {
     row: u32,
     places: [u32; 3],
+}
+
+/// A column of the sums: which of the result's it is, and its phase along each axis.
+#[derive(Clone, Copy)]
+pub(super) struct Column {
+    pub index: u32,
+    /// Whether the sums have it.
+    pub is_kept: bool,
+    phases: [u32; 3],
+    /// How many rows of the result its phase comes after the first.
+    rows: u32,
 }
 
 impl Placement {
@@ -81,7 +94,8 @@ impl Placement {
             |&(index, size): &(usize, usize)| operands.list[index].column_stride == size as u64;
         // The columns of all the phases across, which lie side by side in a result that is dense down its rows.
         let abreast = axes[0].factor.value() as usize * channels;
-        let (sharing, apart) = match facts.vectors.last().is_none_or(is_dense) {
+        let is_dense = facts.vectors.last().is_none_or(is_dense);
+        let (sharing, apart) = match is_dense {
             true => (32 / piece, 1),
             false if abreast.is_power_of_two() && abreast <= side.min(32 * channels) => {
                 (abreast / channels, channels / piece)
@@ -94,6 +108,7 @@ impl Placement {
             is_upscaled: dimensions.upscaled.is_some().into(),
             axes,
             has_chunks: has_chunks.into(),
+            is_dense: is_dense.into(),
             sharing_bits: sharing.ilog2().into(),
             apart_bits: apart.ilog2().into(),
         }
@@ -122,45 +137,55 @@ impl Placement {
         within(within(within(image, 2, z), 1, y), 0, x)
     }
 
-    /// The row and the column in the result's `space` of a sum, and whether it is there at all.
+    /// What a column of the sums stands for in the result's `space`.
     #[inline(always)]
-    pub(super) fn cell(&self, space: &Space, origin: Origin, sums_column: u32) -> (u32, u32, bool) {
-        let mut is_kept = sums_column < self.columns as u32;
+    pub(super) fn column(&self, space: &Space, sums_column: u32) -> Column {
+        let is_kept = sums_column < self.columns as u32;
         if self.is_upscaled == 0 {
-            return (origin.row, sums_column, is_kept);
+            return Column { index: sums_column, is_kept, phases: [0; 3], rows: 0 };
         }
-        let (phase, column) = space.by_columns.divide_small(sums_column);
+        let (phase, index) = space.by_columns.divide_small(sums_column);
         let (rest, x) = self.axes[0].factor.divide_small(phase);
         let (z, y) = self.axes[1].factor.divide_small(rest);
-        let phases = [x, y, z];
+        Column { index, is_kept, phases: [x, y, z], rows: self.row_at(0, [x, y, z]) }
+    }
+
+    /// The result's row of a sum, unless that is cropped or past the last column.
+    #[inline(always)]
+    pub(super) fn row(&self, origin: Origin, column: Column) -> Option<u32> {
+        let mut is_inside = true;
         unroll!(axis in 3 => {
-            is_kept &= origin.places[axis].wrapping_add(phases[axis]) < self.axes[axis].length as u32;
+            is_inside &= origin.places[axis].wrapping_add(column.phases[axis]) < self.axes[axis].length as u32;
         });
-        (origin.row.wrapping_add(self.row_at(0, phases)), column, is_kept)
+        (column.is_kept & (is_inside | (self.is_upscaled == 0)))
+            .then_some(origin.row.wrapping_add(column.rows))
     }
 }
 
-impl Products for PlacedSchedule {
+/// A [`PlacedSchedule`] of which the compiler knows whether it is upscaled.
+pub struct Placed<'a, const IS_UPSCALED: bool>(pub &'a PlacedSchedule);
+
+impl<const IS_UPSCALED: bool> Products for Placed<'_, IS_UPSCALED> {
     const IS_PLACED: bool = true;
 
     #[inline(always)]
     fn sharers(&self) -> u32 {
-        self.product.sharers()
+        self.0.product.sharers()
     }
 
     #[inline(always)]
     fn tiles(&self) -> u32 {
-        self.product.tiles()
+        self.0.product.tiles()
     }
 
     #[inline(always)]
     fn member(&self, space: &Space, block: u32) -> Member {
-        let Placement { rows, columns, .. } = self.placement;
-        self.product.member(&Space { rows, columns, ..*space }, block)
+        let Placement { rows, columns, .. } = self.0.placement;
+        self.0.product.member(&Space { rows, columns, ..*space }, block)
     }
 
     #[inline(always)]
     fn placement(&self) -> Placement {
-        self.placement
+        Placement { is_upscaled: IS_UPSCALED.into(), ..self.0.placement }
     }
 }

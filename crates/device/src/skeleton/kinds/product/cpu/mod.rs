@@ -120,14 +120,14 @@ pub(super) unsafe fn each_tile<const P: usize, I: Arrays<Lines: Runs>, O: Arrays
         let mut done = 0;
         while done < height * width {
             let (row, column) = ((top + done / width) as u32, (left + done % width) as u32);
-            let (row, column, is_kept) =
-                upscaling.map_or((row, column, true), |it| it.cell(space, it.origin(row), column));
+            let (row, column) = upscaling.map_or((Some(row), column), |it| {
+                let column = it.column(space, column);
+                (it.row(it.origin(row), column), column.index)
+            });
             let count = (width - done % width).min(space.columns - u64::from(column));
             let sums = sums.each_ref().map(|sums| &sums[done as usize..][..count as usize]);
             done += count;
-            if !is_kept {
-                continue;
-            }
+            let Some(row) = row else { continue };
             // SAFETY: the skeletons' contract. No other task has this run, whose indices are below
             // its count; the terms take no room.
             unsafe {

@@ -168,7 +168,7 @@ impl<'a, const P: usize> Tile<'a, P> {
         if !hopper::IS_PRESENT {
             return;
         }
-        hopper::declare_two_warpgroups();
+        hopper::declare_bounds::<256, 2>();
         let own = (sync::thread_index() / SIDE, sync::thread_index() % SIDE);
         let row = self.space.row((self.top + own.0.min(self.rows - 1)).into());
         let (inputs, outputs, column) =

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The weight's first steps arrive while the prologue runs. The main loops, the split of each sum and
-//! so the bits are those of `tiled` and `hopper_square`. Rows past the last give sums that are dropped.
+//! so the bits are those of `tiled` and `hopper_small`. Rows past the last give sums that are dropped.
 
 use core::ops::Range;
 
@@ -236,7 +236,7 @@ pub unsafe fn hopper_few_rows<T: Float, const P: usize, const L: usize, I, O>(
     if !hopper::IS_PRESENT {
         return;
     }
-    hopper::declare_two_warpgroups();
+    hopper::declare_bounds::<256, 2>();
     let (thread, base) = (sync::thread_index(), hopper::shared_start());
     let (window, window_steps) = (FactorWindow::new(space, schedule), schedule.window_steps as u32);
     // SAFETY: the skeletons' contract, and the launch has `few_rows_layout`. The 64 rows that `wgmma`
@@ -271,7 +271,7 @@ pub unsafe fn hopper_few_rows<T: Float, const P: usize, const L: usize, I, O>(
             sync::block_barrier();
             first = last;
         }
-        share.put_wgmma(&sums);
+        share.put_wgmma(&sums, sync::thread_index());
         let threads = (thread, tiled_threads(SIDE, size_of::<T>()));
         share.gather().finish::<SIDE, P, L, 1, I, O, ()>(
             (space, schedule),

@@ -74,7 +74,10 @@ pub unsafe fn hopper_wide<
         );
         sync::await_previous_kernel();
         if warp >= MULTIPLYING_WARPS {
-            hardware::give_up_registers(size_of::<T>() == 1);
+            match size_of::<T>() {
+                1 => hardware::give_up_registers::<24>(),
+                _ => hardware::give_up_registers::<40>(),
+            }
             while warp == MULTIPLYING_WARPS && tile < tiles {
                 let member = products.member(space, tile);
                 let (space, schedule) = (&member.space, &member.schedule);
@@ -98,7 +101,10 @@ pub unsafe fn hopper_wide<
                 ring.close();
             }
         } else {
-            hardware::take_registers(size_of::<T>() == 1);
+            match size_of::<T>() {
+                1 => hardware::take_registers::<240>(),
+                _ => hardware::take_registers::<232>(),
+            }
             let (address, columns) =
                 (dynamic_shared() + u64::from(warp * PATCH_BYTES), space.columns as u32);
             let can_defer = Deferred::<S, P, L, I, O>::IS_POSSIBLE

@@ -16,10 +16,12 @@
 //! main loop, and its accesses are whole vectors.
 
 mod batched;
+mod batches;
 mod deferred;
 mod direct;
 mod few_rows;
-mod hopper_square;
+mod hopper_large;
+mod hopper_small;
 mod hopper_wide;
 mod int4;
 mod loader;
@@ -37,7 +39,8 @@ pub use direct::{DIRECT_THREADS, direct, direct_after_prologue, direct_shared_by
 pub use few_rows::{FactorWindow, few_rows, hopper_few_rows};
 #[cfg(not(target_arch = "nvptx64"))]
 pub(super) use few_rows::{few_rows_layout, whole_window_bytes};
-pub use hopper_square::{hopper_square, hopper_square_shared_bytes, hopper_square_threads};
+pub use hopper_large::{HOPPER_LARGE_SHARED_BYTES, HOPPER_LARGE_THREADS, hopper_large};
+pub use hopper_small::{HOPPER_SMALL_SHARED_BYTES, HOPPER_SMALL_THREADS, hopper_small};
 pub use hopper_wide::{HOPPER_WIDE_SHARED_BYTES, HOPPER_WIDE_THREADS, hopper_wide};
 pub use int4::{INT4_THREADS, int4, int4_shared_bytes};
 pub use short_sums::{SHORT_SUMS_THREADS, short_sums, short_sums_shared_bytes};

@@ -20,7 +20,7 @@ const _: () = assert!(GROUP_ROWS as usize == kfuse_plan::order::GROUP_ROWS);
 /// so that neither a main loop's stores nor the epilogue's loads meet in a bank.
 #[inline(always)]
 pub(super) fn cell(row: u32, column: u32) -> u64 {
-    (4 * (column ^ (row % 4 * 8) ^ (column >> 3 & 4))).into()
+    (4 * (column ^ (row % 4 * 8) ^ ((row ^ column >> 3) & 4))).into()
 }
 
 /// Has a warp bring the epilogue's operands into the cache, for `rows` of the tile at `corner`.

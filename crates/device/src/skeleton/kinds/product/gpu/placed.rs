@@ -1,6 +1,6 @@
 //! The epilogue of a result that has a [`Placement`].
 //!
-//! A thread stays in one row of the sums. Where the result is dense down those rows, as an NCHW image
+//! A thread stays in one row of the sums, or in a few. Where the result is dense down those rows, as an NCHW image
 //! is, a warp takes 32 of them, so each of its stores is one run of memory.
 
 use super::patch::Patch;
@@ -36,9 +36,9 @@ impl Patch {
         // SAFETY: the skeletons' contract. A placed kernel has one product, and no reduction.
         unsafe {
             if S::IS_PLACED {
-                self.place::<SIDE, L, I, O>(
+                self.place::<SIDE, L, 0, I, O>(
                     (space, &products.placement()),
-                    threads,
+                    (threads, 1),
                     (operands.0, operands.1),
                     #[inline(always)]
                     |sum, values| stages([sum; P], values).0,
@@ -50,12 +50,13 @@ impl Patch {
         }
     }
 
-    /// `threads` is a power of two.
+    /// `threads` is a power of two. Each takes so many `items` of rows at once, which is 1 unless the
+    /// patch is whole. `BY_COLUMN` may mark the per-column inputs, which it then loads once for those.
     #[inline(always)]
-    unsafe fn place<const SIDE: u32, const L: usize, I, O>(
+    pub unsafe fn place<const SIDE: u32, const L: usize, const BY_COLUMN: u64, I, O>(
         &self,
         (space, placement): (&Space, &Placement),
-        (thread, threads): (u32, u32),
+        ((thread, threads), items): ((u32, u32), usize),
         (inputs, outputs): (I, O),
         stages: impl Fn(f32, Values<I>) -> Values<O>,
     ) where
@@ -68,41 +69,95 @@ impl Patch {
         // The piece of a row that this thread takes in a turn, which is a chunk or an element.
         let piece =
             |turn: u32| (turn >> apart << apart << sharing) | own | (turn & ((1 << apart) - 1));
-        let (first, step, mut line) = (slot / SIDE, (slots / SIDE).max(1), slot % SIDE);
+        let band = if placement.has_chunks != 0 { SIDE / items as u32 } else { SIDE };
+        let (first, step, mut line) =
+            (slot >> band.ilog2(), (slots >> band.ilog2()).max(1), slot & (band - 1));
         // SAFETY: the skeletons' contract. Each cell goes to one thread, and has its own place in the result.
         unsafe {
-            while let Some(row) = self.row(line) {
-                let (origin, mut turn) = (placement.origin(row), first);
-                let cell = |across: u32| placement.cell(space, origin, self.column(across));
+            while let Some(row) = self.row(line).filter(|_| line < band) {
+                let (mut origins, mut turn) = ([placement.origin(row); 4], first);
+                let line_of = |item: usize| line + item as u32 * (SIDE / items as u32);
+                unroll!(item in 4 => if 0 < item && item < items {
+                    origins[item] = placement.origin(row + line_of(item) - line);
+                });
                 while placement.has_chunks != 0 && turn < (SIDE / L as u32) >> sharing {
                     let across = piece(turn) * L as u32;
-                    if let (row, column, true) = cell(across) {
-                        let sums = self.sums::<SIDE, L>(line, across);
-                        let (outer, inner) = space.inner_axes[0].divide_small(row);
-                        let row = match space.row_axes {
-                            2 => RowIndex::Index32(inner, outer),
-                            _ => RowIndex::Index32(row, 0),
-                        };
-                        let mut results = O::Lines::no_results::<L>();
-                        let chunks = inputs.lines(&row).read_chunks::<L, false>(column.into());
-                        unroll!(component in L => {
-                            let values = stages(sums[component], I::Lines::component(&chunks, component));
-                            O::Lines::set_component(&mut results, component, values);
-                        });
-                        outputs.lines(&row).write_chunks(column.into(), &results);
+                    let (column, mut cells) =
+                        (placement.column(space, self.column(across)), [None; 4]);
+                    unroll!(item in 4 => if item < items {
+                        let row = self.row(line_of(item)).and(placement.row(origins[item], column));
+                        cells[item] = row.map(|row| (line_of(item), row));
+                    });
+                    // An item that is not in the result repeats one that is, so that no branch parts them.
+                    if let Some(spare) = cells[0].or(cells[1]).or(cells[2]).or(cells[3]) {
+                        let mut own = [spare; 4];
+                        unroll!(item in 4 => own[item] = cells[item].unwrap_or(spare));
+                        let place = ((across, column.index), &own, items);
+                        self.place_chunks::<SIDE, L, BY_COLUMN, I, O>(
+                            (space, placement),
+                            place,
+                            (inputs, outputs),
+                            &stages,
+                        );
                     }
                     turn += step;
                 }
                 while placement.has_chunks == 0 && turn < SIDE >> sharing {
-                    if let (row, column, true) = cell(piece(turn)) {
+                    let column = placement.column(space, self.column(piece(turn)));
+                    if let Some(row) = placement.row(origins[0], column) {
                         let (row, sum) =
                             (space.row(row.into()), self.sum::<SIDE>(line, piece(turn)));
-                        let values = stages(sum, inputs.lines(&row).read::<false>(column.into()));
-                        outputs.lines(&row).write(column.into(), values);
+                        let values =
+                            stages(sum, inputs.lines(&row).read::<false>(column.index.into()));
+                        outputs.lines(&row).write(column.index.into(), values);
                     }
                     turn += step;
                 }
                 line += slots;
+            }
+        }
+    }
+
+    /// Stores the chunks that are so far `across` the patch, in the result's `column`. Each of the first
+    /// `items` of the `cells` has a line of the patch and a row of the result.
+    #[inline(always)]
+    unsafe fn place_chunks<const SIDE: u32, const L: usize, const BY_COLUMN: u64, I, O>(
+        &self,
+        (space, placement): (&Space, &Placement),
+        ((across, column), cells, items): ((u32, u32), &[(u32, u32); 4], usize),
+        (inputs, outputs): (I, O),
+        stages: &impl Fn(f32, Values<I>) -> Values<O>,
+    ) where
+        I: Arrays<Lines: Access>,
+        O: Arrays<Lines: Access>,
+    {
+        let (column, mut rows) = (u64::from(column), [RowIndex::Index32(0, 0); 4]);
+        let (mut chunks, mut sums) = ([I::Lines::no_chunks::<L>(); 4], [[0.0; L]; 4]);
+        let mut results = [O::Lines::no_results::<L>(); 4];
+        // SAFETY: the caller has those chunks to itself. One that is named twice is read twice before it is written.
+        unsafe {
+            let fixed = inputs.lines(&rows[0]).read_chunks_except(!BY_COLUMN, column);
+            unroll!(item in 4 => if item < items {
+                let (line, row) = cells[item];
+                let (outer, inner) = space.inner_axes[0].divide_small(row);
+                let (inner, outer) = if space.row_axes == 2 { (inner, outer) } else { (row, 0) };
+                (rows[item], sums[item]) = (RowIndex::Index32(inner, outer), self.sums::<SIDE, L>(line, across));
+            });
+            unroll!(item in 4 => if item < items {
+                chunks[item] = inputs.lines(&rows[item]).read_chunks_except(BY_COLUMN, column);
+            });
+            unroll!(item in 4 => unroll!(component in L => if item < items {
+                let values = I::Lines::component(&I::Lines::select(BY_COLUMN, &fixed, &chunks[item]), component);
+                O::Lines::set_component(&mut results[item], component, stages(sums[item][component], values));
+            }));
+            if placement.is_dense != 0 {
+                unroll!(item in 4 => if item < items {
+                    outputs.lines(&rows[item]).write_chunks(column, &results[item]);
+                });
+            } else {
+                unroll!(item in 4 => if item < items {
+                    outputs.lines(&rows[item]).write_apart(column, &results[item]);
+                });
             }
         }
     }

@@ -150,7 +150,9 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
             unsafe {
                 self.emptied().wait(self.lap + 1);
                 filled.expect(
-                    (if HEIGHT > 0 { schedule.tile_height as u32 } else { 0 } + WIDTH) * STEP_BYTES,
+                    (if HEIGHT > 0 { schedule.tile_height as u32 } else { 0 }
+                        + if IS_CONV { schedule.tile_width as u32 } else { WIDTH })
+                        * STEP_BYTES,
                 );
                 if let Some(batch) = batch {
                     unroll!(square in 6 => if 64 * (square as u32) < HEIGHT + WIDTH {
@@ -173,7 +175,14 @@ impl<const HEIGHT: u32, const WIDTH: u32> Ring<HEIGHT, WIDTH> {
                         input,
                         filled,
                     );
-                    hardware::start_square(1, [channel, tap, corner.1], weight, filled);
+                    if self.is_paired() {
+                        let skip = half * (WIDTH / 2);
+                        let (first, to) =
+                            ([channel, tap, corner.1 + skip], weight + skip * STEP_BYTES);
+                        hardware::start_square_to_both(1, first, to, filled);
+                    } else {
+                        hardware::start_square(1, [channel, tap, corner.1], weight, filled);
+                    }
                 } else {
                     if HEIGHT > 0 {
                         hardware::start_box(0, (corner.0, channel), input, filled);

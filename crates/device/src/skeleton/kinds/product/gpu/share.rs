@@ -61,7 +61,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
         let patch = dynamic_shared() + u64::from(offset);
         let (down, across) = schedule.tile(tile);
         let corner = (down * schedule.tile_height as u32, across * (WIDTH / P as u32));
-        let rows = (space.rows as u32 - corner.0).min(schedule.tile_height as u32);
+        let rows = (space.rows as u32).saturating_sub(corner.0).min(schedule.tile_height as u32);
         let share =
             Self { corner, rows, tile, part, parts, route, patch, partials: schedule.partials };
         if route == Route::Cluster {
@@ -74,6 +74,22 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
             }
         }
         share
+    }
+
+    /// For putting all the sums of any tile that is not split, in a patch that is `offset` bytes into shared memory.
+    #[inline(always)]
+    pub fn whole(offset: u32) -> Self {
+        let (patch, partials) = (dynamic_shared() + u64::from(offset), Partials::default());
+        Self {
+            corner: (0, 0),
+            rows: HEIGHT,
+            tile: 0,
+            part: 0,
+            parts: 1,
+            route: Route::Own,
+            patch,
+            partials,
+        }
     }
 
     #[inline(always)]
@@ -165,8 +181,7 @@ impl<const HEIGHT: u32, const WIDTH: u32> Share<HEIGHT, WIDTH> {
 
     /// The same for `wgmma`, which gives each of the block's first warps 16 whole rows.
     #[inline(always)]
-    pub unsafe fn put_wgmma<const EIGHTS: usize>(&self, sums: &[[f32; 8]; EIGHTS]) {
-        let thread = sync::thread_index();
+    pub unsafe fn put_wgmma<const EIGHTS: usize>(&self, sums: &[[f32; 8]; EIGHTS], thread: u32) {
         // SAFETY: those warps have each cell of the tile once, and the others' rows are past its end.
         self.by_route(
             #[inline(always)]

@@ -69,7 +69,7 @@ pub unsafe fn short_sums<T: Multiplicand, const L: usize, I, O, R: Reduction>(
     if !hopper::IS_PRESENT {
         return;
     }
-    hopper::declare_two_warpgroups();
+    hopper::declare_bounds::<256, 2>();
     let member = products.member(space, sync::block_index());
     let (schedule, rows) = (&member.schedule, member.space.rows as u32);
     let (across, band_rows) = ((schedule.tiles_across as u32).max(1), schedule.tile_height as u32);
@@ -199,7 +199,7 @@ unsafe fn multiply<T: Multiplicand>(
             unroll!(at in 16 => {
                 let (i, own) = (at / 4, at as u32 % 4);
                 let (row, column) = (lane % 4 + own % 2 * 4, 16 * half as u32 + own / 2 * 8 + lane / 4);
-                let to = patch + u64::from(4 * SIDE * (8 * i as u32 + row)) + cell(lane % 4, column);
+                let to = patch + u64::from(4 * SIDE * (8 * i as u32 + row)) + cell(row, column);
                 memory::store(Region::Shared, to, 4, [sums[half][i][at % 4].to_bits(), 0, 0, 0]);
             });
         });

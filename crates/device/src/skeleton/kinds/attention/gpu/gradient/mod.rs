@@ -57,8 +57,8 @@ pub unsafe fn attention_gradient<
 {
     match BY_WGMMA {
         true if !hopper::IS_PRESENT => return,
-        true if SIXTEENS == 4 => hopper::declare_one_warpgroup::<3>(),
-        true => hopper::declare_one_warpgroup::<2>(),
+        true if SIXTEENS == 4 => hopper::declare_bounds::<128, 3>(),
+        true => hopper::declare_bounds::<128, 2>(),
         false => {}
     }
     let geometry = Tile::<T, SIXTEENS, PASS, BY_WGMMA>::memory().geometry();

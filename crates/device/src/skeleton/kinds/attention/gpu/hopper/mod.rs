@@ -121,7 +121,7 @@ pub unsafe fn hopper_attention<
         let (warp, lane) = (uniform_warp(), sync::thread_index() % 32);
         sync::await_previous_kernel();
         if warp >= MULTIPLYING_WARPS {
-            hopper::give_up_registers(false);
+            hopper::give_up_registers::<40>();
             match warp - MULTIPLYING_WARPS {
                 3 => tiles::post_all(&mut pipes.tiles, schedule, &scoring()),
                 2 => copy::queries::<SIXTEENS>(&mut pipes, schedule),
@@ -137,7 +137,7 @@ pub unsafe fn hopper_attention<
                 ),
             }
         } else {
-            hopper::take_registers(false);
+            hopper::take_registers::<232>();
             let patch =
                 Patch { address: dynamic_shared() + u64::from(warp * PATCH_BYTES), width: 64 };
             while let Some(tile) = pipes.tiles.take(schedule) {
