@@ -1,7 +1,10 @@
-//! Kernels that share a launch: side by side, as a product's prologue, or as a reduction after one.
+//! Kernels that share a launch: side by side, as a product's prologue, or as a reduction after a product or after rows.
 
-use kfuse::{Call, Device, Float, Outputs, Plan, Result, Tensor, bf16, f16, lab::Check};
-use kfuse_kernels::{batch_norm_relu, channel_softmax, expected_loss, min_max_scale, mlp};
+use kfuse::{Call, Device, Float, Outputs, Plan, Precision, Result, Tensor, bf16, f16, lab::Check};
+use kfuse_kernels::{
+    batch_norm_relu, channel_softmax, expected_loss, layer_norm_grad, min_max_scale, mlp,
+    rms_norm_grad,
+};
 use kfuse_test_kernels::joins::*;
 
 use crate::{
@@ -90,6 +93,24 @@ on_backends! { [emulator, cuda]
             // A split sum is stored, and reduced in the same order.
             assert!(!spares_its_product::<f32>(&device, [35, 2000, 9])?);
         }
+    }
+
+    fn columns_are_reduced_in_the_rows_kernel(on) {
+        let (device, many) = (&on.catalogue, if on.is_emulated() { 1 } else { 70 });
+        // Teams of several warps and of a few lanes, each with a ragged last group; and too few rows.
+        for (shape, offset, is_joined) in [([53 * many, 3592], 0, true), ([1001 * many, 200], 0, true), ([53 * many, 3592], 1, false), ([31, 3592], 0, false)] {
+            let (count, strides) = (shape[0] * shape[1], [shape[1], 1]);
+            let (x, grad) = (drawn::<bf16>(device, &[count + 1], 1)?, drawn::<bf16>(device, &shape, 2)?);
+            let (x, gain) = (x.strided(offset, &shape, &strides)?, drawn(device, &[shape[1]], 3)?);
+            let call = || layer_norm_grad::call(x, &gain, &gain, 1e-5, &grad);
+            let outs = each_plan(device, call)?;
+            assert_bits(&values(&outs[1].d_x)?, &values(&outs[0].d_x)?);
+            assert_bits(&values(&outs[1].d_gain)?, &values(&outs[0].d_gain)?);
+            assert_bits(&values(&outs[1].d_bias)?, &values(&outs[0].d_bias)?);
+            let (launches, bytes) = cost(device, call())?;
+            assert_eq!((launches, bytes < 9 * count), (2, is_joined), "{shape:?}: {bytes}");
+        }
+        Check::new(rms_norm_grad::pipeline()).precision(Precision::F32).shape(&[53 * many, 1540]).cases(1).run(device)?;
     }
 
     fn independent_kernels_share_a_launch_while_they_are_small(on) {

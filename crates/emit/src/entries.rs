@@ -44,7 +44,7 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
             tables.iter_mut().for_each(|table| table.push(quote!(&[])));
             continue;
         }
-        // Only a GPU joins a reduction to a product.
+        // Only a GPU joins a reduction to the kernel before it.
         let has_cpu = !module.program.joins.iter().any(|it| it.kind == JoinKind::Reduction(index));
         let (mut variants, mut instances) = (Vec::new(), Vec::<(Instance, TokenStream)>::new());
         for (&precision, table) in precisions.iter().zip(&mut tables) {
@@ -204,6 +204,7 @@ pub(crate) fn arguments_type(
     let product = kernel.products(&module.program.graph).next().map(|(_, it)| it);
     match kernel.traversal.name().split_at(1) {
         _ if variant == KernelVariant::Listed => arguments_with(kernel, "List"),
+        _ if variant == KernelVariant::Grouped => arguments_with(kernel, "GroupedRows"),
         _ if variant == KernelVariant::Transposing => arguments_with(kernel, "Tiles"),
         _ if product.is_some_and(|it| it.operator == Operator::BatchedMatmul) => {
             arguments_with(kernel, "Batched")

@@ -1,7 +1,7 @@
 //! What a pipeline's plans are, what each takes, and what each should gain.
 
 use kfuse_plan::{
-    Fold, Grouping, JoinKind, Precision, Profile, Program, Reduction, Sizes, cost,
+    Fold, Grouping, JoinKind, Precision, Profile, Program, Reduction, Sizes, Traversal, cost,
     occupancy::Limits,
 };
 use kfuse_runtime::{Described, DeviceInfo, Pipeline, Request, Resources, Result, Shape, tuning};
@@ -233,6 +233,9 @@ impl Question<'_> {
                 }
                 JoinKind::Reduction(_) if kernel.products(graph).next().is_some() => {
                     "reduces its product's columns in groups of rows, and never stores the product"
+                }
+                JoinKind::Reduction(_) if kernel.traversal == Traversal::Rows => {
+                    "also reduces the next kernel's columns in groups of rows"
                 }
                 JoinKind::Reduction(_) => "only merges those groups",
             }),

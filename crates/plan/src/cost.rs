@@ -4,7 +4,10 @@
 //! own path. Launch calls overlap the kernels before them, so a stream takes the longer of its
 //! calls and its kernels.
 
-use crate::{Grouping, JoinKind, Precision, Profile, Program, Sizes, ValueId, work::Work};
+use crate::{
+    Grouping, JoinKind, Precision, Profile, Program, Sizes, Traversal, ValueId, order::GROUP_ROWS,
+    work::Work,
+};
 
 /// The values that a thread can keep in registers, beside the skeleton's own.
 pub const REGISTER_BUDGET: usize = 96;
@@ -67,7 +70,7 @@ pub fn predict(
 
     let mut prediction =
         Prediction { calls_us: plan.steps.len() as f64 * profile.call_us, ..Default::default() };
-    let (mut spared, mut skipped) = (Vec::new(), Vec::new());
+    let (mut spared, mut skipped, mut merging) = (Vec::new(), Vec::new(), Vec::new());
     for (_, join) in program.joins_taken(plan, precision, profile.machine(), sizes) {
         let join = &program.joins[join];
         let saved = if let JoinKind::Reduction(_) = join.kind { 0 } else { join.kernels.len() - 1 };
@@ -76,12 +79,22 @@ pub fn predict(
             skipped.push(join.kernels[1]);
             continue;
         }
+        let first = &program.kernels[join.kernels[0]];
+        if matches!(join.kind, JoinKind::Reduction(_)) && first.traversal == Traversal::Rows {
+            merging.push(join.kernels[1]);
+        }
         prediction.latency_us -= saved as f64 * profile.kernel_us;
         spared.extend(join.spared(program));
     }
     let run = plan.steps.iter().filter(|step| !skipped.contains(&step.kernel));
-    for kernel in run.map(|step| &program.kernels[step.kernel]) {
+    for step in run {
+        let kernel = &program.kernels[step.kernel];
         let mut work = Work::of(graph, kernel, precision, sizes, profile);
+        if merging.contains(&step.kernel) {
+            // The states of each group are written and read in the place of its rows.
+            work.bytes =
+                (8 * kernel.state_words(graph) * kernel.elements(sizes) / GROUP_ROWS) as f64;
+        }
         work.bytes -=
             kernel.operands().filter(|value| spared.contains(value)).map(size).sum::<f64>();
         let traffic = work.bytes * us_per_byte + work.spilled_bytes / profile.memory_gb_per_s / 1e3;

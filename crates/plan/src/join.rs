@@ -4,7 +4,7 @@ use crate::{
     Boundary, Dimensions, Extent, FrameId, Graph, Kernel, KernelVariant, Operator, Precision,
     Program, Sizes, StageId, Step, Tiling, Traversal, ValueId,
     kernel::sorted,
-    order::{self, Machine},
+    order::{self, GROUP_ROWS, Groups, Machine},
 };
 
 /// The most kernels side by side, and the most operands of a join, whose parameters must fit in 4 KiB.
@@ -15,6 +15,11 @@ const PROLOGUE_ROWS: usize = 16;
 const PROLOGUE_WORDS: usize = 8;
 /// A kernel's operands may lie in any way along so many axes.
 const MOST_PERMUTED_AXES: usize = 5;
+/// A row kernel that reduces columns too keeps so many words for each, in up to 255 registers.
+const MOST_COLUMN_WORDS: usize = 2;
+const MOST_THREADS_OF_A_GROUP: usize = 256;
+/// The fewest such threads, for each multiprocessor, that keep the memory busy.
+const THREADS_OF_GROUPS: usize = 192;
 /// A multiprocessor moves about so many bytes in the time that a launch takes.
 const BYTES_OF_A_LAUNCH: usize = 16 << 10;
 
@@ -36,7 +41,7 @@ pub enum JoinKind {
     Prologue,
     /// A convolution or a pooling stores its result where the copy of a permutation would put it.
     Permuted,
-    /// This kernel runs a product, and reduces its columns in groups of rows. The second launch merges those.
+    /// This kernel runs a product or reduces rows, and reduces its columns in groups of rows. The second launch merges those.
     Reduction(usize),
     /// Each block reduces its own columns, and goes over them again for each later kernel. This kernel
     /// stands for the last, and walks the data as the others do.
@@ -101,6 +106,13 @@ impl Join {
                 kernels: members,
             });
         }
+        if let Some(both) = fits(2).then(|| rows_and_columns(graph, all[0], all[1])).flatten() {
+            members.truncate(2);
+            return Some(Self {
+                kind: JoinKind::Reduction(index_of(kernels, both)),
+                kernels: members,
+            });
+        }
         let is_handed_on = |&value: &ValueId| {
             let readers =
                 steps.iter().enumerate().filter(|(_, it)| kernels[it.kernel].reads(graph, value));
@@ -132,10 +144,11 @@ impl Join {
 
     /// The values that are no longer stored.
     pub fn spared<'a>(&self, program: &'a Program) -> &'a [ValueId] {
-        if matches!(self.kind, JoinKind::SideBySide | JoinKind::Passes(_)) {
-            &[]
-        } else {
-            &program.kernels[self.kernels[0]].stores
+        let first = &program.kernels[self.kernels[0]];
+        match self.kind {
+            JoinKind::SideBySide | JoinKind::Passes(_) => &[],
+            JoinKind::Reduction(_) if first.traversal == Traversal::Rows => &[],
+            _ => &first.stores,
         }
     }
 
@@ -176,6 +189,9 @@ impl Join {
                     (shape.len(), shape.iter().product::<usize>(), dtype)
                 });
                 from == to && from.0 <= MOST_PERMUTED_AXES && from.1 > 0
+            }
+            JoinKind::Reduction(_) if member(0).traversal == Traversal::Rows => {
+                call.has_many_groups(member(0))
             }
             JoinKind::Reduction(_) => call
                 .tiling(member(0))
@@ -219,7 +235,23 @@ impl<S: Shaped> Call<'_, S> {
         };
         !lengths.contains(&0)
             && lengths[2].is_multiple_of(width)
+            && kernel.groups(self.graph).rows(lengths[1], self.machine) == 1
             && order::columns(lengths, width, self.machine).parts == 1
+    }
+
+    /// Whether each row of `kernel` fits the registers of one block, and its groups of rows fill the card.
+    fn has_many_groups(&self, kernel: &Kernel) -> bool {
+        let (full, width) =
+            (self.shapes.frame_shape(kernel.frame), order::vector_width(self.precision));
+        let Some((&columns, rows)) = full.split_last() else { return false };
+        let (rows, layout) =
+            (rows.iter().product(), order::row(columns, width, self.machine.has_clusters));
+        Groups::WhenMany.rows(rows, self.machine) > 1
+            && layout.fits_registers(columns, width)
+            && layout.parts == 1
+            && layout.threads <= MOST_THREADS_OF_A_GROUP
+            && rows / GROUP_ROWS * layout.threads
+                >= THREADS_OF_GROUPS * self.machine.multiprocessors
     }
 
     /// The sizes of the kernel's product, and the bytes in a factor's element.
@@ -277,7 +309,7 @@ fn passes(graph: &Graph, kernels: &[&Kernel]) -> Option<Kernel> {
             let mut stores = kernels.iter().flat_map(|it| &it.stores);
             stores.any(|&it| it == value || graph.overwritten_by(it) == Some(value))
         };
-        kernel.group_rows(graph) == 1
+        kernel.groups(graph) != Groups::Always
             && kernel.updates(graph).next().is_none()
             && kernel.stores.iter().all(is_own)
             && !gathered.any(is_written)
@@ -290,7 +322,7 @@ fn passes(graph: &Graph, kernels: &[&Kernel]) -> Option<Kernel> {
         && (is_plain || last.traversal == first.traversal)
         && kernels.iter().all(stays_in_its_columns);
     let last = Kernel { traversal: first.traversal, ..last.clone() };
-    (can_join && last.group_rows(graph) == 1).then_some(last)
+    (can_join && last.groups(graph) != Groups::Always).then_some(last)
 }
 
 /// Whether `reader` reads memory that `writer` writes.
@@ -340,9 +372,36 @@ fn with_reductions(graph: &Graph, first: &Kernel, second: &Kernel) -> Option<Ker
     let is_tiled = first.products(graph).any(|(_, it)| {
         matches!(it.operator, Operator::Matmul | Operator::Conv) && it.upscale.is_none()
     });
+    is_tiled.then(|| followed_by_columns(graph, first, second, &[])).flatten()
+}
+
+/// The same where `first` reduces rows in registers. It still stores all that it did.
+fn rows_and_columns(graph: &Graph, first: &Kernel, second: &Kernel) -> Option<Kernel> {
+    let precisions = [Precision::F32, Precision::Mixed];
+    let is_plain = |id: StageId| {
+        let stage = &graph.stages[id];
+        stage.overwrites.is_none()
+            && stage.tables.is_empty()
+            && stage.reduction.is_none_or(|it| it.fold.state_words() <= MOST_COLUMN_WORDS)
+    };
+    let can_join = first.traversal == Traversal::Rows
+        && second.groups(graph) != Groups::Never
+        && second.state_words(graph) <= MOST_COLUMN_WORDS
+        && first.stages.iter().chain(&second.stages).all(|&id| is_plain(id))
+        && precisions.iter().all(|&it| first.fits_registers(graph, it));
+    let both = can_join.then(|| followed_by_columns(graph, first, second, &first.stores))??;
+    precisions.iter().all(|&it| both.holds_operands(graph, it)).then_some(both)
+}
+
+/// `first` with the terms of the column reductions in `second`. It has these `stores`.
+fn followed_by_columns(
+    graph: &Graph,
+    first: &Kernel,
+    second: &Kernel,
+    stores: &[ValueId],
+) -> Option<Kernel> {
     let mut gathered = second.stages.iter().flat_map(|&stage| graph.stored_reads(stage));
-    let can_join = is_tiled
-        && second.traversal == Traversal::Columns
+    let can_join = second.traversal == Traversal::Columns
         && second.frame == first.frame
         && !second.stores.iter().any(|&value| second.streams(graph, value))
         && !gathered.any(|value| first.stores.contains(&value));
@@ -351,6 +410,6 @@ fn with_reductions(graph: &Graph, first: &Kernel, second: &Kernel) -> Option<Ker
         let (before, _) =
             second.cone(graph, reductions().flat_map(|it| graph.stages[it].read_values()), &[]);
         let stages = sorted(first.stages.iter().copied().chain(before).chain(reductions()));
-        Kernel::unchecked(graph, stages, (first.traversal, first.frame), |_| false)
+        Kernel::unchecked(graph, stages, (first.traversal, first.frame), |it| stores.contains(&it))
     })
 }

@@ -10,7 +10,7 @@
 use crate::Precision;
 pub use crate::kinds::{
     attention::{AttentionLayout, KEY_PARTS, attention},
-    columns::{Columns, GROUP_ROWS, columns},
+    columns::{Columns, GROUP_ROWS, Groups, columns},
     elements::{GridReduction, grid_reduction, is_tiny},
     rows::{ITEMS_IN_REGISTERS, Row, prologue_row, row},
     scan::{SCAN_ITEMS, ScanLayout, scan},

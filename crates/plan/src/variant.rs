@@ -23,13 +23,15 @@ pub enum KernelVariant {
     Spread,
     /// As `InRegisters`, but for the [late loads](Kernel::late_loads), which leaves registers for more rows.
     Lean,
+    /// As `InRegisters`, where a team takes a group of rows and reduces its columns too.
+    Grouped,
     /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. Blocks may share a sum.
     Small,
     /// 128×128 tiles by `mma`.
     Large,
     /// 64×64 tiles by `wgmma`. Blocks may share a sum.
     HopperSmall,
-    /// 128×128 tiles by `wgmma`.
+    /// 128×128 tiles by `wgmma`, in persistent blocks with warps for the epilogue.
     HopperLarge,
     /// 128×256 tiles by `wgmma`, in persistent blocks.
     HopperWide,

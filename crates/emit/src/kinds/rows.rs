@@ -123,6 +123,9 @@ impl Emitter<'_> {
                 false => quote!(row.map((#lines, #outputs), #[inline(always)] move |#values| #evaluate);),
             });
         }
+        if variant == KernelVariant::Grouped {
+            return self.grouped_rows(code);
+        }
         if self.role == Role::Prologue {
             let body = quote!(#[inline(always)] move |row, number| { #code });
             return quote!(backend::factor_rows::<L>(&arguments.space, &arguments.schedule, window, #body););
@@ -139,6 +142,27 @@ impl Emitter<'_> {
                 &arguments.schedule,
                 #arrays,
                 #[inline(always)] move |row, #lines| { #code },
+            );
+        }
+    }
+
+    /// A loop that runs `code` for each row of a group, and then adds that row to the columns' states.
+    fn grouped_rows(&self, code: TokenStream) -> TokenStream {
+        let reductions = self.kernel.column_reductions(self.graph);
+        let (pass, folds) = (self.pass(&[], &reductions, &[]), self.folds(&reductions));
+        let (lines, values) = (names("line", &pass.sources), names("value", &pass.sources));
+        let is_full = |&id: &ValueId| self.extent(id) == Extent::Full;
+        let full: Vec<ValueId> = self.kernel.loads.iter().copied().filter(is_full).collect();
+        let (arrays, evaluate) = (names("array", &full), self.evaluate(&pass, &[], &reductions));
+        quote! {
+            backend::grouped_rows::<L, _, _>(
+                &arguments.space,
+                &arguments.schedule,
+                (#arrays, #folds),
+                #[inline(always)] move |row, states| {
+                    #code
+                    row.push_down((#lines, #folds), states, #[inline(always)] move |#values| (#evaluate).1);
+                },
             );
         }
     }

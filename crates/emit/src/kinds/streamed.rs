@@ -1,7 +1,10 @@
 //! The body of a kernel that goes through its elements once: element-wise, down the columns, along
 //! axes, or into a sort or a histogram.
 
-use kfuse_plan::{Extent, KernelVariant, Traversal};
+use kfuse_plan::{
+    KernelVariant, Traversal,
+    order::{GROUP_ROWS, Groups},
+};
 use proc_macro2::TokenStream;
 use quote::quote;
 
@@ -24,18 +27,16 @@ impl Emitter<'_> {
                 );
             };
         }
-        let by_column: u64 = (0..u64::BITS)
-            .zip(&pass.sources)
-            .map(|(bit, &value)| u64::from(self.extent(value) == Extent::PerColumn) << bit)
-            .sum();
+        let by_column = self.by_column(&pass);
         let folds = if matches!(self.kernel.traversal, Traversal::Sort(_) | Traversal::Histogram(_))
         {
             quote!()
         } else {
             self.folds(&reductions)
         };
-        let (results, group) = (self.results(&reductions), self.kernel.group_rows(self.graph));
-        let is_pass = self.role == Role::Pass;
+        let (results, is_pass) = (self.results(&reductions), self.role == Role::Pass);
+        let group =
+            if is_pass || self.kernel.groups(self.graph) == Groups::Never { 1 } else { GROUP_ROWS };
         let is_pass = (self.role != Role::Cpu).then(|| quote!(#is_pass,));
         let (skeleton, place, has_rows) = match self.kernel.traversal {
             Traversal::Sort(_) => (quote!(sort::<_, _>), Some(quote!(first, column,)), true),

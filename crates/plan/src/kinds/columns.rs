@@ -2,7 +2,7 @@
 
 use super::{Kind, Traversal, reduces};
 use crate::{
-    Axis, Boundary, Graph, Kernel, Operator, Product, Stage, StageId, fusion,
+    Axis, Boundary, Graph, Kernel, Operator, Stage, StageId, fusion,
     order::Machine,
     work::{Costing, Spread, Work},
 };
@@ -30,24 +30,46 @@ impl Kind for ColumnReduction {
     }
 
     fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread {
-        let group = kernel.kernel.group_rows(kernel.graph);
+        let group = kernel.kernel.groups(kernel.graph).rows(kernel.rows, kernel.machine);
         let of_groups = spread([1, kernel.rows.div_ceil(group), kernel.columns], kernel, work);
         Spread { items: of_groups.items * group.min(kernel.rows), ..of_groups }
     }
 }
 
+/// Whether a column reduction takes groups of consecutive rows by themselves first. That is an order
+/// which the kernel before it can keep, so the two may [share a launch](crate::Join).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Groups {
+    /// It takes single rows.
+    Never,
+    /// It has the shape of a product.
+    Always,
+    /// It has the shape of a row reduction. A group's rows are then taken in turn, so they must be many.
+    WhenMany,
+}
+
+impl Groups {
+    /// The rows in each, where there are so many in all.
+    pub fn rows(self, rows: usize, machine: Machine) -> usize {
+        match self {
+            Self::Always => GROUP_ROWS,
+            Self::WhenMany if rows >= GROUP_ROWS * machine.multiprocessors => GROUP_ROWS,
+            _ => 1,
+        }
+    }
+}
+
 impl Kernel {
-    /// The consecutive rows that a column reduction takes by themselves first. After a product that
-    /// is an order which its epilogue can keep, so the two may [share a launch](crate::Join).
-    pub fn group_rows(&self, graph: &Graph) -> usize {
-        let is_before = |(stage, product): (StageId, &Product)| {
-            graph.stages[stage].frame == self.frame
-                && matches!(product.operator, Operator::Matmul | Operator::Conv)
+    /// The groups of its column reductions. They follow from the graph, and so are the same in every plan.
+    pub fn groups(&self, graph: &Graph) -> Groups {
+        let is_product = |stage: &Stage| {
+            stage.has_operator(Operator::Matmul) || stage.has_operator(Operator::Conv)
         };
-        if self.traversal == Traversal::Columns && graph.products().any(is_before) {
-            GROUP_ROWS
-        } else {
-            1
+        let mut alike = graph.stages.iter().filter(|stage| stage.frame == self.frame);
+        match self.traversal {
+            Traversal::Columns if alike.clone().any(is_product) => Groups::Always,
+            Traversal::Columns if alike.any(|stage| reduces(stage, Axis::Row)) => Groups::WhenMany,
+            _ => Groups::Never,
         }
     }
 }

@@ -43,6 +43,7 @@ impl Kind for RowReduction {
     ) -> &'static [KernelVariant] {
         use KernelVariant::{General, InRegisters, Lean, Spread};
         match kernel.fits_registers(graph, precision) {
+            _ if !kernel.column_reductions(graph).is_empty() => &[KernelVariant::Grouped],
             true if kernel.late_loads(graph).len() < FEWEST_LATE_LOADS => {
                 &[General, InRegisters, Spread]
             }
@@ -91,8 +92,18 @@ fn is_in_registers(
 }
 
 impl Kernel {
-    /// Whether a thread can hold its share of a row of each operand.
+    /// Those that a join has added to a row kernel.
+    pub fn column_reductions(&self, graph: &Graph) -> Vec<StageId> {
+        self.stages.iter().copied().filter(|&id| reduces(&graph.stages[id], Axis::Column)).collect()
+    }
+
+    /// Whether a thread can hold what the passes over its share of a row need.
     pub(crate) fn fits_registers(&self, graph: &Graph, precision: Precision) -> bool {
+        self.stages.len() <= MOST_STAGES_IN_REGISTERS && self.holds_operands(graph, precision)
+    }
+
+    /// Whether it can hold its share of a row of each operand.
+    pub(crate) fn holds_operands(&self, graph: &Graph, precision: Precision) -> bool {
         let held = self.loads.iter().filter(|&&value| graph.is_in_memory(value));
         let held = held
             .map(|&value| &graph.values[value])
@@ -104,7 +115,6 @@ impl Kernel {
         };
         bytes * self.vector_width(graph, precision) * ITEMS_IN_REGISTERS / 4
             <= REGISTERS_FOR_OPERANDS
-            && self.stages.len() <= MOST_STAGES_IN_REGISTERS
             && !self.stages.iter().any(looks_up)
     }
 
@@ -115,7 +125,7 @@ impl Kernel {
         for &id in &self.stages {
             let stage = &graph.stages[id];
             let mut round = stage.read_values().map(|value| ready_after[value]).max().unwrap_or(0);
-            if stage.reduction.is_some() {
+            if reduces(stage, Axis::Row) {
                 rounds.resize(rounds.len().max(round + 1), Vec::new());
                 rounds[round].push(id);
                 round += 1;

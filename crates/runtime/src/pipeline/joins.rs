@@ -157,17 +157,26 @@ impl Request {
                 let code = compiled[join.kernels[0]].entry(&part.draft, setting.info);
                 vec![Joined { code, geometry: part.geometry(), parts: vec![part], spared_bytes: 0 }]
             }
-            JoinKind::Reduction(product) => {
-                let (mut first, second) = (part(product, setting)?, part(join.kernels[1], after)?);
+            JoinKind::Reduction(both) => {
+                let (mut first, second) = (part(both, setting)?, part(join.kernels[1], after)?);
+                if first.draft.blocks == 0 {
+                    return Ok(Vec::new());
+                }
+                // After rows, the second launch reads none of the arrays that it would alone.
+                let unread = match first.draft.variant {
+                    KernelVariant::Grouped => second.target.bytes() as isize,
+                    _ => 0,
+                };
                 // Asking for the same size gives both the same memory.
                 first.draft.scratch.bytes = second.draft.scratch.bytes;
-                let launches =
-                    [(product, first), (join.kernels[1], second)].map(|(kernel, part)| Joined {
+                let launches = [(both, first, 0), (join.kernels[1], second, unread)].map(
+                    |(kernel, part, unread)| Joined {
                         code: compiled[kernel].entry(&part.draft, setting.info),
                         geometry: part.geometry(),
-                        spared_bytes: -(part.draft.scratch.bytes as isize),
+                        spared_bytes: unread - part.draft.scratch.bytes as isize,
                         parts: vec![part],
-                    });
+                    },
+                );
                 launches.into()
             }
         })

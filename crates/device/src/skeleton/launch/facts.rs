@@ -16,7 +16,7 @@ pub struct KernelFacts {
     pub keeps_columns: bool,
     pub(crate) vector_width: usize,
     pub(crate) unroll: usize,
-    pub(crate) group_rows: usize,
+    pub(crate) groups: order::Groups,
     /// Whether it has only a few instructions and only full-size operands.
     pub(crate) is_light: bool,
     pub(crate) has_per_column: bool,
@@ -56,7 +56,7 @@ impl KernelFacts {
                 .find(|(name, _)| *name == traversal.name())
                 .expect("every kind is registered")
                 .1,
-            group_rows: kernel.group_rows(graph),
+            groups: kernel.groups(graph),
             has_loop: kernel.has_loop(graph),
             is_placed: kernel.is_placed(graph),
             variants: kernel.variants(graph, precision),

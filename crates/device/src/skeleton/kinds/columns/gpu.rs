@@ -11,7 +11,7 @@ use crate::{
 /// Evaluates `stages` at every element and reduces their terms down each column.
 ///
 /// A thread keeps a state for each of its `L` columns. `finish` is called once for each column.
-/// Each `GROUP` of consecutive rows is reduced by itself first, as a product's epilogue can do too.
+/// If the schedule says so, each `GROUP` of consecutive rows is reduced by itself first.
 /// If it `IS_PASS` of a join, all chunks are whole and aligned, and no two blocks share a column.
 #[inline(always)]
 pub unsafe fn columns<
@@ -71,7 +71,9 @@ pub(crate) unsafe fn block_of_columns<
     let first_column = (strip << across_bits) * L as u64;
     let column = first_column + u64::from(thread & ((1 << across_bits) - 1)) * L as u64;
     let step = u64::from(sync::block_size() >> across_bits);
-    let end = space.rows.div_ceil(GROUP as u64).min((part + 1) * schedule.span);
+    let is_grouped = GROUP > 1 && schedule.is_grouped != 0;
+    let rows = if is_grouped { space.rows.div_ceil(GROUP as u64) } else { space.rows };
+    let end = rows.min((part + 1) * schedule.span);
     let mut row = part * schedule.span + u64::from(thread >> across_bits);
     sync::await_previous_kernel();
     let mut states = [R::EMPTY; L];
@@ -80,7 +82,7 @@ pub(crate) unsafe fn block_of_columns<
 
     // SAFETY: the skeletons' contract. Each element goes to one thread.
     unsafe {
-        if GROUP == 1 {
+        if !is_grouped {
             push_rows::<L, U, IS_PASS, I, O, R>(
                 &mut states,
                 place,
@@ -89,7 +91,7 @@ pub(crate) unsafe fn block_of_columns<
                 &stages,
             );
         }
-        while GROUP > 1 && column < space.columns && row < end {
+        while is_grouped && column < space.columns && row < end {
             let mut group = [R::EMPTY; L];
             if schedule.group_bytes == 0 {
                 let rows = (row * GROUP as u64, 1, space.rows.min((row + 1) * GROUP as u64));

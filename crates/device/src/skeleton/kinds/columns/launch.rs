@@ -16,22 +16,19 @@ pub(crate) fn draft(
     request: &Request,
 ) -> Result<Draft, String> {
     let (rows, columns) = operands.lengths();
-    Ok(of_matrix(
-        facts,
-        [1, rows.div_ceil(facts.group_rows), columns],
-        facts.is_aligned(operands, 1),
-        request,
-    )
-    .1)
+    Ok(of_matrix(facts, [1, rows, columns], facts.is_aligned(operands, 1), request).1)
 }
 
-/// The schedule and the launch for one matrix of a batch. A group of rows counts as one.
+/// The schedule and the launch for one matrix of a batch.
 pub(crate) fn of_matrix(
     facts: &KernelFacts,
-    lengths @ [_, rows, columns]: [usize; 3],
+    [batches, rows, columns]: [usize; 3],
     is_aligned: bool,
     request: &Request,
 ) -> (ColumnsSchedule, Draft) {
+    // From here on a group of rows counts as one.
+    let group = facts.groups.rows(rows, request.machine);
+    let lengths @ [_, rows, _] = [batches, rows.div_ceil(group), columns];
     let (layout, state_bytes) =
         (order::columns(lengths, facts.vector_width, request.machine), 4 * facts.state_words);
     let group_bytes = if request.is_joined { rows * columns * state_bytes } else { 0 };
@@ -42,6 +39,7 @@ pub(crate) fn of_matrix(
         parts: layout.parts as u64,
         is_aligned: is_aligned.into(),
         partials: Partials::default(),
+        is_grouped: (group > 1).into(),
         group_bytes: group_bytes as u64,
     };
     let width = layout.across * facts.vector_width;

@@ -23,7 +23,9 @@ plain! {
         pub is_aligned: u64,
         /// For combining the parts.
         pub partials: Partials,
-        /// The bytes at the start of those in which a product has left each group's states; or 0.
+        /// Whether each group of rows is reduced by itself first, where the kernel can do that.
+        pub is_grouped: u64,
+        /// The bytes at the start of the partials in which the launch before has left each group's states; or 0.
         pub group_bytes: u64,
     }
 }

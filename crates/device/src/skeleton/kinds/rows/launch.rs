@@ -1,9 +1,14 @@
 //! The launch of a kernel that reduces rows.
 
+use core::mem::offset_of;
+
 use kfuse_plan::{KernelVariant, order};
 
-use super::{RowsSchedule, gpu::MAILBOX_BYTES};
-use crate::skeleton::launch::{Draft, KernelFacts, MAX_TERMS, Operands, Request};
+use super::{GroupedRowsSchedule, RowsSchedule, gpu::MAILBOX_BYTES};
+use crate::skeleton::{
+    Partials,
+    launch::{Draft, KernelFacts, MAX_TERMS, Operands, Request},
+};
 
 pub(crate) fn draft(
     facts: &KernelFacts,
@@ -16,6 +21,9 @@ pub(crate) fn draft(
         return Err(format!(
             "a row to reduce has at most 2^30 elements, not {width}: use a whole-tensor reduction"
         ));
+    }
+    if facts.variants == [KernelVariant::Grouped] {
+        return Ok(grouped(facts, operands, request));
     }
     let mut layout = order::row(width, facts.vector_width, machine.has_clusters);
     let part = width.min(layout.span * facts.vector_width);
@@ -80,6 +88,29 @@ pub(crate) fn draft(
         is_streaming: variant == KernelVariant::Lean,
         ..Draft::new(work, blocks, threads, shared_bytes)
     })
+}
+
+/// The launch where teams take groups of rows. It has no blocks if the operands rule that out.
+fn grouped(facts: &KernelFacts, operands: &Operands, request: &Request) -> Draft {
+    let (rows, width) = operands.lengths();
+    let layout = order::row(width, facts.vector_width, request.machine.has_clusters);
+    let threads = layout.threads.max(32);
+    let (teams, slot_bytes) = (threads / layout.threads, threads / 32 * 4 * facts.state_words);
+    let schedule = GroupedRowsSchedule {
+        rows: RowsSchedule {
+            thread_bits: layout.threads.ilog2().into(),
+            part_bits: 0,
+            span: layout.span as u64,
+            rows_per_block: teams as u64,
+        },
+        slot_bytes: slot_bytes as u64,
+        partials: Partials::default(),
+    };
+    let can_run = facts.is_aligned(operands, 1) && operands.fits_32_bits();
+    let blocks = if can_run { rows.div_ceil(order::GROUP_ROWS * teams) } else { 0 };
+    let draft = Draft::new(schedule, blocks, threads, MAILBOX_BYTES + 2 * slot_bytes);
+    let offset = offset_of!(GroupedRowsSchedule, partials);
+    Draft { variant: KernelVariant::Grouped, ..draft.sharing(offset, 0, 1) }
 }
 
 /// The schedule by which a product's blocks run this kernel as their prologue, if the operands allow that.

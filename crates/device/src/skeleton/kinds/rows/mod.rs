@@ -6,7 +6,7 @@ pub(super) mod gpu;
 #[cfg(not(target_arch = "nvptx64"))]
 pub(crate) mod launch;
 
-use crate::skeleton::arguments::plain;
+use crate::skeleton::{Partials, arguments::plain};
 
 plain! {
     /// How a row kernel shares out its rows.
@@ -19,5 +19,15 @@ plain! {
         pub span: u64,
         /// Consecutive rows in a block.
         pub rows_per_block: u64,
+    }
+
+    /// The same where a team takes a group of rows, and reduces its columns too.
+    pub struct GroupedRowsSchedule {
+        /// Its rows stand for groups.
+        pub rows: RowsSchedule,
+        /// The shared memory for the exchanges of one row.
+        pub slot_bytes: u64,
+        /// Where each group leaves its states.
+        pub partials: Partials,
     }
 }

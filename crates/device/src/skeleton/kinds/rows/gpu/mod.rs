@@ -3,11 +3,13 @@
 //! One kernel covers every width. A row goes to a few lanes of a warp, to a block, or to a cluster
 //! of blocks; it is staged in shared memory if it fits, and read again in each pass if not.
 
+mod groups;
 mod registers;
 mod staging;
 mod team;
 
 pub use self::{
+    groups::grouped_rows,
     registers::{Fragments, RegisterRow, factor_rows, register_rows},
     staging::Stage,
 };

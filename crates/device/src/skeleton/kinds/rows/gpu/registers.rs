@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The chunks that the order of sums gives a thread. With `ITEMS` of 1, as many lanes share them.
-const CHUNKS: u32 = 4;
+pub(super) const CHUNKS: u32 = 4;
 #[cfg(not(target_arch = "nvptx64"))]
 const _: () = assert!(CHUNKS as usize == kfuse_plan::order::ITEMS_IN_REGISTERS);
 
@@ -101,7 +101,7 @@ pub unsafe fn factor_rows<const L: usize>(
 
 impl<const L: usize, const ITEMS: usize> RegisterRow<L, ITEMS> {
     #[inline(always)]
-    fn new(space: &Space, schedule: &RowsSchedule, team: Team, row: u32) -> Self {
+    pub(super) fn new(space: &Space, schedule: &RowsSchedule, team: Team, row: u32) -> Self {
         let rows = space.rows as u32;
         let start = team.part * schedule.span as u32;
         let end = (start + schedule.span as u32).min(space.columns as u32 / L as u32);
@@ -228,6 +228,28 @@ impl<const L: usize, const ITEMS: usize> RegisterRow<L, ITEMS> {
                 }
             });
         }
+    }
+
+    /// Adds the `terms` of each element to the state of its column.
+    #[inline(always)]
+    pub fn push_down<I: Fragments, R: Reduction>(
+        &self,
+        (inputs, _): (I, R),
+        states: &mut [[R::State; L]; ITEMS],
+        terms: impl Fn(I::Values) -> R::Term,
+    ) {
+        if self.is_in_tensor {
+            unroll!(item in ITEMS => unroll!(component in L => {
+                let state = &mut states[item][component];
+                *state = R::push(*state, terms(inputs.values(item, component)));
+            }));
+        }
+    }
+
+    /// The first column of an item, unless that repeats another, or this row is past the last.
+    #[inline(always)]
+    pub(super) fn own_column(&self, item: usize) -> Option<u64> {
+        (self.is_own[item] & self.is_in_tensor).then_some(self.column(item))
     }
 
     /// Leaves `stages` of each element in a product's `window`, as row number `row` of its input.

@@ -49,6 +49,12 @@ impl Team {
         }
     }
 
+    /// Where its next exchange goes.
+    #[inline(always)]
+    pub fn slots(&self) -> u64 {
+        self.slots
+    }
+
     /// The same team, with other shared memory for its exchanges, so that several can share a block.
     #[inline(always)]
     pub fn with_slots(self, slots: u64) -> Self {
