@@ -143,6 +143,8 @@ def masked():
         cubic = m.Add(x, m.Mul(m.Pow(x, 3.0), weight))
         gate = m.Add(m.Tanh(m.Mul(cubic, (2 / np.pi) ** 0.5)), 1.0)
         m.outputs.append(m.Mul(m.Mul(x, 0.5), gate))
+    for threshold in (20.0, 0.5):
+        m.outputs.append(m.Mul(m.Tanh(m.Where(m.Greater(x, threshold), x, m.Softplus(x))), x))
     return m
 
 

@@ -253,3 +253,12 @@ fn no_node_makes_it_panic() {
     }
     assert!(accepted > 2000, "only {accepted} models were valid");
 }
+
+#[test]
+fn a_vector_that_is_too_long_for_a_row_is_reduced_as_a_whole() {
+    for (length, is_row) in [(1 << 30, true), ((1 << 30) + 1, false)] {
+        let mut model = model(vec![node("ReduceSum", &["x"], "y")], Vec::new());
+        model.graph.as_mut().unwrap().inputs = vec![input("x", 1, &[Some(length)])];
+        assert_eq!(translate(&model).unwrap().contains("row_sum("), is_row);
+    }
+}

@@ -21,6 +21,7 @@ pub fn recognize(graph: &mut Graph, node: &Call, result: &Tensor) -> Option<Tens
         "MatMul" => attention::recognize(graph, node),
         "Div" => layer_norm(graph, node),
         "Mul" => activation(graph, node),
+        "Where" => softplus(graph, node),
         "Reshape" => {
             group_norm(graph, node, result).or_else(|| linear_of_rows(graph, node, result))
         }
@@ -77,7 +78,14 @@ fn layer_norm(graph: &mut Graph, node: &Call) -> Option<Tensor> {
     normalize(graph, x, &axes, epsilon).ok().map(|[result, ..]| result)
 }
 
-/// `x * sigmoid(x)`, and either form of GELU, which is `x * gate(x) / 2` with the half in any place.
+/// PyTorch takes `x` for `softplus(x)` past a threshold. From 20 on, an f32 holds no difference.
+fn softplus(graph: &Graph, node: &Call) -> Option<Tensor> {
+    let (test, curve) = (node.producer(0, &["Greater"])?, node.producer(2, &["Softplus"])?);
+    let is_of_x = [&test, &curve].iter().all(|it| it.optional(0) == node.optional(1));
+    (is_of_x && number(graph, &test, 1)? >= 20.0).then(|| curve.result().cloned())?
+}
+
+/// `x * sigmoid(x)`, `x * tanh(softplus(x))`, and either form of GELU, which is `x * gate(x) / 2` with the half in any place.
 fn activation(graph: &mut Graph, node: &Call) -> Option<Tensor> {
     let found = [0, 1].into_iter().find_map(|place| {
         let other = 1 - place;
@@ -86,6 +94,13 @@ fn activation(graph: &mut Graph, node: &Call) -> Option<Tensor> {
                 .optional(0)
                 .filter(|&x| Some(x) == node.optional(other))
                 .map(|x| (x, "silu"));
+        }
+        if let Some(gate) = node.producer(place, &["Tanh"]) {
+            let guarded = || gate.producer(0, &["Where"])?.producer(2, &["Softplus"]);
+            let curve = gate.producer(0, &["Softplus"]).or_else(guarded)?;
+            let is_mish =
+                curve.result() == gate.optional(0) && curve.optional(0) == node.optional(other);
+            return curve.optional(0).filter(|_| is_mish).map(|x| (x, "mish"));
         }
         let inner = node.producer(place, &["Mul"]);
         match (&inner, number(graph, node, other)) {

@@ -14,6 +14,9 @@ use crate::{
     model::Model,
 };
 
+/// The most terms that kfuse reduces along a row.
+const LONGEST_ROW: i64 = 1 << 30;
+
 pub struct Stages<'a> {
     graph: &'a Graph,
     /// The type that the pipeline's precision stands for.
@@ -238,8 +241,9 @@ impl<'a> Stages<'a> {
             "op::"
         };
         let is_whole = (0..full.len()).all(|axis| axes.contains(&axis) || full[axis] == ONE);
+        let is_too_long = |axis: usize| full[axis].fixed().is_some_and(|it| it > LONGEST_ROW);
         let (text, form) = match axes {
-            [last] if last + 1 == full.len() => {
+            &[last] if last + 1 == full.len() && !(is_whole && is_too_long(last)) => {
                 (format!("{path}row_{function}({terms})"), Form::Rows(full.clone()))
             }
             _ if is_whole && !function.starts_with("arg") => {
