@@ -84,7 +84,7 @@ on_backends! { [cuda]
 
 #[test]
 fn a_transpose_goes_through_shared_memory_unless_it_is_thin_or_small() {
-    let uses_shared_memory = ["9000x16", "16x9000", "90000x3", "3x90000", "100x100"].map(|shape| {
+    let uses_shared_memory = ["9000x48", "16x9000", "9000x47", "3x90000", "100x100"].map(|shape| {
         let answer = explain(&format!("transpose_add --profile h100 --shape {shape}"));
         answer["plans"][1]["kernels"][0]["shared_bytes"] != 0
     });

@@ -12,6 +12,8 @@ use crate::skeleton::{
 
 /// With a shorter side, most of a tile would be idle, and the cache gathers as well.
 const SHORTEST: usize = 16;
+/// Gathering short rows is quicker still: with 32 columns it took half as long as tiles, and with 64 a third longer.
+const FEWEST_COLUMNS: usize = 48;
 /// With so few elements for each multiprocessor, gathering them takes less than a tile's barrier does.
 const FEW: usize = 512;
 /// The copies' share of shared memory, which leaves room for several blocks on any card.
@@ -26,7 +28,7 @@ pub(super) fn draft(
     let (side, columns) = (TRANSPOSING_SIDE as usize, operands.space.columns as usize);
     if request.target.is_none()
         || !facts.variants.contains(&KernelVariant::Transposing)
-        || columns < SHORTEST
+        || columns < FEWEST_COLUMNS
         || operands.space.rows as usize * columns <= FEW * request.machine.multiprocessors
     {
         return None;
