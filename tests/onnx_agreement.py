@@ -76,7 +76,9 @@ class Imported(unittest.TestCase):
             self.assertEqual(count("encoder", text), 1, text)
         self.assertEqual(count("encoder", "encoder_block::inline("), 2)
         self.assertEqual(count("encoder", "matmul("), 2, "queries, keys and values share one")
-        self.assertEqual([count("masked", it) for it in ("matmul(", "= gelu_tanh(", "= mish(")], [1] * 3)
+        self.assertEqual(
+            [count("masked", it) for it in ("matmul(", "= gelu_tanh(", "= mish(")], [1] * 3
+        )
         self.assertEqual([count("masked", it) for it in ("|at| at.key <=", "at.key)]")], [1, 3])
         self.assertEqual(count("images", "depthwise_conv2d("), 1)
         self.assertEqual(
