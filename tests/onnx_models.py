@@ -138,6 +138,8 @@ def masked():
     for seen in (causal, np.ones((6, 1), bool), almost, causal[:1], causal.T):
         adjusted.append(m.Add(scores, m.Where(seen, 0.0, lowest)))
     adjusted.append(m.Add(scores, m.Where(causal, 0.0, -1.0)))
+    padding = m.input("padding", np.float32([lowest] * 2 + [0] * 4))
+    adjusted.append(m.Where(causal, m.Add(scores, padding), lowest))
     m.outputs = [m.MatMul(m.Softmax(it), v) for it in adjusted]
     for weight in (0.044715, 0.05):
         cubic = m.Add(x, m.Mul(m.Pow(x, 3.0), weight))

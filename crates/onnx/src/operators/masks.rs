@@ -33,8 +33,12 @@ pub fn resolved(graph: &Graph, mut score: Formula) -> Formula {
         }
         simplify(graph, part);
     });
-    let hides = |it: &Formula| float(it).is_some_and(|it| it <= HIDING);
-    // Every query sees the first key, so what is added to the hidden ones does not show.
+    // Every query sees the first key, so what is added to the hidden ones does not show. But another
+    // mask may hide that key too, and then only an infinity is sure not to.
+    let has_other =
+        score.all().iter().any(|it| matches!(it, Formula::LookUp(..) | Formula::Read(_)));
+    let most = if has_other { f32::NEG_INFINITY } else { HIDING };
+    let hides = |it: &Formula| float(it).is_some_and(|it| it <= most);
     let seen = match &score {
         Formula::If(parts) if parts[0] == causal() && hides(&parts[2]) => Some(&parts[1]),
         Formula::Infix("+", sides) => [0, 1].into_iter().find_map(|place| match &sides[place] {
