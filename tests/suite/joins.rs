@@ -140,6 +140,15 @@ on_backends! { [emulator, cuda]
         assert_eq!(cost(device, call())?.0, 1);
     }
 
+    fn a_sum_that_takes_groups_of_rows_is_no_pass(on) {
+        let (device, [many, n]) = (&on.tests, if on.is_emulated() { [200, 128] } else { [2200, 12_800] });
+        for m in [20, many] {
+            let (x, y) = (filled::<f32>(device, &[m, n], 1.0)?, filled(device, &[m * n], 1.0)?);
+            let out = unlike_columns::call(&x, y.strided(0, &[n, m], &[1, n])?).plan(Plan::Fused).run(device)?;
+            assert!(out.first.to_vec()? == vec![m as f32; n] && out.second.to_vec()? == vec![m as f32; n]);
+        }
+    }
+
     fn a_thread_takes_whole_columns_where_rows_are_few(on) {
         // Whole chunks, which are joined, and ragged ones.
         for width in [264, 267] {

@@ -180,7 +180,8 @@ impl Join {
             JoinKind::Passes(last) => {
                 let (last, shape) =
                     (&program.kernels[last], |it: &Kernel| shapes.frame_shape(it.frame));
-                members.all(|it| shape(it) == shape(last)) && call.keeps_columns_in_blocks(last)
+                members.all(|it| shape(it) == shape(last))
+                    && self.running().all(|it| call.keeps_columns_in_blocks(&program.kernels[it]))
             }
             JoinKind::Permuted => {
                 let [from, to] = [0, 1].map(|at| {

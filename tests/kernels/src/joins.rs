@@ -46,3 +46,14 @@ pub fn product_statistics(
     let largest = column_max(product * weight);
     (mean, spread, largest)
 }
+
+/// Column sums of one shape, of which only the first shares it with a row reduction.
+#[pipeline(precisions(f32), sizes(m, n))]
+pub fn unlike_columns(
+    #[shape(m, n)] x: Tensor,
+    #[shape(n, m)] y: Tensor,
+) -> (PerColumn, PerColumn) {
+    let first = column_sum(x * row_max(x));
+    let second = column_sum(op::transpose(y));
+    (first, second)
+}
