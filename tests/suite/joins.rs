@@ -83,7 +83,7 @@ on_backends! { [emulator, cuda]
     }
 
     fn columns_are_reduced_in_the_products_kernel(on) {
-        let large = if on.is_emulated() { [[250, 200, 120], [250, 700, 251]] } else { [[1400, 328, 1403], [1403, 1104, 3000]] };
+        let large = if on.is_emulated() { [[250, 200, 120], [250, 900, 251]] } else { [[1400, 328, 1403], [1403, 1104, 3000]] };
         for device in cards(on) {
             for shape in [[67, 24, 70], large[0].map(|it| it / 8 * 8), [large[1][0], large[1][1] / 8 * 8, large[1][2]]] {
                 let is_split = shape[0] < 1000 && shape[1] > 200;

@@ -256,8 +256,8 @@ on_backends! { [emulator, cpu, cuda]
     }
 
     fn an_epilogue_that_waits_for_the_next_tiles_steps_is_exact(on) {
-        // Several wide tiles for each block, in pairs and alone, ragged both ways; and few steps, or many.
-        let shapes = if on.is_emulated() { [[500, 520, 248], [380, 1100, 504]] } else { [[4090, 520, 4088], [4200, 1100, 3064]] };
+        // Several wide tiles for each block, in pairs and alone, ragged both ways. Shorter sums take square tiles.
+        let shapes = if on.is_emulated() { [[500, 2056, 248], [380, 2056, 504]] } else { [[4090, 2056, 4088], [4200, 2120, 3064]] };
         for sizes @ [m, k, n] in shapes {
             let [left, first, second, extra] = [([m, k], 1), ([n, k], 2), ([n, k], 3), ([m, n], 4)].map(|(shape, seed)| integers(&shape, seed));
             let [one, other] = [&first, &second].map(|right| product_of(&left, right, sizes));
@@ -276,7 +276,7 @@ on_backends! { [emulator, cpu, cuda]
             let found = rounded_pair::call(&x, &first, &second, &wide).plan(Plan::Fused).run(device)?;
             assert!(expected.eq(found.to_vec()?), "{sizes:?}");
         }
-        let sizes = if on.is_emulated() { [248, 520, 248] } else { [2040, 520, 2040] };
+        let sizes = if on.is_emulated() { [248, 2056, 248] } else { [2040, 2056, 2040] };
         multiplies_a_batch::<bf16>(&on.catalogue, sizes, [false, true])?;
     }
 
@@ -362,7 +362,7 @@ assert!(variant == on_hopper || on.is_emulated() || !on.tests.info().machine().h
 
 on_backends! { [cuda]
     fn the_large_tiles_agree_at_ragged_sizes(on) {
-        for shape in [[1400, 330, 1403], [1403, 513, 3000]] {
+        for shape in [[1400, 330, 1403], [1403, 1025, 3000]] {
             Check::new(rich_epilogue::pipeline()).shape(&shape).cases(2).run(&on.tests)?;
             for precision in [Precision::F32, Precision::Bf16] {
                 Check::new(linear_gelu_residual::pipeline()).precision(precision).shape(&shape).cases(2).run(&on.catalogue)?;
