@@ -106,6 +106,18 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// The live readers of each node. An output counts as its own reader.
+    pub fn readers(&self, outputs: &[Id]) -> Vec<Vec<Id>> {
+        let mut readers = vec![Vec::new(); self.nodes.len()];
+        outputs.iter().for_each(|&id| readers[id].push(id));
+        for id in (0..self.nodes.len()).rev() {
+            if !readers[id].is_empty() {
+                self.nodes[id].kind.operands().into_iter().for_each(|it| readers[it].push(id));
+            }
+        }
+        readers
+    }
+
     pub fn known(&self, id: Id) -> Option<&Array> {
         if let Kind::Constant(array) = &self.nodes[id].kind { Some(array) } else { None }
     }

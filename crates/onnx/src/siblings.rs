@@ -30,7 +30,7 @@ struct Layer {
 
 /// Rewrites the nodes that `outputs` need, and returns the new number of each old node.
 pub fn merge(graph: &mut Graph, outputs: &[Id]) -> Vec<Id> {
-    let readers = readers(graph, outputs);
+    let readers = graph.readers(outputs);
     let mut families: BTreeMap<Id, Vec<Layer>> = BTreeMap::new();
     for (input, layer) in (0..graph.nodes.len()).filter_map(|id| layer(graph, &readers, id)) {
         families.entry(input).or_default().push(layer);
@@ -60,18 +60,6 @@ pub fn merge(graph: &mut Graph, outputs: &[Id]) -> Vec<Id> {
     }
     graph.renumber(nodes, &moved);
     moved
-}
-
-/// The live readers of each node. An output counts as its own reader.
-fn readers(graph: &Graph, outputs: &[Id]) -> Vec<Vec<Id>> {
-    let mut readers = vec![Vec::new(); graph.nodes.len()];
-    outputs.iter().for_each(|&id| readers[id].push(id));
-    for id in (0..graph.nodes.len()).rev() {
-        if !readers[id].is_empty() {
-            graph.nodes[id].kind.operands().into_iter().for_each(|it| readers[it].push(id));
-        }
-    }
-    readers
 }
 
 /// The input of the layer whose product is node `id`, and that layer.

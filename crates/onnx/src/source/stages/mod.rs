@@ -43,13 +43,8 @@ impl<'a> Stages<'a> {
     fn pass(model: &'a Model, float: Element, whole_weights: HashSet<Id>) -> Self {
         let (graph, (body, operands, variables, inlined, views)) =
             (&model.graph, Default::default());
-        let mut mentions = vec![0; graph.nodes.len()];
-        model.outputs.iter().for_each(|it| mentions[it.1] += 1);
-        for id in (0..graph.nodes.len()).rev() {
-            let operands =
-                if mentions[id] > 0 { graph.nodes[id].kind.operands() } else { Vec::new() };
-            operands.into_iter().for_each(|operand| mentions[operand] += 1);
-        }
+        let outputs: Vec<Id> = model.outputs.iter().map(|it| it.1).collect();
+        let mentions = graph.readers(&outputs).iter().map(Vec::len).collect();
         let mut stages = Self {
             graph,
             float,
