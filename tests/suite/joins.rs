@@ -98,7 +98,7 @@ on_backends! { [emulator, cuda]
     fn columns_are_reduced_in_the_rows_kernel(on) {
         let (device, many) = (&on.catalogue, if on.is_emulated() { 1 } else { 70 });
         // Teams of several warps and of a few lanes, each with a ragged last group; and too few rows.
-        for (shape, offset, is_joined) in [([53 * many, 3592], 0, true), ([1001 * many, 200], 0, true), ([53 * many, 3592], 1, false), ([31, 3592], 0, false)] {
+        for (shape, offset, is_joined) in [([53 * many, 3592], 0, true), ([1101 * many, 200], 0, true), ([53 * many, 3592], 1, false), ([31, 3592], 0, false)] {
             let (count, strides) = (shape[0] * shape[1], [shape[1], 1]);
             let (x, grad) = (drawn::<bf16>(device, &[count + 1], 1)?, drawn::<bf16>(device, &shape, 2)?);
             let (x, gain) = (x.strided(offset, &shape, &strides)?, drawn(device, &[shape[1]], 3)?);

@@ -1,6 +1,6 @@
 //! Each kernel as a generic function, and its entry for each precision and back end.
 
-use kfuse_plan::{DType, JoinKind, Kernel, KernelVariant, Operator, Precision, Storage, Traversal};
+use kfuse_plan::{DType, Kernel, KernelVariant, Operator, Precision, Storage, Traversal};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::Ident;
@@ -45,7 +45,8 @@ pub(super) fn kernels(module: &Module, suffix: &str) -> TokenStream {
             continue;
         }
         // Only a GPU joins a reduction to the kernel before it.
-        let has_cpu = !module.program.joins.iter().any(|it| it.kind == JoinKind::Reduction(index));
+        let has_cpu =
+            !module.program.joins.iter().any(|it| it.kind.grouping_kernel() == Some(index));
         let (mut variants, mut instances) = (Vec::new(), Vec::<(Instance, TokenStream)>::new());
         for (&precision, table) in precisions.iter().zip(&mut tables) {
             let instance = Instance::new(module, kernel, precision);

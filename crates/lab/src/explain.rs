@@ -234,10 +234,10 @@ impl Question<'_> {
                 JoinKind::Reduction(_) if kernel.products(graph).next().is_some() => {
                     "reduces its product's columns in groups of rows, and never stores the product"
                 }
-                JoinKind::Reduction(_) if kernel.traversal == Traversal::Rows => {
+                JoinKind::RowsAndColumns(_) if kernel.traversal == Traversal::Rows => {
                     "also reduces the next kernel's columns in groups of rows"
                 }
-                JoinKind::Reduction(_) => "only merges those groups",
+                JoinKind::Reduction(_) | JoinKind::RowsAndColumns(_) => "only merges those groups",
             }),
             skeleton: kernel.traversal.name(),
             bytes: described.bytes,

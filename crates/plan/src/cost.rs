@@ -5,8 +5,7 @@
 //! calls and its kernels.
 
 use crate::{
-    Grouping, JoinKind, Precision, Profile, Program, Sizes, Traversal, ValueId, order::GROUP_ROWS,
-    work::Work,
+    Grouping, JoinKind, Precision, Profile, Program, Sizes, ValueId, order::GROUP_ROWS, work::Work,
 };
 
 /// The values that a thread can keep in registers, beside the skeleton's own.
@@ -73,14 +72,13 @@ pub fn predict(
     let (mut spared, mut skipped, mut merging) = (Vec::new(), Vec::new(), Vec::new());
     for (_, join) in program.joins_taken(plan, precision, profile.machine(), sizes) {
         let join = &program.joins[join];
-        let saved = if let JoinKind::Reduction(_) = join.kind { 0 } else { join.kernels.len() - 1 };
+        let saved = if join.kind.grouping_kernel().is_some() { 0 } else { join.kernels.len() - 1 };
         prediction.calls_us -= saved as f64 * profile.call_us;
         if join.kind == JoinKind::Permuted {
             skipped.push(join.kernels[1]);
             continue;
         }
-        let first = &program.kernels[join.kernels[0]];
-        if matches!(join.kind, JoinKind::Reduction(_)) && first.traversal == Traversal::Rows {
+        if let JoinKind::RowsAndColumns(_) = join.kind {
             merging.push(join.kernels[1]);
         }
         prediction.latency_us -= saved as f64 * profile.kernel_us;

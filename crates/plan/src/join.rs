@@ -15,7 +15,7 @@ const PROLOGUE_ROWS: usize = 16;
 const PROLOGUE_WORDS: usize = 8;
 /// A kernel's operands may lie in any way along so many axes.
 const MOST_PERMUTED_AXES: usize = 5;
-/// A row kernel that reduces columns too keeps so many words for each, in up to 255 registers.
+/// A row kernel that reduces columns too keeps so many words for each, in shared memory.
 const MOST_COLUMN_WORDS: usize = 2;
 const MOST_THREADS_OF_A_GROUP: usize = 256;
 /// The fewest such threads, for each multiprocessor, that keep the memory busy.
@@ -41,11 +41,23 @@ pub enum JoinKind {
     Prologue,
     /// A convolution or a pooling stores its result where the copy of a permutation would put it.
     Permuted,
-    /// This kernel runs a product or reduces rows, and reduces its columns in groups of rows. The second launch merges those.
+    /// This kernel runs a product, and reduces its columns in groups of rows. The second launch merges those.
     Reduction(usize),
+    /// The same where this kernel reduces rows. It stores all that the first would.
+    RowsAndColumns(usize),
     /// Each block reduces its own columns, and goes over them again for each later kernel. This kernel
     /// stands for the last, and walks the data as the others do.
     Passes(usize),
+}
+
+impl JoinKind {
+    /// The kernel that leaves groups of rows for the second launch to merge, if there is one.
+    pub fn grouping_kernel(self) -> Option<usize> {
+        match self {
+            Self::Reduction(kernel) | Self::RowsAndColumns(kernel) => Some(kernel),
+            _ => None,
+        }
+    }
 }
 
 /// The shapes of one call.
@@ -109,7 +121,7 @@ impl Join {
         if let Some(both) = fits(2).then(|| rows_and_columns(graph, all[0], all[1])).flatten() {
             members.truncate(2);
             return Some(Self {
-                kind: JoinKind::Reduction(index_of(kernels, both)),
+                kind: JoinKind::RowsAndColumns(index_of(kernels, both)),
                 kernels: members,
             });
         }
@@ -144,11 +156,9 @@ impl Join {
 
     /// The values that are no longer stored.
     pub fn spared<'a>(&self, program: &'a Program) -> &'a [ValueId] {
-        let first = &program.kernels[self.kernels[0]];
         match self.kind {
-            JoinKind::SideBySide | JoinKind::Passes(_) => &[],
-            JoinKind::Reduction(_) if first.traversal == Traversal::Rows => &[],
-            _ => &first.stores,
+            JoinKind::SideBySide | JoinKind::Passes(_) | JoinKind::RowsAndColumns(_) => &[],
+            _ => &program.kernels[self.kernels[0]].stores,
         }
     }
 
@@ -160,7 +170,7 @@ impl Join {
                 &[KernelVariant::Small, KernelVariant::HopperSmall, KernelVariant::Direct]
             }
             (JoinKind::Prologue, _) => &[KernelVariant::Small],
-            (JoinKind::Reduction(_) | JoinKind::Permuted, _) => &[],
+            (JoinKind::Reduction(_) | JoinKind::RowsAndColumns(_) | JoinKind::Permuted, _) => &[],
         }
     }
 
@@ -191,9 +201,7 @@ impl Join {
                 });
                 from == to && from.0 <= MOST_PERMUTED_AXES && from.1 > 0
             }
-            JoinKind::Reduction(_) if member(0).traversal == Traversal::Rows => {
-                call.has_many_groups(member(0))
-            }
+            JoinKind::RowsAndColumns(_) => call.has_many_groups(member(0)),
             JoinKind::Reduction(_) => call
                 .tiling(member(0))
                 .is_some_and(|it| it.parts == 1 && it.variant != KernelVariant::Direct),
@@ -237,7 +245,7 @@ impl<S: Shaped> Call<'_, S> {
         !lengths.contains(&0)
             && lengths[2].is_multiple_of(width)
             && kernel.groups(self.graph).rows(lengths[1], self.machine) == 1
-            && order::columns(lengths, width, self.machine).parts == 1
+            && order::columns(lengths, 1, width, self.machine).parts == 1
     }
 
     /// Whether each row of `kernel` fits the registers of one block, and its groups of rows fill the card.

@@ -25,6 +25,8 @@ pub enum KernelVariant {
     Lean,
     /// As `InRegisters`, where a team takes a group of rows and reduces its columns too.
     Grouped,
+    /// A column reduction that only merges the groups of rows which the launch before it has reduced.
+    Merging,
     /// 64×64 tiles of a product, by `mma` or f32 multiply-adds. Blocks may share a sum.
     Small,
     /// 128×128 tiles by `mma`.

@@ -85,8 +85,10 @@ impl Emitter<'_> {
         code.extend(is_in_registers.then(|| quote!(row.await_team();)));
         let row_wide = [Extent::Scalar, Extent::PerRow];
         let (mut kept, mut done) = (Vec::new(), Vec::new());
+        let mut of_columns = self.kernel.column_reductions(self.graph);
         for round in self.kernel.rounds(self.graph) {
             code.extend(self.hoist(&row_wide));
+            code.extend(self.push_down_when_ready(&mut of_columns));
             let pass = self.pass(&[], &round, &kept);
             done.extend(pass.stages.iter().chain(&round));
             let fresh = if keeps { self.worth_keeping(&pass, &done, &kept) } else { Vec::new() };
@@ -104,6 +106,8 @@ impl Emitter<'_> {
             });
         }
         code.extend(self.hoist(&row_wide));
+        code.extend(self.push_down_when_ready(&mut of_columns));
+        assert!(of_columns.is_empty(), "the last round leaves every value of the row known");
         for id in self.stores(false) {
             let (array, value) = (named("array", id), named("value", id));
             code.extend(quote!(row.write(#array, #value);));
@@ -146,23 +150,31 @@ impl Emitter<'_> {
         }
     }
 
-    /// A loop that runs `code` for each row of a group, and then adds that row to the columns' states.
+    /// Adds the row to the states of the `waiting` column reductions, once its own values for them are
+    /// known. The sooner that is, the fewer registers the later passes hold.
+    fn push_down_when_ready(&self, waiting: &mut Vec<StageId>) -> Option<TokenStream> {
+        let pass = self.pass(&[], waiting, &[]);
+        let is_line = |&id: &ValueId| matches!(self.extent(id), Extent::Full | Extent::PerColumn);
+        (!waiting.is_empty() && pass.sources.iter().all(is_line)).then(|| {
+            let reductions = std::mem::take(waiting);
+            let (lines, values) = (names("line", &pass.sources), names("value", &pass.sources));
+            let (folds, evaluate) = (self.folds(&reductions), self.evaluate(&pass, &[], &reductions));
+            quote!(row.push_down((#lines, #folds), states, #[inline(always)] move |#values| (#evaluate).1);)
+        })
+    }
+
+    /// A loop that runs `code` for each row of a group.
     fn grouped_rows(&self, code: TokenStream) -> TokenStream {
-        let reductions = self.kernel.column_reductions(self.graph);
-        let (pass, folds) = (self.pass(&[], &reductions, &[]), self.folds(&reductions));
-        let (lines, values) = (names("line", &pass.sources), names("value", &pass.sources));
         let is_full = |&id: &ValueId| self.extent(id) == Extent::Full;
         let full: Vec<ValueId> = self.kernel.loads.iter().copied().filter(is_full).collect();
-        let (arrays, evaluate) = (names("array", &full), self.evaluate(&pass, &[], &reductions));
+        let folds = self.folds(&self.kernel.column_reductions(self.graph));
+        let arrays = names("array", &full);
         quote! {
             backend::grouped_rows::<L, _, _>(
                 &arguments.space,
                 &arguments.schedule,
                 (#arrays, #folds),
-                #[inline(always)] move |row, states| {
-                    #code
-                    row.push_down((#lines, #folds), states, #[inline(always)] move |#values| (#evaluate).1);
-                },
+                #[inline(always)] move |row, states| { #code },
             );
         }
     }

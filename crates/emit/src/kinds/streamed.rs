@@ -52,6 +52,10 @@ impl Emitter<'_> {
         };
         let column = if place.is_some() { quote!(column) } else { quote!(0) };
         let finish = self.finish(&quote!(#place #results), &column, has_rows);
+        if variant == KernelVariant::Merging {
+            let (space, schedule) = (quote!(&arguments.space), quote!(&arguments.schedule));
+            return quote!(backend::merged_columns::<L, _>(#space, #schedule, #folds, #finish););
+        }
         quote! {
             backend::#skeleton(
                 &arguments.space,

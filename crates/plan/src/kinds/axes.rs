@@ -30,6 +30,6 @@ impl Kind for AxisReduction {
         let Traversal::Axes(axes) = costing.kernel.traversal else {
             unreachable!("it was admitted")
         };
-        columns::spread(axes.lengths(costing.sizes.frame(costing.kernel.frame)), costing, work)
+        columns::spread(axes.lengths(costing.sizes.frame(costing.kernel.frame)), 1, costing, work)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Kind, Traversal, reduces};
 use crate::{
-    Axis, Boundary, Graph, Kernel, Operator, Stage, StageId, fusion,
+    Axis, Boundary, Graph, Kernel, KernelVariant, Operator, Precision, Stage, StageId, fusion,
     order::Machine,
     work::{Costing, Spread, Work},
 };
@@ -29,10 +29,16 @@ impl Kind for ColumnReduction {
         fusion::shared_domain(graph, stages).and(Ok(Traversal::Columns))
     }
 
+    fn variants(&self, graph: &Graph, kernel: &Kernel, _: Precision) -> &'static [KernelVariant] {
+        match kernel.groups(graph) {
+            Groups::Never => &[KernelVariant::General],
+            _ => &[KernelVariant::General, KernelVariant::Merging],
+        }
+    }
+
     fn spread(&self, kernel: &Costing, work: &mut Work) -> Spread {
         let group = kernel.kernel.groups(kernel.graph).rows(kernel.rows, kernel.machine);
-        let of_groups = spread([1, kernel.rows.div_ceil(group), kernel.columns], kernel, work);
-        Spread { items: of_groups.items * group.min(kernel.rows), ..of_groups }
+        spread([1, kernel.rows, kernel.columns], group, kernel, work)
     }
 }
 
@@ -75,14 +81,23 @@ impl Kernel {
 }
 
 /// The same for a batch of matrices.
-pub(super) fn spread(lengths: [usize; 3], kernel: &Costing, work: &mut Work) -> Spread {
+pub(super) fn spread(
+    lengths: [usize; 3],
+    group: usize,
+    kernel: &Costing,
+    work: &mut Work,
+) -> Spread {
     let (&Costing { vector_width, unroll, words, machine, .. }, [batches, rows, _]) =
         (kernel, lengths);
-    let layout = columns(lengths, vector_width, machine);
+    let layout = columns(lengths, group, vector_width, machine);
     (work.rounds, work.combines_blocks) = (WORD_ROUNDS * words, layout.parts > 1);
-    let chunks = layout.span.min(rows).div_ceil(layout.threads / layout.across);
+    let chunks = layout.span.min(rows.div_ceil(group)).div_ceil(layout.threads / layout.across);
     let blocks = batches * layout.strips * layout.parts;
-    Spread { blocks, items: chunks * vector_width, in_flight: unroll * vector_width }
+    Spread {
+        blocks,
+        items: chunks * group.min(rows) * vector_width,
+        in_flight: unroll * vector_width,
+    }
 }
 
 /// The layout of a column reduction: a grid of `strips` across and `parts` down.
@@ -100,13 +115,14 @@ pub struct Columns {
     pub parts: usize,
 }
 
-/// The layout for reducing each column of each matrix in a batch.
+/// The layout for reducing each column of each matrix in a batch. Each `group` of rows counts as one row in it.
 pub fn columns(
     [batches, rows, columns]: [usize; 3],
+    group: usize,
     vector_width: usize,
     machine: Machine,
 ) -> Columns {
-    let chunks = columns.div_ceil(vector_width).max(1);
+    let (rows, chunks) = (rows.div_ceil(group), columns.div_ceil(vector_width).max(1));
     // With few rows, merging would cost more than the terms, and there are columns enough for every thread.
     if rows <= FEW_ROWS && chunks >= 32 && batches * chunks >= 256 * machine.multiprocessors {
         let threads = (1 << chunks.ilog2()).min(64);
@@ -124,6 +140,8 @@ pub fn columns(
     let most_parts = (3 * machine.multiprocessors / (strips * batches.max(1))).max(1);
     let threads = (across * rows.div_ceil(4).next_power_of_two()).clamp(64, 256);
     let down = threads / across;
-    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(4 * down);
+    // A group is work enough for a thread, unless one block can take the whole column.
+    let least = if group > 1 && rows > FEW_ROWS { 1 } else { 4 };
+    let span = rows.div_ceil(most_parts).next_multiple_of(down).max(least * down);
     Columns { threads, across, strips, span, parts: rows.div_ceil(span).max(1) }
 }

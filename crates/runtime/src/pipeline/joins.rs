@@ -157,14 +157,14 @@ impl Request {
                 let code = compiled[join.kernels[0]].entry(&part.draft, setting.info);
                 vec![Joined { code, geometry: part.geometry(), parts: vec![part], spared_bytes: 0 }]
             }
-            JoinKind::Reduction(both) => {
+            JoinKind::Reduction(both) | JoinKind::RowsAndColumns(both) => {
                 let (mut first, second) = (part(both, setting)?, part(join.kernels[1], after)?);
                 if first.draft.blocks == 0 {
                     return Ok(Vec::new());
                 }
                 // After rows, the second launch reads none of the arrays that it would alone.
-                let unread = match first.draft.variant {
-                    KernelVariant::Grouped => second.target.bytes() as isize,
+                let unread = match join.kind {
+                    JoinKind::RowsAndColumns(_) => second.target.bytes() as isize,
                     _ => 0,
                 };
                 // Asking for the same size gives both the same memory.

@@ -2,11 +2,16 @@
 
 use crate::{
     Region,
-    arch::{atomic, memory::dynamic_shared, sync},
+    arch::{self, atomic, memory::dynamic_shared, sync},
     memory,
     skeleton::{Partials, Reduction, Words},
     unroll::unroll,
 };
+
+/// The rows that a column reduction takes by themselves. A product's patches start on a multiple.
+pub(crate) const GROUP_ROWS: u32 = 16;
+#[cfg(not(target_arch = "nvptx64"))]
+const _: () = assert!(GROUP_ROWS as usize == kfuse_plan::order::GROUP_ROWS);
 
 pub(crate) const fn state_bytes<R: Reduction>() -> u64 {
     4 * R::State::COUNT as u64
@@ -31,6 +36,58 @@ pub(crate) unsafe fn store<R: Reduction>(region: Region, states: u64, index: u64
         // SAFETY: `word` is within the state at `index`, which the caller has to itself.
         unsafe { memory::store(region, first + 4 * u64::from(word), bits) };
         bits
+    });
+}
+
+/// The most vectors that the states of a chunk move in.
+const MOST_VECTORS: usize = 4;
+
+/// The vectors that the states of `L` neighbouring columns fill, or 0 if they do not move as vectors.
+pub(crate) const fn chunk_vectors<R: Reduction, const L: usize>() -> usize {
+    let words = L * R::State::COUNT as usize;
+    if words.is_multiple_of(4) && words <= 4 * MOST_VECTORS { words / 4 } else { 0 }
+}
+
+/// The states of `L` neighbouring columns, whose vectors lie `pitch` bytes apart.
+///
+/// # Safety
+/// [`chunk_vectors`] is not 0, and so many aligned vectors are in `region`, which no other thread is writing.
+#[inline(always)]
+pub(crate) unsafe fn load_chunk<R: Reduction, const L: usize>(
+    region: Region,
+    (first, pitch): (u64, u64),
+) -> [R::State; L] {
+    let (mut vectors, mut states) = ([[0; 4]; MOST_VECTORS], [R::EMPTY; L]);
+    unroll!(vector in MOST_VECTORS => if vector < chunk_vectors::<R, L>() {
+        // SAFETY: the caller's.
+        vectors[vector] = unsafe { arch::memory::load(region, first + vector as u64 * pitch, 16) };
+    });
+    unroll!(component in L => states[component] = R::EMPTY.map_words(0, &mut |word, _| {
+        let at = component * R::State::COUNT as usize + word as usize;
+        vectors[at / 4 % MOST_VECTORS][at % 4]
+    }));
+    states
+}
+
+/// # Safety
+/// As for [`load_chunk`], and no other thread is reading them.
+#[inline(always)]
+pub(crate) unsafe fn store_chunk<R: Reduction, const L: usize>(
+    region: Region,
+    (first, pitch): (u64, u64),
+    states: [R::State; L],
+) {
+    let mut vectors = [[0; 4]; MOST_VECTORS];
+    unroll!(component in L => {
+        states[component].map_words(0, &mut |word, bits| {
+            let at = component * R::State::COUNT as usize + word as usize;
+            vectors[at / 4 % MOST_VECTORS][at % 4] = bits;
+            bits
+        });
+    });
+    unroll!(vector in MOST_VECTORS => if vector < chunk_vectors::<R, L>() {
+        // SAFETY: the caller's.
+        unsafe { arch::memory::store(region, first + vector as u64 * pitch, 16, vectors[vector]) };
     });
 }
 

@@ -1,6 +1,6 @@
 //! What a launch needs to know about a kernel, worked out once.
 
-use kfuse_plan::{Extent, Graph, Kernel, KernelVariant, Precision, Traversal, order};
+use kfuse_plan::{Axis, Extent, Graph, Kernel, KernelVariant, Precision, Traversal, order};
 
 use super::{Draft, Drafter, Operands, Request};
 use crate::skeleton::kinds::LAUNCHES;
@@ -23,6 +23,8 @@ pub struct KernelFacts {
     pub(crate) has_loop: bool,
     pub(crate) is_placed: bool,
     pub(crate) state_words: usize,
+    /// Those of them that belong to column reductions.
+    pub(crate) column_words: usize,
     /// The index and element size of each operand that is read or written by chunks.
     pub(crate) vectors: Vec<(usize, usize)>,
     /// The same for the full-size loads.
@@ -68,6 +70,10 @@ impl KernelFacts {
             is_light: operations <= 4 && operands(&|_, extent| is_narrow(extent)).is_empty(),
             has_per_column: !operands(&|_, extent| extent == Extent::PerColumn).is_empty(),
             state_words: kernel.state_words(graph),
+            column_words: (kernel.reductions(graph))
+                .filter(|(_, reduction)| reduction.axis == Axis::Column)
+                .map(|(_, reduction)| reduction.fold.state_words())
+                .sum(),
             vectors: operands(&|index, extent| {
                 extent != Extent::Scalar && !is_per_row(index) && !is_bins(index)
             }),

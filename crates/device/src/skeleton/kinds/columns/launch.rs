@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use kfuse_plan::order;
+use kfuse_plan::{KernelVariant, order};
 
 use super::ColumnsSchedule;
 use crate::skeleton::{
@@ -26,12 +26,11 @@ pub(crate) fn of_matrix(
     is_aligned: bool,
     request: &Request,
 ) -> (ColumnsSchedule, Draft) {
-    // From here on a group of rows counts as one.
     let group = facts.groups.rows(rows, request.machine);
-    let lengths @ [_, rows, _] = [batches, rows.div_ceil(group), columns];
-    let (layout, state_bytes) =
-        (order::columns(lengths, facts.vector_width, request.machine), 4 * facts.state_words);
-    let group_bytes = if request.is_joined { rows * columns * state_bytes } else { 0 };
+    let layout =
+        order::columns([batches, rows, columns], group, facts.vector_width, request.machine);
+    let (groups, state_bytes) = (rows.div_ceil(group), 4 * facts.state_words);
+    let group_bytes = if request.is_joined { groups * columns * state_bytes } else { 0 };
     let schedule = ColumnsSchedule {
         across_bits: layout.across.ilog2().into(),
         strips: Divisor::new(layout.strips),
@@ -48,6 +47,9 @@ pub(crate) fn of_matrix(
     let shared_bytes = 4 + (warps * width).max(layout.threads) * state_bytes;
     let part_bytes = if layout.parts > 1 { blocks * width * state_bytes } else { 0 };
     let mut draft = Draft::new(schedule, blocks, layout.threads, shared_bytes);
+    if request.is_joined {
+        draft.variant = KernelVariant::Merging;
+    }
     draft.can_be_a_pass =
         is_aligned && layout.parts == 1 && columns.is_multiple_of(facts.vector_width);
     (

@@ -96,6 +96,9 @@ fn grouped(facts: &KernelFacts, operands: &Operands, request: &Request) -> Draft
     let layout = order::row(width, facts.vector_width, request.machine.has_clusters);
     let threads = layout.threads.max(32);
     let (teams, slot_bytes) = (threads / layout.threads, threads / 32 * 4 * facts.state_words);
+    let states_at = (MAILBOX_BYTES + 2 * slot_bytes).next_multiple_of(16);
+    let columns = threads * order::ITEMS_IN_REGISTERS * facts.vector_width;
+    let shared_bytes = states_at + columns * 4 * facts.column_words;
     let schedule = GroupedRowsSchedule {
         rows: RowsSchedule {
             thread_bits: layout.threads.ilog2().into(),
@@ -104,11 +107,14 @@ fn grouped(facts: &KernelFacts, operands: &Operands, request: &Request) -> Draft
             rows_per_block: teams as u64,
         },
         slot_bytes: slot_bytes as u64,
+        states_at: states_at as u64,
         partials: Partials::default(),
     };
-    let can_run = facts.is_aligned(operands, 1) && operands.fits_32_bits();
+    let can_run = facts.is_aligned(operands, 1)
+        && operands.fits_32_bits()
+        && shared_bytes <= request.shared_bytes;
     let blocks = if can_run { rows.div_ceil(order::GROUP_ROWS * teams) } else { 0 };
-    let draft = Draft::new(schedule, blocks, threads, MAILBOX_BYTES + 2 * slot_bytes);
+    let draft = Draft::new(schedule, blocks, threads, shared_bytes);
     let offset = offset_of!(GroupedRowsSchedule, partials);
     Draft { variant: KernelVariant::Grouped, ..draft.sharing(offset, 0, 1) }
 }

@@ -27,6 +27,8 @@ plain! {
         pub rows: RowsSchedule,
         /// The shared memory for the exchanges of one row.
         pub slot_bytes: u64,
+        /// Where the columns' states start in shared memory.
+        pub states_at: u64,
         /// Where each group leaves its states.
         pub partials: Partials,
     }

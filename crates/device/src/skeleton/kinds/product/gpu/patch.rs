@@ -4,17 +4,16 @@ use crate::{
     Region, memory,
     skeleton::{
         Arrays, Chunk, ProductSchedule, Reduction, RowIndex, Space, Words,
-        gpu::{Access, Values, combine},
+        gpu::{
+            Access, Values,
+            combine::{self, GROUP_ROWS},
+        },
     },
     unroll::unroll,
 };
 
 /// The most that a thread loads ahead. More would spill where two blocks share the registers.
 const BYTES_AHEAD: usize = 256;
-/// The rows that a reduction takes by themselves. Every patch starts on a multiple.
-const GROUP_ROWS: u32 = 16;
-#[cfg(not(target_arch = "nvptx64"))]
-const _: () = assert!(GROUP_ROWS as usize == kfuse_plan::order::GROUP_ROWS);
 
 /// The bytes from the start of a patch's line to `column`. Cells are shuffled by the tile's `row`,
 /// so that neither a main loop's stores nor the epilogue's loads meet in a bank.

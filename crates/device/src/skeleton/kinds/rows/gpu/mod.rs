@@ -9,7 +9,7 @@ mod staging;
 mod team;
 
 pub use self::{
-    groups::grouped_rows,
+    groups::{ColumnStates, grouped_rows},
     registers::{Fragments, RegisterRow, factor_rows, register_rows},
     staging::Stage,
 };

@@ -3,7 +3,7 @@
 //! The passes are straight-line code over the same registers, so the compiler keeps what they
 //! share instead of computing it again. Terms are added in the same order as in `rows`.
 
-use super::team::Team;
+use super::{groups::ColumnStates, team::Team};
 use crate::{
     Element, Region,
     arch::sync,
@@ -235,14 +235,17 @@ impl<const L: usize, const ITEMS: usize> RegisterRow<L, ITEMS> {
     pub fn push_down<I: Fragments, R: Reduction>(
         &self,
         (inputs, _): (I, R),
-        states: &mut [[R::State; L]; ITEMS],
+        states: &mut ColumnStates<R, L>,
         terms: impl Fn(I::Values) -> R::Term,
     ) {
         if self.is_in_tensor {
-            unroll!(item in ITEMS => unroll!(component in L => {
-                let state = &mut states[item][component];
-                *state = R::push(*state, terms(inputs.values(item, component)));
-            }));
+            unroll!(item in ITEMS => {
+                let mut own = states.get(item);
+                unroll!(component in L => {
+                    own[component] = R::push(own[component], terms(inputs.values(item, component)));
+                });
+                states.set(item, own);
+            });
         }
     }
 
