@@ -32,7 +32,9 @@ pub fn linear_cross_entropy(
     let total = row_sum(exp(logits - top));
     let loss = if target == -100 { 0.0 } else { ln(total) - (logits[(row(), target)] - top) };
     let share = if target == -100 { 0.0 } else { scale };
-    let d_logits = share * (exp(logits - top) / total - f32::from(column() == target));
+    let (each, place) = (share / total, target as u32);
+    let d_logits =
+        mul_add(exp(logits - top), each, if column() as u32 == place { -share } else { 0.0 });
     let d_x = op::matmul(d_logits, weight);
     let part: f32 = op::matmul(op::transpose(d_logits), x);
     *d_weight += part;
