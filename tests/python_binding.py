@@ -234,6 +234,15 @@ class InPyTorch(unittest.TestCase):
         compiled = with_gradients(torch.compile(both, fullgraph=True), given)
         torch.testing.assert_close(compiled, with_gradients(both, given), rtol=0, atol=0)
 
+    def test_kept_stages_are_saved_and_change_no_bit(self):
+        given = operands("mlp")
+        out = kfuse.mlp(*given)
+        self.assertEqual([it.shape for it in out.grad_fn.saved_tensors[5:]], [(2, 70, 136)] * 2)
+        recomputed = with_gradients(torch.ops.kfuse.mlp, given)
+        for function in (kfuse.mlp, torch.compile(kfuse.mlp, fullgraph=True)):
+            torch.testing.assert_close(with_gradients(function, given), recomputed, rtol=0, atol=0)
+        torch.library.opcheck(torch.ops.kfuse.mlp_keep.default, tuple(given))
+
     def test_two_processes_average_their_gradients(self):
         with tempfile.TemporaryDirectory() as folder:
             torch.multiprocessing.spawn(train_in_parallel, (f"{folder}/meeting",), nprocs=2)

@@ -65,7 +65,7 @@ catalogue! {
     untuned_reductions_agree: focal_loss kl_divergence softmax_backward adaptive_norm quantize_int8 clip_outliers;
     the_other_untuned_pipelines_agree: haversine channels_last embed_with_places compound capped_logits local_range;
     gradients_of_rows_agree: layer_norm_grad rms_norm_grad softmax_grad swiglu_grad cross_entropy_grad;
-    the_gradient_of_an_mlp_agrees: mlp_grad;
+    the_gradient_of_an_mlp_agrees: mlp_grad mlp_keep mlp_keep_grad;
     the_gradient_of_attention_agrees: causal_attention_grad;
     the_guidelines_cases_agree: chain_1 chain_2 chain_8 chain_32 compute_bound;
 }

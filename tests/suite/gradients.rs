@@ -22,6 +22,7 @@ checks! {
     reductions_and_scans_pass_their_check: every_extent extremes along_axes scanned;
     views_and_look_ups_pass_their_check: through_views embedded shifted;
     products_pass_their_check: shared_factor convolved pooled capped_groups;
+    kept_stages_change_no_bit: kept_layers kept_layers_keep;
 }
 
 on_backends! { [emulator, cpu, cuda]
@@ -77,6 +78,24 @@ fn a_broadcast_is_summed_where_it_is_written_and_refused_elsewhere() -> Result<(
         let outcome = plain_sum_grad::run(&device, &x, &x, &filled(&device, shape, 1.0)?);
         assert_fails(outcome, ErrorKind::Input, &["`grad`"]);
     }
+    Ok(())
+}
+
+#[test]
+fn a_kept_product_is_not_computed_again() -> Result<()> {
+    let device = Device::cpu();
+    let (x, w) = (floats::<f32>(&device, &[1, 2], &[1.0, 2.0])?, filled(&device, &[1, 2], 1.0)?);
+    let forward = kept_layers_keep::run(&device, &x, &w)?;
+    assert_eq!(contents(&forward.kept_first), (vec![1, 1], vec![3.0]));
+    assert_eq!(contents(&forward.kept_second), (vec![1, 2], vec![3.0, 3.0]));
+
+    let (zeros, ones) = (filled(&device, &[2, 1], 0.0)?, row::<f32>(&device, &[1.0, 1.0])?);
+    let d_x = |second: &Tensor<f32>| {
+        let first = &forward.kept_first;
+        kept_layers_keep_grad::run(&device, &x, &w, &zeros, &ones, first, second)?.d_x.to_vec()
+    };
+    assert_eq!([d_x(&forward.kept_second)?, d_x(&w)?], [[12.0; 2], [4.0; 2]]);
+    assert_fails(d_x(&forward.kept_first), ErrorKind::Input, &["`kept_second` has shape [1, 1]"]);
     Ok(())
 }
 

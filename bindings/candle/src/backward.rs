@@ -25,6 +25,8 @@ struct Record {
     operands: Vec<Operand>,
     /// The type and the shape of each float result, and which of them this is.
     results: (Vec<(DType, Shape)>, usize),
+    /// The stages that the forward pass kept.
+    kept: Vec<Tensor>,
     /// The gradients that no link has taken yet, by operand. Threads may walk one graph at once.
     pending: Mutex<HashMap<(ThreadId, usize), Tensor>>,
     tracked: Vec<usize>,
@@ -39,15 +41,19 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) fn attach(
+/// Runs `pipeline`, and records it if an operand is tracked.
+pub(crate) fn run_recorded(
     pipeline: &'static Pipeline,
     ptx: Ptx,
     operands: &[Operand],
-    outputs: Vec<(Storage, Shape)>,
 ) -> Result<Vec<Tensor>> {
     let tracked = operands.iter().enumerate().filter_map(|(at, it)| Some((at, it.tensor()?)));
     let tracked: Vec<_> =
         tracked.filter(|(_, it)| it.track_op() && it.dtype().is_float()).collect();
+    let running = pipeline.keeping().filter(|_| !tracked.is_empty()).unwrap_or(pipeline);
+    let mut outputs = run(running, ptx, operands)?;
+    let kept = outputs.split_off(outputs.len() - running.definition().kept);
+    let kept: Vec<Tensor> = kept.into_iter().map(untracked).collect();
     let floats = outputs.iter().map(|(storage, shape)| (storage.dtype(), shape.clone()));
     let floats: Vec<_> = floats.filter(|it| it.0.is_float()).collect();
     if tracked.is_empty() || floats.is_empty() {
@@ -55,7 +61,7 @@ pub(crate) fn attach(
     }
     let named = pipeline.gradient().map(Pipeline::differentiated).unwrap_or_default();
     let missed = tracked.iter().map(|it| it.0).find(|at| !named.contains(at));
-    let (Some(gradient), None) = (pipeline.gradient(), missed) else {
+    let (Some(gradient), None) = (running.gradient(), missed) else {
         let (name, operand) =
             (pipeline.name(), &pipeline.program().graph.values[missed.unwrap_or(0)].name);
         bail!(
@@ -72,6 +78,7 @@ pub(crate) fn attach(
             ptx,
             operands: operands.to_vec(),
             results: (floats.clone(), place),
+            kept: kept.clone(),
             pending: Mutex::default(),
             tracked: tracked.iter().map(|it| it.0).collect(),
         });
@@ -104,7 +111,7 @@ impl CustomOp1 for Head {
     }
 
     fn bwd(&self, chain: &Tensor, _: &Tensor, grad: &Tensor) -> Result<Option<Tensor>> {
-        let Record { gradient, ptx, operands, results: (results, own), pending, tracked } =
+        let Record { gradient, ptx, operands, results: (results, own), kept, pending, tracked } =
             &*self.0;
         let mut operands = operands.clone();
         for (at, (dtype, shape)) in results.iter().enumerate() {
@@ -115,6 +122,7 @@ impl CustomOp1 for Head {
             };
             operands.push((&given).into());
         }
+        operands.extend(kept.iter().map(Operand::from));
         let found = gradient.differentiated().into_iter().zip(run(gradient, *ptx, &operands)?);
         let found = found.filter(|it| tracked.contains(&it.0));
         locked(pending).extend(found.map(|(at, it)| ((thread::current().id(), at), untracked(it))));

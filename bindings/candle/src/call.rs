@@ -129,9 +129,8 @@ impl<'a> Prepared<'a> {
 
 /// Runs `pipeline`, and records it for `backward()` if an operand needs that.
 pub fn call<R: Results>(pipeline: &'static Pipeline, ptx: Ptx, operands: &[Operand]) -> Result<R> {
-    let outputs = run(pipeline, ptx, operands)?;
-    let (count, name) = (outputs.len(), pipeline.name());
-    let tensors = backward::attach(pipeline, ptx, operands, outputs)?;
+    let tensors = backward::run_recorded(pipeline, ptx, operands)?;
+    let (count, name) = (tensors.len(), pipeline.name());
     R::of(tensors).ok_or_else(|| {
         Error::msg(format!("`{name}` has {count} results: change the function's return type"))
     })

@@ -17,11 +17,19 @@ mod kernels {
         let out = sum * rsqrt(row_mean(sum * sum) + eps) * gain;
         (sum, best, out)
     }
+
+    #[pipeline(precisions(f32), gradient(x, w))]
+    pub fn layer(x: Tensor, w: Tensor) -> Tensor {
+        #[keep]
+        let product = matmul(x, w);
+        tanh(product)
+    }
 }
 
 kfuse_candle::functions! {
     kfuse::Ptx::NONE;
     fn add_norm(x, residual, gain, eps: f32) -> [Tensor; 3] = kernels::add_norm;
+    fn layer(x, w) -> Tensor = kernels::layer;
     fn with_one_result(x, residual, gain, eps: f32) -> Tensor = kernels::add_norm;
 }
 
@@ -56,6 +64,15 @@ fn views_give_candles_values_and_gradients_through_every_result() -> Result<()> 
     [&whole, &gain]
         .iter()
         .try_for_each(|it| assert_close(ours.get(it).unwrap(), theirs.get(it).unwrap(), 1e-4))
+}
+
+#[test]
+fn a_kept_stage_reaches_the_gradient() -> Result<()> {
+    let (x, w) = (Var::from_tensor(&wave(&[3, 8], 0.7)?)?, wave(&[5, 8], 1.3)?);
+    let [ours, theirs] = [layer(&x, &w)?, x.matmul(&w.t()?)?.tanh()?];
+    assert_close(&ours, &layer(&x.detach(), &w)?, 0.0)?;
+    let (ours, theirs) = (ours.sum_all()?.backward()?, theirs.sum_all()?.backward()?);
+    assert_close(ours.get(&x).unwrap(), theirs.get(&x).unwrap(), 1e-4)
 }
 
 #[test]

@@ -19,6 +19,10 @@ class Native(Protocol):
     lists: list[int]
     # The gradient's name, and the parameter that each of its results is for.
     gradient: tuple[str, list[int]] | None
+    # The pipeline that also returns the stages that this one keeps for its gradient.
+    keeping: str | None
+    # In that one, how many of the last results those are.
+    kept: int
 
     def outputs(self, operands: Sequence[object]) -> list[tuple[list[int], str]]:
         """Each result's shape and type, where each array is given as its shape and type."""

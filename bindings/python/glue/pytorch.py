@@ -1,5 +1,6 @@
 """Each pipeline as a custom operator of PyTorch, with its fake implementation and its gradient."""
 
+import functools
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,6 +25,12 @@ def is_tensor(operand: object) -> bool:
     return IS_INSTALLED and isinstance(operand, torch.Tensor)
 
 
+def _allocate(device: Any, shape: tuple[int, ...], dtype: str) -> tuple[Any, object]:
+    # PyTorch takes twice as long over a shape that is not named.
+    tensor = torch.empty(size=shape, dtype=getattr(torch, dtype), device=device)
+    return tensor, to_dlpack(tensor)
+
+
 class Operator:
     """One that takes `lists`, for the parameters at those places, is the overload `lists`."""
 
@@ -34,6 +41,9 @@ class Operator:
         self.numbers = [at for at in range(len(parameters)) if at not in self.arrays]
         self.written = [at for at in self.arrays if parameters[at][1] == "written"]
         self.registered = self._register(namespace) if len(parameters) <= _MOST_OPERANDS else None
+        self.result_count = len(native.results)
+        # The registered operator that also returns the stages which the gradient takes.
+        self.keeping: Callable[..., Any] | None = None
         self.on_lists = None
         if native.lists and not lists:
             self.on_lists = Operator(namespace, native, native.lists)
@@ -63,6 +73,8 @@ class Operator:
                     f"`{self.name}` has {len(operands)} operands, and PyTorch traces operators of up "
                     f"to {_MOST_OPERANDS}: call it under `torch.no_grad()`, outside `torch.compile`"
                 )
+            if self.keeping is not None and self._is_recorded(operands):
+                return returned(list(self.keeping(*operands)[: self.result_count]))
             return self.registered(*operands)
         found = self._run(*operands)
         if self.written:
@@ -75,6 +87,9 @@ class Operator:
         return [
             it for at in places for it in (operands[at] if at in self.lists else [operands[at]])
         ]
+
+    def _is_recorded(self, operands: Sequence[Any]) -> bool:
+        return torch.is_grad_enabled() and any(operands[at].requires_grad for at in self.arrays)
 
     def _is_plain(self, operands: Sequence[Any]) -> bool:
         is_recorded = torch.is_grad_enabled()
@@ -129,20 +144,16 @@ class Operator:
         return first[0] if self.arrays[0] in self.lists else first
 
     def _run(self, *operands: Any) -> Any:
-        given, device = list(operands), self._first(operands).device
+        given, first, lists = list(operands), self._first(operands), self.lists
         for at in self.arrays:
             try:
                 own = operands[at]
-                given[at] = tuple(map(to_dlpack, own)) if at in self.lists else to_dlpack(own)
+                given[at] = tuple(map(to_dlpack, own)) if at in lists else to_dlpack(own)
             except (BufferError, RuntimeError) as cause:
                 raise TypeError(f"{self._about(at)} cannot be shared: {cause}") from cause
-
-        def allocate(shape: tuple[int, ...], dtype: str) -> tuple[Any, object]:
-            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-            return tensor, to_dlpack(tensor)
-
-        index = device.index if device.type == "cuda" else None
+        index = first.get_device() if first.is_cuda else None
         stream = None if index is None else torch._C._cuda_getCurrentRawStream(index)
+        allocate = functools.partial(_allocate, first.device)
         return returned(self.native.run(given, allocate, index, stream))
 
     def _fake(self, *operands: Any) -> Any:
@@ -160,7 +171,7 @@ class Operator:
         return returned([first.new_empty(shape, dtype=getattr(torch, it)) for shape, it in outputs])
 
     def differentiate_by(self, gradient: Callable[[Sequence[Any]], Any], named: list[int]) -> None:
-        arrays = self.arrays
+        arrays, own = self.arrays, self.result_count - self.native.kept
 
         def keep(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
             for at in arrays:
@@ -169,16 +180,24 @@ class Operator:
                         f"`{self.name}` has no gradient for `{self.names[at]}`: "
                         "detach it, or name it in the pipeline's option `gradient`"
                     )
-            ctx.save_for_backward(*(inputs[at] for at in arrays))
-            ctx.numbers = [None if at in arrays else it for at, it in enumerate(inputs)]
             outputs = output if isinstance(output, tuple) else (output,)
-            ctx.floats = [it.is_floating_point() for it in outputs]
+            ctx.save_for_backward(*(inputs[at] for at in arrays), *outputs[own:])
+            ctx.numbers = [None if at in arrays else it for at, it in enumerate(inputs)]
+            ctx.results = [(it.shape, it.dtype, it.device) for it in outputs[:own]]
+            # PyTorch would fill a gradient of zeros for each kept stage.
+            ctx.mark_non_differentiable(*outputs[own:])
+            ctx.set_materialize_grads(False)
 
         def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-            operands = list(ctx.numbers)
-            for at, tensor in zip(arrays, ctx.saved_tensors):
+            operands, saved = list(ctx.numbers), ctx.saved_tensors
+            for at, tensor in zip(arrays, saved):
                 operands[at] = tensor
-            found = gradient(operands + [it for it, is_float in zip(grads, ctx.floats) if is_float])
+            given = [
+                torch.zeros(shape, dtype=dtype, device=device) if grad is None else grad
+                for grad, (shape, dtype, device) in zip(grads, ctx.results)
+                if dtype.is_floating_point
+            ]
+            found = gradient([*operands, *given, *saved[len(arrays) :]])
             by_place = dict(zip(named, found if isinstance(found, tuple) else (found,)))
             return tuple(
                 by_place[at].reshape(it.shape).to(it.dtype)
@@ -206,4 +225,6 @@ def register(namespace: str, natives: Sequence[Native]) -> dict[str, Operator]:
     for operator in operators.values():
         if gradient := operator.native.gradient:
             operator.differentiate_by(operators[gradient[0]], gradient[1])
+        if keeping := operator.native.keeping:
+            operator.keeping = operators[keeping].registered
     return operators

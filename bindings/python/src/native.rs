@@ -157,6 +157,16 @@ impl Native {
         self.pipeline.gradient().map(|it| (it.name(), it.differentiated()))
     }
 
+    #[getter]
+    fn keeping(&self) -> Option<&str> {
+        self.pipeline.keeping().map(Pipeline::name)
+    }
+
+    #[getter]
+    fn kept(&self) -> usize {
+        self.pipeline.definition().kept
+    }
+
     fn outputs(&self, operands: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<(Vec<usize>, &str)>> {
         let (mut types, mut inputs) = (Vec::new(), Vec::new());
         for ((input, passing), given) in self.inputs().zip(&operands) {

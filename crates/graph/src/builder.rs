@@ -135,9 +135,16 @@ impl GraphBuilder {
         self.calls.push((stage, values.to_vec()));
     }
 
-    /// Refuses any call in which `gradient` has another shape than `value`.
+    /// Refuses any call in which `gradient`, or a kept copy, has another shape than `value`.
     pub fn match_shape(&mut self, gradient: ValueId, value: ValueId) {
         self.graph.gradients.push([gradient, value]);
+    }
+
+    /// Gives an intermediate the type of a result, so that returning it would change no bit.
+    pub fn round_as_result(&mut self, value: ValueId) {
+        if self.graph.values[value].storage == Storage::Intermediate {
+            self.retype(value, Storage::Io);
+        }
     }
 
     /// Adds a stage, and returns its results.
@@ -308,14 +315,10 @@ impl GraphBuilder {
     /// A computed factor takes the other's type, or that of the pipeline's inputs.
     fn round_factors(&mut self, product: &Product) {
         let graph = &self.graph;
-        let is_free = |&value: &ValueId| {
-            !graph.values[value].is_typed
-                && graph
-                    .producer(value)
-                    .is_some_and(|it| graph.stages[it].reduction.is_none_or(Reduction::is_rounded))
-        };
-        let (free, fixed): (Vec<_>, Vec<_>) =
-            product.like_factors().map(|it| graph.root(it)).partition(is_free);
+        let (free, fixed): (Vec<_>, Vec<_>) = product
+            .like_factors()
+            .map(|it| graph.root(it))
+            .partition(|&it| graph.takes_any_type(it));
         let storage = fixed.first().map_or(Storage::Io, |&value| graph.values[value].storage);
         for value in free {
             self.retype(value, storage);

@@ -275,6 +275,12 @@ impl Graph {
         self.stages.iter().any(|it| it.update_rank.is_some() && it.overwrites == Some(input))
     }
 
+    /// Whether `value` may still take the type of another factor of a product.
+    pub fn takes_any_type(&self, value: ValueId) -> bool {
+        let is_rounded = |id: StageId| self.stages[id].reduction.is_none_or(|it| it.is_rounded());
+        !self.values[value].is_typed && self.producer(value).is_some_and(is_rounded)
+    }
+
     /// Whether the caller sees `value`: it is returned, or written in place.
     pub fn is_visible(&self, value: ValueId) -> bool {
         self.outputs.iter().any(|output| output.value == value)

@@ -79,6 +79,10 @@ pub fn mlp(
     #[domain(1e-6..=1e-3)] eps: f32,
 ) -> Tensor {
     let normed = rms_norm::inline(x, gain, eps);
-    let hidden = silu(matmul(normed, gate)) * matmul(normed, up);
+    #[keep]
+    let gated = matmul(normed, gate);
+    #[keep]
+    let raised = matmul(normed, up);
+    let hidden = silu(gated) * raised;
     x + matmul(hidden, down)
 }

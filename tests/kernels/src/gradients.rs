@@ -214,6 +214,18 @@ pub fn capped_groups(
     )
 }
 
+/// Two results, and kept products that are read through a view, as a factor and in a reduction.
+#[pipeline(precisions(f32, mixed), sizes(m, k, n), gradient(x, w))]
+pub fn kept_layers(#[shape(m, k)] x: Tensor, #[shape(n, k)] w: Tensor) -> (Tensor, PerColumn) {
+    #[keep]
+    let first = matmul(x, w);
+    #[keep]
+    let second = op::matmul(first, w);
+    let turned = tanh(op::transpose(second) * 0.1);
+    let size = column_mean(second * second);
+    (turned, size)
+}
+
 /// It rounds on the way forward alone.
 #[pipeline(precisions(f32), gradient(x))]
 pub fn straight_through(x: Tensor) -> Tensor {

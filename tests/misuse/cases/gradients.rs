@@ -99,4 +99,34 @@ fn calls_a_namesake(x: Tensor) -> Tensor {
     gelu(x)
 }
 
+#[pipeline]
+fn keeps_for_no_gradient(x: Tensor, w: Tensor) -> Tensor {
+    #[keep]
+    let product = matmul(x, w);
+    product + 1.0
+}
+
+#[pipeline(gradient(x))]
+fn keeps_no_product(x: Tensor, w: Tensor) -> Tensor {
+    #[keep]
+    let sum = matmul(x, w) + 1.0;
+    sum * sum
+}
+
+#[pipeline(gradient(x))]
+fn keeps_its_result(x: Tensor, w: Tensor) -> Tensor {
+    #[keep]
+    let product = matmul(x, w);
+    product
+}
+
+#[pipeline(gradient(x))]
+fn keeps_a_name_twice(x: Tensor, w: Tensor) -> Tensor {
+    #[keep]
+    let x = matmul(x, w);
+    #[keep]
+    let x = matmul(x, w);
+    x * x
+}
+
 fn main() {}

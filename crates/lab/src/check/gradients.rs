@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use kfuse_plan::{DType, Extent, Passing, Precision};
-use kfuse_runtime::{AnyTensor, Argument, Device, Exact, Plan, Request, Result, error};
+use kfuse_plan::{DType, Extent, Precision};
+use kfuse_runtime::{Device, Exact, Result, error};
 
+use super::keeping::run;
 use crate::{
     array::{Array, coordinates, from_f64},
     inputs::{Case, Filling, mix},
@@ -51,6 +52,10 @@ pub(super) fn check(
     let (Some(forward), Some(pipeline)) = (variant.forward()?, variant.subject.pipeline()) else {
         return Ok(());
     };
+    // Drawn values are not those that a forward pass keeps, so `keeping` checks this one.
+    if pipeline.forward().is_some_and(|it| it.definition().kept > 0) {
+        return Ok(());
+    }
     let bits = variant.dtypes().filter(|it| it.is_float()).map(|it| it.digits_and_least_power().0);
     let bits = bits.min().unwrap_or(24);
     // In 16 bits a stage may round across a kink, and the pipeline itself cannot show a small step.
@@ -170,17 +175,8 @@ impl Differ<'_> {
                 _ => filling.array(),
             });
         let arrays: Vec<Array> = arrays.collect::<Result<_>>()?;
-        let tensors: Vec<AnyTensor> =
-            arrays.iter().map(|it| it.upload(self.device)).collect::<Result<_>>()?;
-        let arguments = self.forward.inputs().iter().zip(&arrays).zip(&tensors);
-        let arguments = arguments.map(|((slot, array), tensor)| match slot.passing {
-            Passing::ByValue => Argument::Number(slot.dtype, array.raw(0)),
-            _ => Argument::Read(tensor.view()),
-        });
         let pipeline = self.forward.subject.pipeline().expect("only a pipeline has a gradient");
-        let request = Request::new(pipeline, self.forward.precision, Plan::Fused);
-        let outputs = request.run(self.device, &arguments.collect::<Vec<_>>())?;
-        let values = |array: Array| (0..array.len()).map(|at| array.value(at)).collect();
-        outputs.iter().map(|output| Array::download(&output.view()).map(values)).collect()
+        let outputs = run(self.device, (pipeline, &self.forward), &arrays)?;
+        Ok(outputs.iter().map(|it| (0..it.len()).map(|at| it.value(at)).collect()).collect())
     }
 }

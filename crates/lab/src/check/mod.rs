@@ -6,6 +6,7 @@ mod doubles;
 pub(crate) mod equivalence;
 mod folds;
 mod gradients;
+mod keeping;
 pub(crate) mod kernel;
 mod lists;
 mod ordered;
@@ -141,6 +142,7 @@ impl Check {
             Ok(()) => check_case(device, variant, &plain)
                 .and_then(|results| {
                     refuse_vacuous(variant, &results)?;
+                    keeping::check(device, variant, &plain, &results)?;
                     gradients::check(device, variant, &plain, &results)
                 })
                 .err()

@@ -170,7 +170,10 @@ impl Options {
         let check = shape.iter().fold(check, |check, shape| check.shape(shape));
         let names = precisions.iter().map(|precision| precision.name()).collect();
         let outcome = precisions.iter().try_for_each(|&it| check.clone().precision(it).run(device));
-        let caveat = match subject.pipeline().and_then(|it| it.forward()) {
+        let forward = subject.pipeline().and_then(|it| it.forward());
+        let keeps = forward.or(subject.pipeline()).is_some_and(|it| it.definition().kept > 0);
+        let caveat = match forward {
+            _ if keeps => Some("; its accuracy is checked with the gradient that keeps nothing"),
             Some(forward) => (!Subject::from(forward).has_reference()).then_some(
                 ", but its forward pipeline has no reference, so no difference is taken in f64",
             ),

@@ -37,12 +37,14 @@ pub(super) struct StageSource {
     pub origin: Option<(usize, StageId)>,
     /// Whether gradients take it for a constant.
     pub is_detached: bool,
+    /// The `#[keep]` by which a forward pass hands its result to the gradient.
+    pub keep: Option<Span>,
 }
 
 impl StageSource {
     pub fn new(expression: Expr, arguments: Vec<Argument>, tables: Vec<(Ident, ValueId)>) -> Self {
-        let (is_bool, is_inlined, origin, is_detached) = Default::default();
-        Self { expression, arguments, tables, is_bool, is_inlined, origin, is_detached }
+        let (is_bool, is_inlined, origin, is_detached, keep) = Default::default();
+        Self { expression, arguments, tables, is_bool, is_inlined, origin, is_detached, keep }
     }
 }
 
@@ -139,7 +141,16 @@ pub(super) fn parse(
             return Err(Error::new(first.span, "end the body with this result, and no semicolon"));
         }
     }
+    for (value, _) in kept(body.recipe.graph(), &body.sources) {
+        body.recipe.round_as_result(value);
+    }
     body.finish(function.sig.ident.span())
+}
+
+/// The result of each stage that has a `#[keep]`, and where that stands.
+pub(super) fn kept(graph: &Graph, sources: &[StageSource]) -> Vec<(ValueId, Span)> {
+    let stages = graph.stages.iter().zip(sources);
+    stages.filter_map(|(stage, source)| Some((stage.results[0], source.keep?))).collect()
 }
 
 /// For each stage, the first that comes from the same stage of a called pipeline.

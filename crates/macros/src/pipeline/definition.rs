@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{ext::IdentExt, spanned::Spanned};
 
-use super::{Pipeline, optional, stages};
+use super::{Origin, Pipeline, gradient, optional, stages};
 use crate::target::on_host;
 
 /// Unlike other hidden names, it has no hash of the source. The drop code of its closures lies in a
@@ -60,10 +60,17 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
     let tolerance = pipeline.module.hidden("tolerance");
     let shapes = pipeline.options.shapes.iter().map(|shape| quote!(&[#(#shape),*]));
     let sizes = pipeline.options.sizes.iter().map(|size| size.unraw().to_string());
-    let gradient = (!pipeline.options.gradient.is_empty())
-        .then(|| super::gradient::name(&pipeline.function.sig.ident));
-    let [gradient, forward] = [&gradient, &pipeline.forward]
-        .map(|other| optional(other.as_ref().map(|other| quote!(super::#other::pipeline))));
+    let own = &pipeline.function.sig.ident;
+    let gradient = (!pipeline.options.gradient.is_empty()).then(|| gradient::name(own));
+    let keeps = pipeline.sources.iter().any(|source| source.keep.is_some());
+    let (forward, kept) = match &pipeline.origin {
+        Origin::Written => (None, 0),
+        Origin::Keeping(count) => (None, *count),
+        Origin::GradientOf(forward) => (Some(forward.clone()), 0),
+    };
+    let [gradient, forward, keeping] =
+        [gradient, forward, keeps.then(|| gradient::keeping_name(own))]
+            .map(|other| optional(other.map(|other| quote!(super::#other::pipeline))));
     quote! {
         #host
         #[allow(unused_variables, unused_imports)]
@@ -83,6 +90,8 @@ pub(super) fn inside(pipeline: &Pipeline) -> TokenStream {
                 sizes: &[#(#sizes),*],
                 gradient: #gradient,
                 forward: #forward,
+                keeping: #keeping,
+                kept: #kept,
             })
         };
 

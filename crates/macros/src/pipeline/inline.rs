@@ -42,16 +42,17 @@ impl Body<'_> {
             Some(output) => names[output].clone(),
             None => format!("{owner}.{}", graph.values[id].name),
         };
-        let values = self.inline_graph(number, arguments, name, span)?;
+        let values = self.inline_graph(number, arguments, &[], name, span)?;
         Ok(graph.outputs.iter().map(|output| values[output.value]).collect())
     }
 
     /// Adds the stages of callee `number` after the `values` of its inputs. It returns the caller's
-    /// value for each of the callee's.
+    /// value for each of the callee's. `given` pairs results of the callee's with inputs that are read in their place.
     pub fn inline_graph(
         &mut self,
         number: usize,
         mut values: Vec<ValueId>,
+        given: &[(ValueId, ValueId)],
         name: impl Fn(ValueId) -> String,
         span: Span,
     ) -> Result<Vec<ValueId>> {
@@ -70,7 +71,10 @@ impl Body<'_> {
                 (Source::Stage(stage), _) => {
                     let names: Vec<String> =
                         graph.stages[stage].results.iter().map(|&id| name(id)).collect();
-                    let results = self.inline_stage(number, stage, &names, &values, span)?;
+                    let mut results = self.inline_stage(number, stage, &names, &values, span)?;
+                    if let Some(&(_, input)) = given.iter().find(|it| it.0 == values.len()) {
+                        self.recipe.match_shape(input, std::mem::replace(&mut results[0], input));
+                    }
                     values.extend(results);
                 }
                 (_, derived) => {
@@ -80,15 +84,21 @@ impl Body<'_> {
                 }
             }
         }
+        for id in graph.stages.iter().filter(|it| it.product.is_some()).map(|it| it.results[0]) {
+            // A `#[keep]` rounds its stage wherever that runs.
+            if graph.values[id].storage == Storage::Io && !graph.is_visible(id) {
+                self.recipe.round_as_result(values[id]);
+            }
+        }
         for (id, frame) in graph.frames.iter().enumerate() {
             let mapped =
                 |members: &[ValueId]| members.iter().map(|&it| values[it]).collect::<Vec<_>>();
             let stages =
                 (0..graph.stages.len()).filter(|&stage| graph.stages[stage].frame == Some(id));
-            let given: Vec<ValueId> =
+            let inputs: Vec<ValueId> =
                 frame.members.iter().copied().filter(|&it| graph.is_input(it)).collect();
             self.recipe
-                .share(&stages.clone().map(|it| first + it).collect::<Vec<_>>(), &mapped(&given));
+                .share(&stages.clone().map(|it| first + it).collect::<Vec<_>>(), &mapped(&inputs));
             let own = stages.clone().find(|&stage| depends_on_shape(graph, stage));
             for (stage, members) in
                 own.map(|stage| (stage, frame.members.clone())).iter().chain(&frame.calls)
@@ -200,6 +210,7 @@ impl Body<'_> {
             is_inlined: true,
             origin: Some((number, id)),
             is_detached: callee.sources[id].is_detached,
+            keep: None,
         });
         Ok(results)
     }

@@ -54,8 +54,14 @@ struct Pipeline {
     examples: Vec<TokenStream>,
     /// What its gradient, and that of any caller, takes from its stages.
     slopes: Slopes,
-    /// The pipeline that it is the gradient of.
-    forward: Option<Ident>,
+    origin: Origin,
+}
+
+enum Origin {
+    Written,
+    /// It runs a written pipeline, and returns so many kept stages after that one's results.
+    Keeping(usize),
+    GradientOf(Ident),
 }
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
@@ -98,10 +104,10 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
         building,
         examples,
         slopes,
-        forward: None,
+        origin: Origin::Written,
     };
-    let backward = (!pipeline.options.gradient.is_empty()).then(|| gradient::derive(&pipeline));
-    Ok([Some(pipeline), backward.transpose()?].iter().flatten().map(items).collect())
+    let derived = gradient::derive(&pipeline)?;
+    Ok([pipeline].iter().chain(&derived).map(items).collect())
 }
 
 /// The pipeline's module, and the hidden items beside it.
@@ -113,8 +119,8 @@ fn items(pipeline: &Pipeline) -> TokenStream {
         .then(|| pipeline.module.kernels(&features_suffix()));
     let (beside, definition) = (definition::beside(pipeline), definition::inside(pipeline));
     let api = pipeline.module.functions();
-    // A gradient has no source for a caller to read.
-    let exports = pipeline.forward.is_none().then(|| callees::exports(pipeline));
+    // A derived pipeline has no source for a caller to read.
+    let exports = matches!(pipeline.origin, Origin::Written).then(|| callees::exports(pipeline));
     quote! {
         #stages
         #slopes

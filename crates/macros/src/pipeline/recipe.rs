@@ -77,6 +77,11 @@ impl Recipe {
         self.builder.match_shape(gradient, value);
     }
 
+    pub fn round_as_result(&mut self, value: ValueId) {
+        self.calls.extend(quote!(builder.round_as_result(#value);));
+        self.builder.round_as_result(value);
+    }
+
     pub fn output(
         &mut self,
         name: &str,

@@ -6,6 +6,7 @@ use syn::{Error, Ident, Result, ReturnType, Type, spanned::Spanned};
 
 use crate::target::{outer_type, parameter_name};
 
+#[derive(Clone)]
 pub(super) struct Signature {
     pub parameters: Vec<Parameter>,
     pub results: Vec<Marker>,

@@ -16,7 +16,7 @@ pub(super) fn functions(pipeline: &Pipeline) -> TokenStream {
     let anchor = pipeline.module.anchor;
     let visibility = anchored(callees::visibility(pipeline), anchor);
     let seen_type = |value| anchored(pipeline.module.seen_type(value), anchor);
-    let derived = pipeline.forward.is_some().then(super::gradient::lints);
+    let derived = (!matches!(pipeline.origin, super::Origin::Written)).then(super::gradient::lints);
     let stages = pipeline.module.program.graph.stages.iter().zip(&pipeline.sources);
     let functions = stages.enumerate().map(|(id, (stage, source))| {
         let parameters = source.arguments.iter().map(|Argument { name, read, .. }| {

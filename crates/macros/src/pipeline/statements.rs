@@ -50,18 +50,27 @@ impl Body<'_> {
             }
             one => vec![one; names.len()],
         };
-        let (detach, cuts): (Vec<_>, Vec<_>) = (local.attrs.iter())
-            .filter(|attribute| !attribute.path().is_ident("doc"))
-            .partition(|it| matches!(&it.meta, syn::Meta::Path(path) if path.is_ident("detach")));
-        let cuts: Vec<String> = cuts.into_iter().map(cut_name).collect::<Result<_>>()?;
-        let values = self.bound(expr, &names, &types, &cuts, pattern)?;
-        for &value in values.iter().filter(|_| !detach.is_empty()) {
-            let remedy = "a view is no stage: detach what it views, or a `let` that copies it";
-            let stage = self.recipe.graph().producer(value);
-            self.sources[stage.ok_or_else(|| Error::new_spanned(detach[0], remedy))?].is_detached =
-                true;
+        let (mut detach, mut keep, mut cuts) = (None, None, Vec::new());
+        for attribute in local.attrs.iter().filter(|it| !it.path().is_ident("doc")) {
+            match &attribute.meta {
+                syn::Meta::Path(path) if path.is_ident("detach") => detach = Some(attribute),
+                syn::Meta::Path(path) if path.is_ident("keep") => keep = Some(path.span()),
+                _ => cuts.push(cut_name(attribute)?),
+            }
         }
+        let values = self.bound(expr, &names, &types, &cuts, pattern)?;
         for (name, value) in names.into_iter().zip(values) {
+            let graph = self.recipe.graph();
+            if let Some(detach) = detach {
+                let remedy = "a view is no stage: detach what it views, or a `let` that copies it";
+                let stage = graph.producer(value).ok_or_else(|| Error::new_spanned(detach, remedy));
+                self.sources[stage?].is_detached = true;
+            }
+            if let Some(span) = keep {
+                let remedy = "only a product, a convolution, a pooling or attention is kept: give that call a `let` of its own, and keep that";
+                let stage = graph.producer(value).filter(|&it| graph.stages[it].product.is_some());
+                self.sources[stage.ok_or_else(|| Error::new(span, remedy))?].keep = keep;
+            }
             self.bindings.insert(name, Binding { value, is_reference: false });
         }
         Ok(())
@@ -176,7 +185,7 @@ impl Body<'_> {
         })
     }
 
-    fn output(&mut self, name: &str, value: ValueId, marker: &Marker) -> Result<()> {
+    pub fn output(&mut self, name: &str, value: ValueId, marker: &Marker) -> Result<()> {
         if super::body::is_bool(self.recipe.graph(), &self.sources, value) {
             self.recipe.mark_bool(value);
         }
@@ -215,7 +224,7 @@ fn cut_name(attribute: &syn::Attribute) -> Result<String> {
         _ => {
             return Err(Error::new_spanned(
                 attribute,
-                "a stage takes only `#[cut]`, `#[cut(name)]` or `#[detach]`",
+                "a stage takes only `#[cut]`, `#[cut(name)]`, `#[detach]` or `#[keep]`",
             ));
         }
     };

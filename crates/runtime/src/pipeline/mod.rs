@@ -75,6 +75,10 @@ pub struct Definition {
     pub gradient: Option<fn() -> &'static Pipeline>,
     /// The pipeline that it is the gradient of.
     pub forward: Option<fn() -> &'static Pipeline>,
+    /// The pipeline that `#[keep]` derives from it.
+    pub keeping: Option<fn() -> &'static Pipeline>,
+    /// How many of its last outputs are kept stages. Its gradient takes those themselves, and no gradient of them.
+    pub kept: usize,
 }
 
 /// A pipeline as a value. Each `#[pipeline]` module has a function `pipeline()` that returns it.
@@ -143,6 +147,12 @@ impl Pipeline {
     #[doc(hidden)]
     pub fn forward(&self) -> Option<&'static Self> {
         self.definition.forward.map(|forward| forward())
+    }
+
+    /// The same pipeline with its kept stages as further outputs, which spares the gradient work.
+    #[doc(hidden)]
+    pub fn keeping(&self) -> Option<&'static Self> {
+        self.definition.keeping.map(|keeping| keeping())
     }
 
     /// In a backward pass, the input that each output is the gradient for.

@@ -70,17 +70,18 @@ impl Code {
 
 impl<'a> Backward<'a> {
     /// Fills `body`, whose only callee is the forward pipeline. Its inputs are that one's, and then the
-    /// gradient of each of the `results`.
+    /// gradient of each of the `results`, and then each value that is `kept`.
     pub fn run(
         mut body: Body<'a>,
-        results: &[ValueId],
+        [results, kept]: [&[ValueId]; 2],
         named: &[Ident],
         span: Span,
     ) -> Result<Body<'a>> {
         let forward = &body.callees[0];
         let (graph, inputs) = (&forward.graph, forward.graph.inputs().count());
-        let copies =
-            body.inline_graph(0, (0..inputs).collect(), |id| graph.values[id].name.clone(), span)?;
+        let given: Vec<_> = kept.iter().copied().zip(inputs + results.len()..).collect();
+        let name = |id: ValueId| graph.values[id].name.clone();
+        let copies = body.inline_graph(0, (0..inputs).collect(), &given, name, span)?;
         for (id, frame) in graph.frames.iter().enumerate() {
             let members: Vec<ValueId> = frame.members.iter().map(|&it| copies[it]).collect();
             let first = graph.stages.iter().position(|stage| stage.frame == Some(id));

@@ -7,6 +7,7 @@
 mod attention;
 mod backward;
 mod images;
+mod keeping;
 mod look_ups;
 mod products;
 mod reductions;
@@ -24,9 +25,12 @@ use quote::{format_ident, quote};
 use syn::{Error, Ident, ItemFn, Result, ext::IdentExt, parse_quote};
 
 use self::backward::Backward;
-pub(super) use self::slopes::{Slopes, functions};
+pub(super) use self::{
+    keeping::name as keeping_name,
+    slopes::{Slopes, functions},
+};
 use super::{
-    Pipeline,
+    Origin, Pipeline,
     body::Body,
     callees::Callee,
     example,
@@ -45,9 +49,24 @@ pub(super) fn lints() -> TokenStream {
     quote!(#[allow(unused, clippy::all, clippy::pedantic, clippy::nursery)])
 }
 
-pub(super) fn derive(forward: &Pipeline) -> Result<Pipeline> {
+/// `NAME_grad`, and where stages are kept, `NAME_keep` and its own gradient.
+pub(super) fn derive(forward: &Pipeline) -> Result<Vec<Pipeline>> {
+    let kept = keeping::values(forward)?;
+    if forward.options.gradient.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut derived = vec![backward(forward, &forward.function.sig.ident, &[])?];
+    if !kept.is_empty() {
+        let keeping = keeping::derive(forward, &kept)?;
+        let backward = backward(forward, &keeping.function.sig.ident, &kept)?;
+        derived.extend([keeping, backward]);
+    }
+    Ok(derived)
+}
+
+/// The gradient of `forward` as the pipeline `of` runs it, which hands the `kept` values on.
+fn backward(forward: &Pipeline, of: &Ident, kept: &[ValueId]) -> Result<Pipeline> {
     let (graph, anchor) = (&forward.module.program.graph, forward.module.anchor);
-    let (named, forward_name) = (&forward.options.gradient, &forward.function.sig.ident);
     let results = graph.outputs.iter().filter(|it| is_float(graph, it.value));
     let results: Vec<(Ident, ValueId)> = results
         .map(|output| match graph.outputs.len() {
@@ -55,14 +74,15 @@ pub(super) fn derive(forward: &Pipeline) -> Result<Pipeline> {
             _ => (format_ident!("grad_{}", output.name, span = anchor), output.value),
         })
         .collect();
+    let handed_on = kept.iter().map(|&it| (Ident::new(&keeping::label(graph, it), anchor), it));
     let (mut parameters, mut examples) =
         (forward.signature.parameters.clone(), forward.examples.clone());
-    for (name, value) in &results {
-        if let Some(taken) = parameters.iter().find(|it| it.name.unraw() == *name) {
+    for (name, value) in results.iter().cloned().chain(handed_on) {
+        if let Some(taken) = parameters.iter().find(|it| it.name.unraw() == name) {
             let remedy = "the gradient takes an operand of this name: rename this one";
             return Err(Error::new(taken.name.span(), remedy));
         }
-        let (name, marker) = (name.clone(), marker_of(graph, *value, anchor));
+        let marker = marker_of(graph, value, anchor);
         let parameter = Parameter { name, marker, passing: Passing::Read, attributes: Vec::new() };
         examples.push(example::parse(&parameter, &[])?);
         parameters.push(parameter);
@@ -70,19 +90,34 @@ pub(super) fn derive(forward: &Pipeline) -> Result<Pipeline> {
     let signature =
         Signature { parameters, results: Vec::new(), is_double: forward.signature.is_double };
 
-    let callee = [Callee {
-        path: forward_name.clone().into(),
-        graph: graph.clone(),
+    let (callee, named) = ([as_callee(forward)], &forward.options.gradient);
+    let results: Vec<ValueId> = results.iter().map(|it| it.1).collect();
+    let body = Backward::run(Body::new(&signature, &callee), [&results, kept], named, anchor)?;
+    let listed: Vec<String> = named.iter().map(|it| format!("`{}`", it.unraw())).collect();
+    let summary = format!("The gradient of `{}` for {}.", of.unraw(), listed.join(", "));
+    let mut pipeline = assemble(forward, (name(of), &summary), signature, body)?;
+    (pipeline.examples, pipeline.origin) = (examples, Origin::GradientOf(of.clone()));
+    pipeline.options.gradient.clear();
+    Ok(pipeline)
+}
+
+fn as_callee(forward: &Pipeline) -> Callee {
+    Callee {
+        path: forward.function.sig.ident.clone().into(),
+        graph: forward.module.program.graph.clone(),
         sources: forward.sources.clone(),
         slopes: forward.slopes.clone(),
-    }];
-    let results: Vec<ValueId> = results.iter().map(|it| it.1).collect();
-    let body = Backward::run(Body::new(&signature, &callee), &results, named, anchor)?;
-    let (graph, sources, building) = body.finish(forward_name.span())?;
+    }
+}
 
-    let name = name(forward_name);
-    let listed: Vec<String> = named.iter().map(|it| format!("`{}`", it.unraw())).collect();
-    let summary = format!("The gradient of `{}` for {}.", forward_name.unraw(), listed.join(", "));
+/// A pipeline that has the options and the examples of `forward`, but for its reference.
+fn assemble(
+    forward: &Pipeline,
+    (name, summary): (Ident, &str),
+    signature: Signature,
+    body: Body,
+) -> Result<Pipeline> {
+    let (graph, sources, building) = body.finish(name.span())?;
     let stem = &forward.module.stem;
     let module = Module {
         is_emulated: crate::target::is_emulated(),
@@ -91,21 +126,21 @@ pub(super) fn derive(forward: &Pipeline) -> Result<Pipeline> {
         precisions: forward.module.precisions.clone(),
         parameters: signature.parameters.iter().map(|it| it.name.clone()).collect(),
         stem: entry_stem(&name, &[&quote!(#stem)]),
-        anchor,
+        anchor: forward.module.anchor,
     };
     let mut function =
         ItemFn { attrs: vec![parse_quote!(#[doc = #summary])], ..forward.function.clone() };
     function.sig.ident = name;
     Ok(Pipeline {
         function,
-        options: Options { reference: None, gradient: Vec::new(), ..forward.options.clone() },
+        options: Options { reference: None, ..forward.options.clone() },
         signature,
         sources,
         module,
         building,
-        examples,
+        examples: forward.examples.clone(),
         slopes: Slopes::default(),
-        forward: Some(forward_name.clone()),
+        origin: Origin::Written,
     })
 }
 

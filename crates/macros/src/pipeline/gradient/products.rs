@@ -68,7 +68,7 @@ impl Backward<'_> {
         if matches!(wanted, Storage::Fixed(dtype) if dtype.size() == 1) {
             return Err(Error::new(self.span, "a product of 8-bit factors has no gradient"));
         }
-        match root.storage == wanted || !root.is_typed {
+        match root.storage == wanted || graph.takes_any_type(graph.root(value.0)) {
             true => Ok(value),
             false => self.stage(&format!("{}.factor", root.name), quote!(#value), None),
         }
