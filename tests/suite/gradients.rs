@@ -22,7 +22,7 @@ checks! {
     reductions_and_scans_pass_their_check: every_extent extremes along_axes scanned;
     views_and_look_ups_pass_their_check: through_views embedded shifted;
     products_pass_their_check: shared_factor convolved pooled capped_groups;
-    kept_stages_change_no_bit: kept_layers kept_layers_keep;
+    kept_stages_change_no_bit: kept_layers kept_layers_keep kept_table kept_table_keep;
 }
 
 on_backends! { [emulator, cpu, cuda]

@@ -111,6 +111,10 @@ on_backends! { [emulator, cuda]
             assert_eq!((launches, bytes < 9 * count), (2, is_joined), "{shape:?}: {bytes}");
         }
         Check::new(rms_norm_grad::pipeline()).precision(Precision::F32).shape(&[53 * many, 1540]).cases(1).run(device)?;
+        // With no clusters a block takes such a row, and its states are too many for some cards.
+        for card in cards(on) {
+            Check::new(layer_norm_grad::pipeline()).precision(Precision::Bf16).shape(&[33 * many, 4104]).cases(0).run(&card)?;
+        }
     }
 
     fn independent_kernels_share_a_launch_while_they_are_small(on) {

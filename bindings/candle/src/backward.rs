@@ -54,10 +54,12 @@ pub(crate) fn run_recorded(
     let mut outputs = run(running, ptx, operands)?;
     let kept = outputs.split_off(outputs.len() - running.definition().kept);
     let kept: Vec<Tensor> = kept.into_iter().map(untracked).collect();
+    // A function that names `NAME_keep` itself returns them too.
+    let returned = kept[..pipeline.definition().kept].iter().cloned();
     let floats = outputs.iter().map(|(storage, shape)| (storage.dtype(), shape.clone()));
     let floats: Vec<_> = floats.filter(|it| it.0.is_float()).collect();
     if tracked.is_empty() || floats.is_empty() {
-        return Ok(outputs.into_iter().map(untracked).collect());
+        return Ok(outputs.into_iter().map(untracked).chain(returned).collect());
     }
     let named = pipeline.gradient().map(Pipeline::differentiated).unwrap_or_default();
     let missed = tracked.iter().map(|it| it.0).find(|at| !named.contains(at));
@@ -88,7 +90,7 @@ pub(crate) fn run_recorded(
             .try_fold(start, |chain, &(at, it)| chain.apply_op2(it, Link(record.clone(), at)))?;
         chain.apply_op1(Head(record, Mutex::new(Some(output))))
     });
-    attached.collect()
+    attached.chain(returned.map(Ok)).collect()
 }
 
 impl CustomOp1 for Head {

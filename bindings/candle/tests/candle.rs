@@ -30,6 +30,7 @@ kfuse_candle::functions! {
     kfuse::Ptx::NONE;
     fn add_norm(x, residual, gain, eps: f32) -> [Tensor; 3] = kernels::add_norm;
     fn layer(x, w) -> Tensor = kernels::layer;
+    fn layer_keep(x, w) -> [Tensor; 2] = kernels::layer_keep;
     fn with_one_result(x, residual, gain, eps: f32) -> Tensor = kernels::add_norm;
 }
 
@@ -71,6 +72,7 @@ fn a_kept_stage_reaches_the_gradient() -> Result<()> {
     let (x, w) = (Var::from_tensor(&wave(&[3, 8], 0.7)?)?, wave(&[5, 8], 1.3)?);
     let [ours, theirs] = [layer(&x, &w)?, x.matmul(&w.t()?)?.tanh()?];
     assert_close(&ours, &layer(&x.detach(), &w)?, 0.0)?;
+    assert_close(&layer_keep(&x, &w)?[1], &x.matmul(&w.t()?)?, 1e-5)?;
     let (ours, theirs) = (ours.sum_all()?.backward()?, theirs.sum_all()?.backward()?);
     assert_close(ours.get(&x).unwrap(), theirs.get(&x).unwrap(), 1e-4)
 }

@@ -135,9 +135,14 @@ impl GraphBuilder {
         self.calls.push((stage, values.to_vec()));
     }
 
-    /// Refuses any call in which `gradient`, or a kept copy, has another shape than `value`.
+    /// Refuses any call in which `gradient` has another shape than `value`.
     pub fn match_shape(&mut self, gradient: ValueId, value: ValueId) {
         self.graph.gradients.push([gradient, value]);
+    }
+
+    /// Says that `input` is read in the place of `product`, and so must have its shape.
+    pub fn stand_in(&mut self, input: ValueId, product: ValueId) {
+        self.graph.kept.push([input, product]);
     }
 
     /// Gives an intermediate the type of a result, so that returning it would change no bit.

@@ -141,9 +141,9 @@ fn origins(graph: &Graph, values: &[ValueId]) -> Vec<ValueId> {
 
 /// Whether only products of operands change a shape. All else in such a pipeline has one shape.
 fn is_plain(graph: &Graph) -> bool {
-    let is_simple = |stage: &Stage| {
-        !stage.reshapes() && stage.random_reads().all(|value| graph.producer(value).is_none())
-    };
+    let is_computed =
+        |value| graph.producer(value).is_some() || graph.kept.iter().any(|it| it[0] == value);
+    let is_simple = |stage: &Stage| !stage.reshapes() && !stage.random_reads().any(is_computed);
     let mut derived = graph.values.iter().filter_map(|value| value.derived.as_ref());
     graph.stages.iter().all(is_simple) && derived.all(|it| matches!(it, Derived::Number(..)))
 }

@@ -20,6 +20,8 @@ pub struct Graph {
     pub frames: Vec<Frame>,
     /// In a gradient: pairs of a value's gradient and that value, which must have one shape.
     pub gradients: Vec<[ValueId; 2]>,
+    /// In a gradient: pairs of an input and the kept product that it stands for, which must have one shape.
+    pub kept: Vec<[ValueId; 2]>,
     /// Whether a call may give a list for each `Tensor` operand.
     pub takes_lists: bool,
 }

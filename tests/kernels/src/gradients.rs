@@ -226,6 +226,21 @@ pub fn kept_layers(#[shape(m, k)] x: Tensor, #[shape(n, k)] w: Tensor) -> (Tenso
     (turned, size)
 }
 
+/// A kept product that is only looked up in, and that the gradient does not go through.
+#[pipeline(precisions(f32), sizes(count, width, rows), gradient(gain))]
+pub fn kept_table(
+    #[shape(count, width)] words: Tensor,
+    #[shape(width, width)] w: Tensor,
+    #[shape(rows)]
+    #[domain(0..count)]
+    id: PerRow<i64>,
+    #[shape(width)] gain: PerColumn,
+) -> Tensor {
+    #[keep]
+    let table = matmul(words, w);
+    table[(id, column())] * gain
+}
+
 /// It rounds on the way forward alone.
 #[pipeline(precisions(f32), gradient(x))]
 pub fn straight_through(x: Tensor) -> Tensor {

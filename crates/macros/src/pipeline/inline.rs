@@ -73,7 +73,7 @@ impl Body<'_> {
                         graph.stages[stage].results.iter().map(|&id| name(id)).collect();
                     let mut results = self.inline_stage(number, stage, &names, &values, span)?;
                     if let Some(&(_, input)) = given.iter().find(|it| it.0 == values.len()) {
-                        self.recipe.match_shape(input, std::mem::replace(&mut results[0], input));
+                        self.recipe.stand_in(input, std::mem::replace(&mut results[0], input));
                     }
                     values.extend(results);
                 }

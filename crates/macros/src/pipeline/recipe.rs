@@ -77,6 +77,11 @@ impl Recipe {
         self.builder.match_shape(gradient, value);
     }
 
+    pub fn stand_in(&mut self, input: ValueId, product: ValueId) {
+        self.calls.extend(quote!(builder.stand_in(#input, #product);));
+        self.builder.stand_in(input, product);
+    }
+
     pub fn round_as_result(&mut self, value: ValueId) {
         self.calls.extend(quote!(builder.round_as_result(#value);));
         self.builder.round_as_result(value);

@@ -130,12 +130,8 @@ impl<'a, I: Inputs + ?Sized> Shapes<'a, I> {
             self.own.extend(shape.map(|shape| (id, shape)));
         }
         self.reached = graph.values.len();
-        // A product's shape is known by now, and the frames would blame the wrong value.
-        let is_product =
-            |id| graph.producer(id).is_some_and(|it| graph.stages[it].product.is_some());
-        let mut given =
-            graph.gradients.iter().filter(|it| graph.is_input(it[0]) && is_product(it[1]));
-        given.try_for_each(|&pair| self.match_gradient(pair, self.of(pair[1])))?;
+        // After this, the frames would blame another value.
+        graph.kept.iter().try_for_each(|&pair| self.match_gradient(pair, self.of(pair[1])))?;
         (0..graph.frames.len()).try_for_each(|frame| self.close(frame))?;
         graph.gradients.iter().try_for_each(|&pair| self.match_gradient(pair, self.of(pair[1])))?;
         for (id, stage) in graph.stages.iter().enumerate() {

@@ -90,7 +90,7 @@ pub(crate) fn draft(
     })
 }
 
-/// The launch where teams take groups of rows. It has no blocks if the operands rule that out.
+/// The launch where teams take groups of rows. It has no blocks if the operands or its shared memory rule that out.
 fn grouped(facts: &KernelFacts, operands: &Operands, request: &Request) -> Draft {
     let (rows, width) = operands.lengths();
     let layout = order::row(width, facts.vector_width, request.machine.has_clusters);
@@ -113,7 +113,8 @@ fn grouped(facts: &KernelFacts, operands: &Operands, request: &Request) -> Draft
     let can_run = facts.is_aligned(operands, 1)
         && operands.fits_32_bits()
         && shared_bytes <= request.shared_bytes;
-    let blocks = if can_run { rows.div_ceil(order::GROUP_ROWS * teams) } else { 0 };
+    let (blocks, shared_bytes) =
+        if can_run { (rows.div_ceil(order::GROUP_ROWS * teams), shared_bytes) } else { (0, 0) };
     let draft = Draft::new(schedule, blocks, threads, shared_bytes);
     let offset = offset_of!(GroupedRowsSchedule, partials);
     Draft { variant: KernelVariant::Grouped, ..draft.sharing(offset, 0, 1) }

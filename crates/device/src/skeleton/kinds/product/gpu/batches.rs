@@ -91,7 +91,9 @@ impl Patch {
         I: Arrays<Lines: Access>,
         O: Arrays<Lines: Access>,
     {
-        let (width, items) = (SIDE / P as u32, if size_of::<Values<I>>() > 32 { 1 } else { 4 });
+        // An item holds its inputs' values, and the place of each output.
+        let is_large = size_of::<Values<I>>() > 32 || size_of::<Values<O>>() > 8;
+        let (width, items) = (SIDE / P as u32, if is_large { 1 } else { 4 });
         let (across, step, mut line) = (thread % width, threads / width, thread / width);
         let column = u64::from(self.column(across));
         // SAFETY: the skeletons' contract. Each cell goes to one thread, and only rows of the result are read.
