@@ -87,6 +87,12 @@ class Imported(unittest.TestCase):
         self.assertEqual([count("decoder", it) for it in ("upscale = ", "pool2d(")], [3, 0])
         self.assertNotIn("warning", self.warnings)
 
+    def test_the_inputs_are_named_to_the_user(self):
+        one = self.folder / "one"
+        said = run(IMPORTER, "import", self.folder / "volumes.onnx", "--out", one).stdout
+        self.assertIn("`volumes(volume)`", said)
+        self.assertIn("run volumes --in volume=volume.npy --out", (one / "README.md").read_text())
+
     def test_the_other_commands_work(self):
         for name in ("encoder", "corners"):
             run(self.program, "check", name, "--backend", "cpu", "--cases", "2")
@@ -106,7 +112,7 @@ class Imported(unittest.TestCase):
         turned = {"volume": np.zeros((2, 3, 4, 5, 4), np.float32)}
         self.assertIn("does not broadcast to [2, 4, 3, 4, 5]", refusal(turned))
         narrow = {"volume": np.zeros((2, 1, 3, 4, 5), np.float32)}
-        self.assertIn("_declared", refusal(narrow))
+        self.assertIn("_declared_shape_of_volume", refusal(narrow))
         self.assertIn("_slice_in_range", refusal({"x": np.zeros((2, 4), np.float32)}, "corners"))
 
 

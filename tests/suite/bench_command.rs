@@ -180,8 +180,10 @@ fn interrupt(signal: &str) {
 #[test]
 fn a_report_on_a_cpu_opens_with_fusions_gain_and_explains_only_its_own_words() {
     let folder = tempdir().unwrap();
-    kfuse(folder.path(), &format!("{QUICK} --op add")).assert(0, &[]);
+    let summary = ["speedup of fused over unfused", "do not show what a GPU would gain"];
+    kfuse(folder.path(), &format!("{QUICK} --op add")).assert(0, &summary);
     let page = fs::read_to_string(folder.path().join("results/report.html")).unwrap();
+    assert!(page.contains(summary[1]));
     let places =
         ["fused over unfused", "<h2>add", "Against the peers"].map(|it| page.find(it).unwrap());
     assert!(places.is_sorted() && page.contains("<b>stream"));

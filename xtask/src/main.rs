@@ -29,6 +29,7 @@ These go to the `kfuse` program; add --help for their options:
 
   bench  run  list  check  explain  ptx  tune  calibrate  suggest  compare  report  merge  model  generate  mcp
 
+`bench --quick` is a short first run of every operation.
 KFUSE_TARGETS=all, or a list such as sm_80,sm_90, chooses the GPU generations to build for.";
 
 fn main() -> ExitCode {

@@ -83,6 +83,7 @@ pub fn import(arguments: &[OsString]) -> Result<()> {
         (names.collect(), options.sizes.iter().cloned().collect());
     let (mut files, mut refusals, mut report, mut open_sizes) =
         (BTreeMap::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut first_flags: Option<String> = None;
     for (path, name) in options.models.iter().zip(&names) {
         let outcome = Source::open(path).and_then(|source| {
             open_sizes.extend(model::size_names(&source.graph));
@@ -90,7 +91,10 @@ pub fn import(arguments: &[OsString]) -> Result<()> {
             let module = source::write(&model, name, &options.precisions, &mut pipelines)?;
             write_weights(&model, &module.weights, &draft.join(format!("{name}.safetensors")))?;
             files.insert(format!("kernels/src/models/{name}.rs"), module.text);
-            report.push(format!("{} is the pipeline `{name}`.", path.display()));
+            let inputs = model.inputs.iter().map(|&id| &model.graph.nodes[id].name);
+            let signature = format!("{name}({})", listed(inputs.clone()));
+            report.push(format!("{} is the pipeline `{signature}`.", path.display()));
+            first_flags.get_or_insert(inputs.map(|it| format!(" --in {it}={it}.npy")).collect());
             report.extend(model.notes.iter().map(|note| format!("  note: {note}")));
             Ok(())
         });
@@ -108,7 +112,7 @@ pub fn import(arguments: &[OsString]) -> Result<()> {
             "no model leaves a size {name:?} open: those that are open are {open_sizes:?}"
         ));
     }
-    files.extend(own_files(&names, has_python));
+    files.extend(own_files(&names, &first_flags.unwrap_or_default(), has_python));
     project.write(&draft, files).map_err(unwritable)?;
     fs::create_dir_all(place.parent().unwrap_or(&place))
         .and_then(|()| fs::rename(&draft, &place))
@@ -123,8 +127,8 @@ pub fn import(arguments: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// What stands in place of the files of `new`'s example.
-fn own_files(names: &[String], has_python: bool) -> [(String, String); 4] {
+/// What stands in place of the files of `new`'s example. `inputs` are the first model's `--in` flags.
+fn own_files(names: &[String], inputs: &str, has_python: bool) -> [(String, String); 4] {
     let modules: String = names.iter().map(|name| format!("    pub mod {name};\n")).collect();
     let exports: String =
         names.iter().map(|name| format!("pub use models::{name}::{name};\n")).collect();
@@ -133,7 +137,7 @@ fn own_files(names: &[String], has_python: bool) -> [(String, String); 4] {
     );
     let in_python = if has_python { include_str!("../template/python.md") } else { "" };
     let readme = [include_str!("../template/README.md"), in_python].concat();
-    let readme = readme.replace("@FIRST@", &names[0]);
+    let readme = readme.replace("@FIRST@", &names[0]).replace(" @INPUTS@", inputs);
     let readme = readme.replace("@MODELS@", &listed(names.iter().map(|it| format!("`{it}`"))));
     let main = include_str!("../template/main.rs");
     let files = [

@@ -227,7 +227,9 @@ pub(crate) fn refuse_vacuous(variant: &Variant, results: &[Array]) -> Result<()>
 }
 
 fn describe(device: &Device, variant: &Variant, case: &Case, seed: u64, error: &Error) -> Error {
-    const MOST_SHOWN: usize = 24;
+    const MOST_OPERANDS: usize = 24;
+    // A case of an accuracy failure shrinks to 64 elements, or a few more.
+    const MOST_VALUES: usize = 128;
     if !matches!(error.kind(), ErrorKind::Mismatch | ErrorKind::Fault) {
         return error.clone();
     }
@@ -242,7 +244,7 @@ fn describe(device: &Device, variant: &Variant, case: &Case, seed: u64, error: &
         .iter()
         .zip(case.fillings(variant).unwrap_or_default())
         .enumerate()
-        .take(MOST_SHOWN)
+        .take(MOST_OPERANDS)
     {
         let placement = case.placements.get(index).copied().unwrap_or_default();
         let is_view = slot.passing != Passing::ByValue
@@ -255,16 +257,16 @@ fn describe(device: &Device, variant: &Variant, case: &Case, seed: u64, error: &
         }
         if index < variant.input_count {
             let count = filling.shape.elements();
-            let shown = (0..count.min(MOST_SHOWN))
+            let shown = (0..count.min(MOST_VALUES))
                 .map(|element| show(slot.dtype, filling.raw_at(filling.position(element))));
             text += &format!(
                 " = [{}{}]",
                 shown.collect::<Vec<_>>().join(", "),
-                if count > MOST_SHOWN { ", …" } else { "" }
+                if count > MOST_VALUES { ", …" } else { "" }
             );
         }
     }
-    if variant.slots.len() > MOST_SHOWN {
+    if variant.slots.len() > MOST_OPERANDS {
         text += "\n  …";
     }
     if let Values::Unusual(regime) = case.values {

@@ -15,7 +15,7 @@ use crate::{
     bench::{Bench, is_interrupted, kernel::STYLE, method_name, sampling::Rule},
     check::seed_from_environment,
     files::prepare_folder,
-    output::table,
+    output::{headline, table},
     problem::Form,
     results::Results,
     subject::Variant,
@@ -106,13 +106,8 @@ impl Options {
         let run = &results.run;
         match (&run.driver, &run.target) {
             (Some(driver), Some(target)) => say!("GPU: {}, {driver}, {target}", run.device),
-            _ if self.device.backend.is_some() => {
-                say!("CPU: {}. Pipelines, the style `tuned`, run there as loops.", run.device)
-            }
-            _ => say!(
-                "No GPU: timing the CPU ({}), where pipelines, the style `tuned`, run as loops.",
-                run.device
-            ),
+            _ if self.device.backend.is_some() => say!("CPU: {}", run.device),
+            _ => say!("No GPU: timing the CPU ({}).", run.device),
         }
         // A copy through four times the cache, or of the study's largest array.
         let copy_elements = if self.quick { device.info().cache_bytes / 2 } else { SIZES[5] };
@@ -129,6 +124,9 @@ impl Options {
 
         if !results.rows.is_empty() {
             say!("\n{}", table::render(&results));
+            for sentence in headline::gains(&results) {
+                say!("{sentence}");
+            }
             if self.json {
                 print::say_json(&results)?;
             }

@@ -173,9 +173,9 @@ impl Options {
         let forward = subject.pipeline().and_then(|it| it.forward());
         let keeps = forward.or(subject.pipeline()).is_some_and(|it| it.definition().kept > 0);
         let caveat = match forward {
-            _ if keeps => Some("; its accuracy is checked with the gradient that keeps nothing"),
+            _ if keeps => Some("; for its accuracy, check the pipelines without `_keep`"),
             Some(forward) => (!Subject::from(forward).has_reference()).then_some(
-                ", but its forward pipeline has no reference, so no difference is taken in f64",
+                ", but its forward pipeline has no reference, so finite differences are taken of that pipeline itself, and not in 16 bits",
             ),
             None => (!subject.has_reference())
                 .then_some(", but has no reference, so its accuracy is unchecked"),

@@ -1,12 +1,12 @@
-//! What a report opens with: fusion's own gain, and the words that the page uses.
+//! What a report opens with, and `bench` ends with: fusion's own gain, and the words that the page uses.
 
 use minijinja::{Value, context};
 
 use super::times;
 use crate::results::{Results, Row};
 
-/// A sentence for each method by which `results` timed both plans.
-pub(super) fn gains(results: &Results) -> Vec<String> {
+/// A sentence for each method by which `results` timed both plans, and a warning if that was on a CPU.
+pub(crate) fn gains(results: &Results) -> Vec<String> {
     let of_method = |method: &str| {
         let fused = results.rows.iter().filter(|row| {
             row.backend == results.run.backend && row.plan == "fused" && row.method == method
@@ -28,7 +28,12 @@ pub(super) fn gains(results: &Results) -> Vec<String> {
             ),
         })
     };
-    ["stream", "graph", "cold"].into_iter().filter_map(of_method).collect()
+    let mut sentences: Vec<_> =
+        ["stream", "graph", "cold"].into_iter().filter_map(of_method).collect();
+    if results.run.backend == "cpu" && !sentences.is_empty() {
+        sentences.push("These are a CPU's times, which do not show what a GPU would gain.".into());
+    }
+    sentences
 }
 
 const WORDS: [(&str, &str); 6] = [

@@ -4,7 +4,7 @@ mod chart;
 pub(crate) mod comparison;
 mod csv;
 pub(crate) mod explanation;
-mod headline;
+pub(crate) mod headline;
 pub(crate) mod html;
 pub(crate) mod overview;
 pub(crate) mod standings;

@@ -134,7 +134,9 @@ impl<'a> Stages<'a> {
             for (name, _, axis) in model.sizes.iter().filter(|it| it.1 == id) {
                 self.guard(format!("let {name} = op::len({input}, {axis});"));
             }
-            self.guard(format!("let _declared = op::reshape({input}, [{shape}]);"));
+            // A refusal quotes this name.
+            let name = &self.graph.nodes[id].name;
+            self.guard(format!("let _declared_shape_of_{name} = op::reshape({input}, [{shape}]);"));
             self.define(vec![variable], None, &format!("op::broadcast({input}, [{shape}])"));
             self.operands.push((id, variable));
             self.variables.insert(id, variable);
