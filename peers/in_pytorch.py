@@ -153,8 +153,10 @@ def time_calls() -> None:
         "PyTorch's silu and mul": lambda: functional.silu(x) * x,
     }
     print("A call at 4x256, by the host's clock")
-    for name, call in calls.items():
-        print(f"  {name:26} {1e3 * min(timeit.repeat(call, number=1000)):8.1f} µs")
+    # The host's speed drifts, so the calls take turns.
+    rounds = [[timeit.timeit(call, number=1000) for call in calls.values()] for _ in range(20)]
+    for name, seconds in zip(calls, zip(*rounds, strict=True), strict=True):
+        print(f"  {name:26} {1e3 * min(seconds):8.1f} µs")
 
 
 def main() -> int:
