@@ -11,7 +11,11 @@ use kfuse::{
     lab::{Agreement, Check, Operands, Pair},
 };
 use kfuse_kernels::{add_scale, softmax};
-use kfuse_test_kernels::{faulty::add_one, hazards, planted};
+use kfuse_test_kernels::{
+    faulty::add_one,
+    gradients::{kept_layers, kept_layers_grad, kept_layers_keep, kept_layers_keep_grad},
+    hazards, planted,
+};
 
 use crate::support::assert_fails;
 
@@ -56,6 +60,36 @@ fn without_tail<const KERNEL: usize>() -> &'static Pipeline {
     let code = vec![(Precision::F32, &*code.leak())].leak();
     // SAFETY: the planted kernel does less than the real one.
     Box::leak(Box::new(unsafe { Pipeline::new(Definition { code, ..**REAL }) }))
+}
+
+/// `real` in f32, with other partners. Its kernels do nothing if it `is_idle`.
+fn altered(
+    real: &'static Pipeline,
+    is_idle: bool,
+    link: impl Fn(&mut Definition),
+) -> &'static Pipeline {
+    let idle = |code: &&Code| &*Box::leak(Box::new(Code { emulated: Some(|_| ()), ..**code }));
+    let mut definition = Definition { ..*real.definition() };
+    if is_idle {
+        let kernels = definition.code[0].1.iter();
+        let code = kernels.map(|variants| &*Vec::from_iter(variants.iter().map(idle)).leak());
+        definition.code = vec![(Precision::F32, &*Vec::from_iter(code).leak())].leak();
+    }
+    link(&mut definition);
+    // SAFETY: the kernels are the real ones, or touch nothing.
+    Box::leak(Box::new(unsafe { Pipeline::new(definition) }))
+}
+
+/// The gradient of `kept_layers`, where the forward or the backward pass that keeps writes nothing.
+fn with_idle_keeping<const FORWARD: bool>() -> &'static Pipeline {
+    let forward = || {
+        let keeping = || {
+            let gradient = || altered(kept_layers_keep_grad::pipeline(), !FORWARD, |_| ());
+            altered(kept_layers_keep::pipeline(), FORWARD, |it| it.gradient = Some(gradient))
+        };
+        altered(kept_layers::pipeline(), false, |it| it.keeping = Some(keeping))
+    };
+    altered(kept_layers_grad::pipeline(), false, |it| it.forward = Some(forward))
 }
 
 /// The elements of the case in a failure's message.
@@ -104,6 +138,16 @@ fn a_fault_in_a_fused_skeleton_is_caught_and_shrunk() {
 fn a_fault_in_an_unfused_skeleton_names_its_stage() {
     let outcome = Check::new(without_tail::<0>()).run(&Device::emulator());
     assert_fails(outcome, ErrorKind::Mismatch, &["the stage `shifted` is wrong"]);
+}
+
+#[test]
+fn a_fault_in_either_pass_that_keeps_is_caught() {
+    let faults = [with_idle_keeping::<true>(), with_idle_keeping::<false>()];
+    for (gradient, culprit) in faults.into_iter().zip(["_keep` is", "_keep_grad` is"]) {
+        let check = Check::new(gradient).precision(Precision::F32).cases(0);
+        let words = [culprit, "where nothing is kept"];
+        assert_fails(check.run(&Device::emulator()), ErrorKind::Mismatch, &words);
+    }
 }
 
 #[test]

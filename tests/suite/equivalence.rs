@@ -22,8 +22,12 @@ macro_rules! catalogue {
 
         #[test]
         fn every_pipeline_of_the_catalogue_has_a_reference() {
-            for pipeline in [$($($pipeline::pipeline(),)*)* demo_many_moments::pipeline()] {
-                assert!(pipeline.forward().unwrap_or(pipeline).definition().reference.is_some(), "{pipeline:?}");
+            let all = [$($($pipeline::pipeline(),)*)* demo_many_moments::pipeline()];
+            for pipeline in all {
+                let forward = pipeline.forward().unwrap_or(pipeline);
+                // One that keeps stages is held to the bits of the one that it comes from.
+                let origin = all.into_iter().find(|it| it.keeping().is_some_and(|it| it.name() == forward.name()));
+                assert!(origin.unwrap_or(forward).definition().reference.is_some(), "{pipeline:?}");
             }
         }
 
