@@ -40,8 +40,8 @@ class Operator:
         self.arrays = [at for at, (_, kind, _) in enumerate(parameters) if kind in ARRAY_KINDS]
         self.numbers = [at for at in range(len(parameters)) if at not in self.arrays]
         self.written = [at for at in self.arrays if parameters[at][1] == "written"]
-        self.registered = self._register(namespace) if len(parameters) <= _MOST_OPERANDS else None
         self.result_count = len(native.results)
+        self.registered = self._register(namespace) if len(parameters) <= _MOST_OPERANDS else None
         # The registered operator that also returns the stages which the gradient takes.
         self.keeping: Callable[..., Any] | None = None
         self.on_lists = None
@@ -53,7 +53,7 @@ class Operator:
             f"{_SCHEMA_TYPES.get(kind, f'Tensor(a{at}!)')}{'[]' * (at in self.lists)} {name}"
             for at, (name, kind, _) in enumerate(self.native.parameters)
         )
-        count = len(self.native.results)
+        count = self.result_count
         returned = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
         registered = torch.library.custom_op(
             f"{namespace}::{self.name}{'.lists' * bool(self.lists)}",

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kfuse_plan::{DType, Extent, Precision};
 use kfuse_runtime::{Device, Exact, Result, error};
 
-use super::keeping::run;
+use super::fused;
 use crate::{
     array::{Array, coordinates, from_f64},
     inputs::{Case, Filling, mix},
@@ -176,7 +176,7 @@ impl Differ<'_> {
             });
         let arrays: Vec<Array> = arrays.collect::<Result<_>>()?;
         let pipeline = self.forward.subject.pipeline().expect("only a pipeline has a gradient");
-        let outputs = run(self.device, (pipeline, &self.forward), &arrays)?;
+        let outputs = fused::run(self.device, pipeline, self.forward.precision, &arrays)?;
         Ok(outputs.iter().map(|it| (0..it.len()).map(|at| it.value(at)).collect()).collect())
     }
 }

@@ -1,8 +1,8 @@
 //! Checks that keeping stages for a gradient changes no bit of either pass.
 
-use kfuse_plan::Passing;
-use kfuse_runtime::{AnyTensor, Argument, Device, Pipeline, Plan, Request, Result, error};
+use kfuse_runtime::{Device, Pipeline, Result, error};
 
+use super::fused;
 use crate::{
     array::{Array, coordinates},
     inputs::Case,
@@ -26,29 +26,12 @@ pub(super) fn check(
     let mut arrays: Vec<Array> = inputs.collect::<Result<_>>()?;
     let operands = &arrays[..forward.program().graph.inputs().count()];
 
-    let plain = run(device, (forward, variant), operands)?;
-    let mut outputs = run(device, (keeping, variant), operands)?;
+    let run = |pipeline, inputs: &[Array]| fused::run(device, pipeline, variant.precision, inputs);
+    let plain = run(forward, operands)?;
+    let mut outputs = run(keeping, operands)?;
     arrays.extend(outputs.split_off(plain.len()));
     compare((keeping, &outputs), &plain)?;
-    compare((gradient, &run(device, (gradient, variant), &arrays)?), results)
-}
-
-/// The outputs of the fused `pipeline`, in the precision of `variant`.
-pub(super) fn run(
-    device: &Device,
-    (pipeline, variant): (&'static Pipeline, &Variant),
-    inputs: &[Array],
-) -> Result<Vec<Array>> {
-    let tensors: Vec<AnyTensor> =
-        inputs.iter().map(|it| it.upload(device)).collect::<Result<_>>()?;
-    let arguments = pipeline.program().graph.inputs().zip(inputs).zip(&tensors);
-    let arguments = arguments.map(|(((_, passing), array), tensor)| match passing {
-        Passing::ByValue => Argument::Number(array.dtype, array.raw(0)),
-        _ => Argument::Read(tensor.view()),
-    });
-    let request = Request::new(pipeline, variant.precision, Plan::Fused);
-    let outputs = request.run(device, &arguments.collect::<Vec<_>>())?;
-    outputs.iter().map(|output| Array::download(&output.view())).collect()
+    compare((gradient, &run(gradient, &arrays)?), results)
 }
 
 fn compare((pipeline, found): (&Pipeline, &[Array]), expected: &[Array]) -> Result<()> {

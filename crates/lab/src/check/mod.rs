@@ -5,6 +5,7 @@ mod attention;
 mod doubles;
 pub(crate) mod equivalence;
 mod folds;
+mod fused;
 mod gradients;
 mod keeping;
 pub(crate) mod kernel;

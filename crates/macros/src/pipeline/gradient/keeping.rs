@@ -55,6 +55,5 @@ pub(super) fn derive(forward: &Pipeline, kept: &[ValueId]) -> Result<Pipeline> {
     }
     let own = &forward.function.sig.ident;
     let summary = format!("`{}`, and the stages that it keeps for its gradient.", own.unraw());
-    let pipeline = assemble(forward, (name(own), &summary), signature, body)?;
-    Ok(Pipeline { origin: Origin::Keeping(kept.len()), ..pipeline })
+    assemble(forward, Origin::Keeping(kept.len()), (name(own), &summary), signature, body)
 }

@@ -95,8 +95,9 @@ fn backward(forward: &Pipeline, of: &Ident, kept: &[ValueId]) -> Result<Pipeline
     let body = Backward::run(Body::new(&signature, &callee), [&results, kept], named, anchor)?;
     let listed: Vec<String> = named.iter().map(|it| format!("`{}`", it.unraw())).collect();
     let summary = format!("The gradient of `{}` for {}.", of.unraw(), listed.join(", "));
-    let mut pipeline = assemble(forward, (name(of), &summary), signature, body)?;
-    (pipeline.examples, pipeline.origin) = (examples, Origin::GradientOf(of.clone()));
+    let origin = Origin::GradientOf(of.clone());
+    let mut pipeline = assemble(forward, origin, (name(of), &summary), signature, body)?;
+    pipeline.examples = examples;
     pipeline.options.gradient.clear();
     Ok(pipeline)
 }
@@ -113,6 +114,7 @@ fn as_callee(forward: &Pipeline) -> Callee {
 /// A pipeline that has the options and the examples of `forward`, but for its reference.
 fn assemble(
     forward: &Pipeline,
+    origin: Origin,
     (name, summary): (Ident, &str),
     signature: Signature,
     body: Body,
@@ -140,7 +142,7 @@ fn assemble(
         building,
         examples: forward.examples.clone(),
         slopes: Slopes::default(),
-        origin: Origin::Written,
+        origin,
     })
 }
 
