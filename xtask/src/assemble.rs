@@ -35,8 +35,10 @@ fn target_of(module: &Path) -> Option<&str> {
 fn assemble(ptxas: &Path, module: &Path) -> Result<()> {
     let name = module.file_name().unwrap_or_default().to_string_lossy();
     let target = target_of(module).unwrap_or_default();
-    let mut command = Command::new(ptxas);
+    // Other tests run meanwhile, and this takes the time that they leave.
+    let mut command = Command::new("nice");
     command
+        .arg(ptxas)
         .args(["--verbose", "--split-compile=0", "--gpu-name", target, "--output-file"])
         .arg(target_dir().join("tools").join(format!("{name}.cubin")));
     let output = command.arg(module).output()?;

@@ -61,24 +61,29 @@ pub fn run() -> Result<()> {
     } else {
         eprintln!("The browser test is skipped: install chromium, or set CHROMIUM.");
     }
-    let (python, program) =
-        (python_with(&shell, "mcp", "2.4")?, target_dir().join("release/kfuse"));
     build_all(&shell)?;
-    cmd!(shell, "{python} tests/mcp_client.py {program}").run()?;
-    bindings::test_catalogue(&shell)?;
-    assemble::run(&ptxas, &readable, &whole)?;
     assemble::run(&ptxas, &readable.join("modules"), "sm_75")?;
 
-    let others: Vec<&str> = TARGETS.into_iter().filter(|target| !whole.contains(target)).collect();
-    if !others.is_empty() {
-        let sample = test().env("KFUSE_TARGETS", others.join(",")).env("KFUSE_OPS", SAMPLE);
-        sample.args(["--test=suite", "each_targets_ptx"]).run()?;
-        assemble::run(&ptxas, &readable.join("some"), &others.join(","))?;
-    }
-    lint(&shell)?;
-    bindings::test_candle(&shell)?;
-    try_new_project(&shell)?;
-    onnx()
+    // The remaining steps often leave a core idle, which is enough to assemble every kernel.
+    thread::scope(|scope| {
+        let assembling = scope.spawn(|| assemble::run(&ptxas, &readable, &whole));
+        let (python, program) =
+            (python_with(&shell, "mcp", "2.4")?, target_dir().join("release/kfuse"));
+        cmd!(shell, "{python} tests/mcp_client.py {program}").run()?;
+        bindings::test_catalogue(&shell)?;
+
+        let others: Vec<&str> = TARGETS.into_iter().filter(|it| !whole.contains(it)).collect();
+        if !others.is_empty() {
+            let sample = test().env("KFUSE_TARGETS", others.join(",")).env("KFUSE_OPS", SAMPLE);
+            sample.args(["--test=suite", "each_targets_ptx"]).run()?;
+            assemble::run(&ptxas, &readable.join("some"), &others.join(","))?;
+        }
+        lint(&shell)?;
+        bindings::test_candle(&shell)?;
+        try_new_project(&shell)?;
+        onnx()?;
+        assembling.join().expect("assembling does not panic")
+    })
 }
 
 /// Imports models of the tests' own, and compares them with ONNX Runtime and PyTorch.
