@@ -137,7 +137,7 @@ on_backends! { [emulator, cpu, cuda]
     }
 
     fn a_transposing_load_agrees_in_whole_tiles_and_ragged_ones(on) {
-        for [batch, rows, columns] in [[2, 64, 128], [3, 70, 67], [7, 17, 48]] {
+        for [batch, rows, columns] in [[2, 64, 128], [3, 70, 67], [7, 17, 48], [2, 16, 261], [2, 32, 125]] {
             // A card gathers small ones with no tile.
             let shape = [if on.is_emulated() { batch } else { 16 * batch }, rows, columns];
             Check::new(turned::pipeline()).shape(&shape).cases(4).run(&on.tests)?;

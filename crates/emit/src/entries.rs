@@ -206,7 +206,7 @@ pub(crate) fn arguments_type(
     match kernel.traversal.name().split_at(1) {
         _ if variant == KernelVariant::Listed => arguments_with(kernel, "List"),
         _ if variant == KernelVariant::Grouped => arguments_with(kernel, "GroupedRows"),
-        _ if variant == KernelVariant::Transposing => arguments_with(kernel, "Tiles"),
+        _ if variant == KernelVariant::Transposing => arguments_with(kernel, "Transposing"),
         _ if product.is_some_and(|it| it.operator == Operator::BatchedMatmul) => {
             arguments_with(kernel, "Batched")
         }

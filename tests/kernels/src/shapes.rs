@@ -187,8 +187,9 @@ pub fn turned(
     #[shape(a, c, b)] bytes: Tensor<u8>,
     #[shape(c, b)] counts: Tensor<i64>,
     #[shape(c)] gain: PerColumn,
+    #[shape(a, b, 1)] shift: Tensor,
     #[shape(a, b, c)] total: &mut Tensor<f32>,
 ) -> Tensor<i64> {
-    *total += op::permute(x, [1, 2, 0]) * gain + f32::from(op::transpose(bytes));
+    *total += op::permute(x, [1, 2, 0]) * gain + shift + f32::from(op::transpose(bytes));
     op::transpose(counts) + 1000 * row() + column() + (*total > 100.0) as i64
 }

@@ -123,6 +123,13 @@ impl<T: Element, const WIDTH: usize> Chunk<T, WIDTH> {
         self.words[0]
     }
 
+    #[inline(always)]
+    pub(crate) fn filled(element: T) -> Self {
+        let mut chunk = Self::ZERO;
+        unroll!(component in WIDTH => chunk.insert(component, element));
+        chunk
+    }
+
     /// Fills a component that is still zero.
     #[inline(always)]
     pub(crate) fn insert(&mut self, component: usize, element: T) {

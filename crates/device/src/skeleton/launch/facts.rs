@@ -25,6 +25,8 @@ pub struct KernelFacts {
     pub(crate) state_words: usize,
     /// Those of them that belong to column reductions.
     pub(crate) column_words: usize,
+    /// How many of the operands are loads, which come first.
+    pub(crate) loads: usize,
     /// The index and element size of each operand that is read or written by chunks.
     pub(crate) vectors: Vec<(usize, usize)>,
     /// The same for the full-size loads.
@@ -74,6 +76,7 @@ impl KernelFacts {
                 .filter(|(_, reduction)| reduction.axis == Axis::Column)
                 .map(|(_, reduction)| reduction.fold.state_words())
                 .sum(),
+            loads: kernel.loads.len(),
             vectors: operands(&|index, extent| {
                 extent != Extent::Scalar && !is_per_row(index) && !is_bins(index)
             }),

@@ -33,6 +33,20 @@ plain! {
         /// For whole-tensor reductions.
         pub partials: Partials,
     }
+
+    /// How a transposing kernel cuts images into tiles. The innermost row axis is the image's height.
+    pub struct TransposingSchedule {
+        /// The rows of one image.
+        pub height: u64,
+        /// The logarithm of a tile's rows, from 4 to 6.
+        pub row_bits: u64,
+        /// The columns by which a row's chunks may shift: 0, or those of a chunk.
+        pub margin: u64,
+        /// Tiles across one image.
+        pub across: Divisor,
+        /// Tiles down one image.
+        pub down: Divisor,
+    }
 }
 
 impl ElementsSchedule {

@@ -10,7 +10,7 @@ pub mod tile;
 use crate::skeleton::{Divisor, Partials, arguments::plain};
 
 plain! {
-    /// How a stencil or a transposing kernel cuts images into tiles. The innermost row axis is the image's height.
+    /// How a stencil cuts images into tiles. The innermost row axis is the image's height.
     pub struct TilesSchedule {
         /// The rows of one image.
         pub height: u64,

@@ -3,7 +3,7 @@
 use kfuse_plan::KernelVariant;
 
 use crate::skeleton::{
-    Divisor, TilesSchedule,
+    Divisor, TransposingSchedule,
     kinds::elements::gpu::transposing::{
         TRANSPOSING_SIDE, TRANSPOSING_THREADS, transposed_line_bytes,
     },
@@ -42,22 +42,30 @@ pub(super) fn draft(
     let axis =
         long.find(|&axis| facts.stageable.iter().any(|&load| lies_along(operands, load, axis)))?;
     operands.make_innermost(axis);
+    // A margin is read by two blocks, so no result may overwrite a staged operand. A dense one cannot.
+    let stores = || facts.vectors.iter().filter(|it| it.0 >= facts.loads);
+    let is_shifted = stores()
+        .all(|&(index, size)| operands.list[index].column_stride == size as u64)
+        && !stores().all(|&(index, size)| operands.is_aligned(index, size, facts.vector_width));
+    let margin = if is_shifted { facts.vector_width } else { 0 };
     // An offset of 0 would mean that there is no copy.
     let mut shared_bytes = 16;
     for &(index, size) in &facts.stageable {
-        let bytes = side * transposed_line_bytes(size) as usize;
+        let bytes = (side + margin) * transposed_line_bytes(size) as usize;
         if lies_along(operands, (index, size), 0) && shared_bytes + bytes <= MOST_BYTES {
             operands.list[index].staging = shared_bytes as u64;
             shared_bytes += bytes;
         }
     }
     let height = operands.row_length(0);
-    let (across, down) = (columns.div_ceil(side), height.div_ceil(side));
-    let work = TilesSchedule {
+    let rows = height.next_power_of_two().min(side);
+    let (across, down) = ((columns + margin).div_ceil(side * side / rows), height.div_ceil(rows));
+    let work = TransposingSchedule {
         height: height as u64,
+        row_bits: rows.ilog2().into(),
+        margin: margin as u64,
         across: Divisor::new(across),
         down: Divisor::new(down),
-        ..TilesSchedule::default()
     };
     let blocks = operands.space.rows as usize / height * down * across;
     let draft = Draft::new(work, blocks, TRANSPOSING_THREADS as usize, shared_bytes);
