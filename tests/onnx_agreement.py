@@ -31,6 +31,7 @@ class Imported(unittest.TestCase):
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         written = ("images", "volumes", "decoder", "encoder", "masked", "corners", "halves")
+        written += ("normed",)
         cls.models = {it: getattr(onnx_models, it)() for it in written}
         cls.models |= {f"random_{it}": onnx_models.random(it) for it in range(FIRST, FIRST + COUNT)}
         for name, model in cls.models.items():
@@ -38,8 +39,21 @@ class Imported(unittest.TestCase):
             onnx.save(model.proto(), cls.folder / f"{name}.onnx", location="images.data", **beside)
         cls.project, target = cls.folder / "imported", os.environ["CARGO_TARGET_DIR"]
         run(IMPORTER, "import", *cls.folder.glob("*.onnx"), "--out", cls.project)
+        cls.add_with_options("stepwise", "--round-like-pytorch", "--precision=f16")
+        cls.add_with_options("staged", "--precision=f16")
         cls.warnings = run("cargo", "build", "--release", cwd=cls.project).stderr
         cls.program = f"{target}/release/imported"
+
+    @classmethod
+    def add_with_options(cls, name, *options):
+        """It joins the one project, since a second would take long to build."""
+        file, own, source = cls.folder / name, cls.folder / f"{name}-project", "kernels/src"
+        onnx.save(onnx_models.rounded()[0].proto(), file)
+        run(IMPORTER, "import", file, "--out", own, *options)
+        (own / f"{name}.safetensors").rename(cls.project / f"{name}.safetensors")
+        (own / source / f"models/{name}.rs").rename(cls.project / source / f"{name}.rs")
+        with (cls.project / source / "lib.rs").open("a") as library:
+            library.write(f"pub mod {name};\n")
 
     def flags(self, feeds):
         for operand, values in feeds.items():
@@ -60,6 +74,20 @@ class Imported(unittest.TestCase):
             for backend, plan in [("cpu", "fused"), ("cpu", "unfused"), ("emulator", "fused")]:
                 with self.subTest(name=name, backend=backend, plan=plan):
                     self.compare(name, "--backend", backend, "--plan", plan)
+
+    def test_rounding_like_pytorch_gives_its_bits(self):
+        model, expected = onnx_models.rounded()
+
+        def shares_equal(name):
+            run(self.program, "run", name, *self.flags(model.feeds), "--precision=f16")
+            found = [np.load(self.folder / f"out/{it}.npy") for it in model.outputs]
+            return [
+                np.mean(a.astype(np.float16) == b) for a, b in zip(found, expected, strict=True)
+            ]
+
+        # An f32 and an f64 now and then round apart.
+        self.assertGreater(min(shares_equal("stepwise")), 0.97)
+        self.assertLess(max(shares_equal("staged")), 0.9)
 
     def test_a_planted_fault_is_seen(self):
         weights = load_file(self.project / "volumes.safetensors")
@@ -85,6 +113,7 @@ class Imported(unittest.TestCase):
             count("images", "op::permute("), 2, "one for the input and one for an output"
         )
         self.assertEqual([count("decoder", it) for it in ("upscale = ", "pool2d(")], [3, 0])
+        self.assertEqual(count("normed", "_0 = op::permute("), 0, "no output is a mere transpose")
         self.assertNotIn("warning", self.warnings)
 
     def test_the_inputs_are_named_to_the_user(self):

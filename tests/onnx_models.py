@@ -31,8 +31,10 @@ class Model:
         return self.weights[-1].name
 
     def __getattr__(self, operator):
-        def add(*inputs, count=1, **attributes):
+        def add(*inputs, count=1, is_inner=False, **attributes):
             outputs = [f"{operator}_{len(self.nodes)}_{at}" for at in range(count)]
+            if is_inner:
+                outputs = [f"val_{len(self.nodes)}"]
             names = [self.name(it) for it in inputs]
             self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
             return outputs if count > 1 else outputs[0]
@@ -67,6 +69,41 @@ def images():
     pooled = m.Flatten(m.GlobalAveragePool(m.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])))
     m.outputs = [m.Softmax(x, axis=1), m.Gemm(pooled, m.normal(5, 8), m.normal(5), transB=1)]
     return m
+
+
+def normed():
+    """NCHW results of norms, and reductions over the channels among other axes."""
+    m = Model()
+    x = m.Conv(m.input("image", m.normal(2, 3, 9, 8), ["batch", 3, 9, 8]), m.normal(16, 3, 2, 2))
+    own = m.Relu(m.InstanceNormalization(x, m.normal(16), m.normal(16)))
+    m.outputs = [m.Add(own, m.input("other", m.normal(2, 16, 8, 7), ["batch", 16, 8, 7]))]
+    m.outputs += [m.Sigmoid(m.Softmax(x, axis=1)), m.Sub(x, m.Tanh(m.ReduceMean(x, [2])))]
+    m.outputs += [m.ReduceMean(x, [1, 2, 3]), m.ReduceLogSumExp(x, [1, 3])]
+    return m
+
+
+def rounded():
+    """Named as PyTorch exports it; and what PyTorch computes for it in f16, on a GPU."""
+    m = Model()
+    x, weight, bias, gain = (
+        m.normal(*it).astype(np.float16).astype(np.float32) for it in [(64, 8), (8, 32), [32], [32]]
+    )
+    y = m.Gemm(m.input("x", x), weight, bias)
+    y = m.Reshape(m.Mul(m.Sigmoid(y), y), [0, 2, -1], is_inner=True)
+    y = m.InstanceNormalization(y, np.ones(2, np.float32), np.zeros(2, np.float32), is_inner=True)
+    y = m.Add(m.Mul(m.Reshape(y, [0, -1], is_inner=True), gain, is_inner=True), bias)
+    m.outputs = [y, m.ReduceLogSumExp(y, [1])]
+
+    def half(values):
+        return values.astype(np.float16).astype(np.float64)
+
+    y = half(half(x) @ weight + bias)
+    y = half(half(1 / (1 + np.exp(-y))) * y).reshape(64, 2, 16)
+    y = (y - half(y.mean(2, keepdims=True))) * half((y.var(2, keepdims=True) + 1e-5) ** -0.5)
+    y = half(y.reshape(64, 32) * gain + bias)
+    top = y.max(1, keepdims=True)
+    total = half(half(np.exp(half(y - top))).sum(1, keepdims=True))
+    return m, [y, half(half(np.log(total)) + top)]
 
 
 def volumes():

@@ -31,6 +31,7 @@ def parse_options() -> argparse.Namespace:
         help="build needs Rust and no GPU; check and time use what it left in --out, and no Rust",
     )
     parser.add_argument("--cpu", action="store_true", help="build no PTX, and race on the CPU")
+    parser.add_argument("--round-like-pytorch", action="store_true", help="import with that flag")
     parser.add_argument("--tune-peers", action="store_true", help="let torch.compile search")
     parser.add_argument("--jobs", type=int, help="processes that export and compile")
     parser.add_argument("--timeout", type=int, default=60, help="seconds for a check [default: 60]")
@@ -39,6 +40,8 @@ def parse_options() -> argparse.Namespace:
     options.precisions = list(dict.fromkeys(it.strip() for it in options.precision.split(",")))
     if not set(options.precisions) <= set(TOLERANCES):
         parser.error(f"--precision takes some of {', '.join(TOLERANCES)}")
+    if options.round_like_pytorch and options.precisions not in (["f16"], ["bf16"]):
+        parser.error("--round-like-pytorch goes with --precision f16 or --precision bf16")
     if options.jobs is not None and options.jobs < 1:
         parser.error("--jobs is 1 or more")
     if not 1 <= options.timeout <= 86_400:
@@ -59,7 +62,7 @@ def race(options: argparse.Namespace, build: Build) -> list[Row]:
         built = ",".join(build.precisions)
         raise Refusal(f"{missing[0]} was not built: build again, or give --precision {built}")
     device, is_timed = "cpu" if options.cpu else "cuda", options.step != "check"
-    importer = Importer(options.program, build.precisions)
+    importer = Importer(options.program, build.precisions, build.rounds_like_pytorch)
     settings = Settings(
         importer, options.built, device, is_timed, options.tune_peers, options.timeout
     )
@@ -104,7 +107,7 @@ def main() -> int:
         if options.step in ("check", "time"):
             build = Build.open(options.built)
         else:
-            importer = Importer(options.program, options.precisions)
+            importer = Importer(options.program, options.precisions, options.round_like_pytorch)
             build = building.build(importer, options.paths, options.built, options.cpu)
         if options.step == "build":
             print(f"Built {len(build.pipelines)} of {len(options.paths)} in {options.built}")

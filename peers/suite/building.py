@@ -32,13 +32,15 @@ class Build:
     precisions: list[str]
     pipelines: dict[str, Pipeline]
     faults: dict[str, str]
+    rounds_like_pytorch: bool
 
     @staticmethod
     def open(built: Path) -> "Build":
         try:
             record = json.loads((built / RECORD).read_text())
             pipelines = {file: Pipeline(**it) for file, it in record["pipelines"].items()}
-            return Build(record["precisions"], pipelines, record["faults"])
+            rounds = record.get("rounds_like_pytorch", False)
+            return Build(record["precisions"], pipelines, record["faults"], rounds)
         except (FileNotFoundError, KeyError, TypeError, ValueError):
             raise Refusal(f"{built} holds no build: run --step build with the same --out") from None
 
@@ -73,7 +75,7 @@ def compile_module(project: Path, pipelines: list[Pipeline], target: Path, is_cp
 def build(importer: Importer, paths: list[Path], built: Path, is_cpu: bool) -> Build:
     """Leaves the module and its record in `built`."""
     built.mkdir(parents=True, exist_ok=True)
-    made = Build(importer.precisions, {}, {})
+    made = Build(importer.precisions, {}, {}, importer.rounds_like_pytorch)
     with tempfile.TemporaryDirectory(dir=built) as name:
         scratch, project = Path(name), Path(name) / PROJECT
         for number, path in enumerate(paths, 1):

@@ -29,11 +29,13 @@ def outline(source: str) -> str:
 class Importer:
     program: str
     precisions: list[str]
+    rounds_like_pytorch: bool
 
     def run(self, name: str, model: Any, inputs: list[Any], folder: Path) -> Imported:
         file, project = folder / f"{name}.onnx", folder / PROJECT
         export(model, inputs, file)
         options = ["--python", "--precision", ",".join(self.precisions), "--out", str(project)]
+        options += ["--round-like-pytorch"] * self.rounds_like_pytorch
         ended = subprocess.run(
             [self.program, "import", file, *options], capture_output=True, text=True
         )

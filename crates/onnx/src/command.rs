@@ -40,12 +40,26 @@ struct Options {
     /// The precisions to compile, with commas [default: the model's own]
     #[arg(long = "precision", value_name = "P", value_delimiter = ',', value_parser = ["f32", "f16", "bf16", "mixed"])]
     precisions: Vec<String>,
+    /// Round after each operation as eager PyTorch does, and not once for each stage. This takes one precision of 16 bits
+    #[arg(long = "round-like-pytorch")]
+    rounds_like_pytorch: bool,
     /// Depend on kfuse in this repository, and not in the checkout that this program was built in
     #[arg(long, value_name = "URL")]
     git: Option<String>,
     /// Let `pip install .` make the project a Python module
     #[arg(long = "python")]
     has_python: bool,
+}
+
+impl Options {
+    fn rounding(&self) -> Result<Option<Element>> {
+        match &self.precisions[..] {
+            _ if !self.rounds_like_pytorch => Ok(None),
+            [only] if only == "f16" => Ok(Some(Element::F16)),
+            [only] if only == "bf16" => Ok(Some(Element::Bf16)),
+            _ => Err("--round-like-pytorch needs one type to round to: give --precision f16 or --precision bf16".into()),
+        }
+    }
 }
 
 fn parse_size(text: &str) -> Result<(String, i64)> {
@@ -60,6 +74,7 @@ fn parse_size(text: &str) -> Result<(String, i64)> {
 /// Runs the command. The first of the `arguments` is its name. An error is a refusal, after which nothing is written.
 pub fn import(arguments: &[OsString]) -> Result<()> {
     let options = Options::try_parse_from(arguments).unwrap_or_else(|usage| usage.exit());
+    let rounding = options.rounding()?;
     let (git, has_python) = (options.git.as_deref(), options.has_python);
     let project = Project { folder: &options.out, git, has_python };
     project.require_free()?;
@@ -87,7 +102,7 @@ pub fn import(arguments: &[OsString]) -> Result<()> {
     for (path, name) in options.models.iter().zip(&names) {
         let outcome = Source::open(path).and_then(|source| {
             open_sizes.extend(model::size_names(&source.graph));
-            let model = Model::new(&source, &bindings)?;
+            let model = Model::new(&source, &bindings, rounding)?;
             let module = source::write(&model, name, &options.precisions, &mut pipelines)?;
             write_weights(&model, &module.weights, &draft.join(format!("{name}.safetensors")))?;
             files.insert(format!("kernels/src/models/{name}.rs"), module.text);

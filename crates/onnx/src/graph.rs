@@ -101,6 +101,8 @@ pub struct Graph {
     pub assumptions: Vec<Length>,
     /// For a value that indexes a table, the table's length.
     pub index_bounds: HashMap<Id, i64>,
+    /// The type that each of PyTorch's operations rounds its result to, if the source is to do the same.
+    pub rounding: Option<Element>,
     /// Each node by its description, so that none is made twice.
     made: HashMap<String, Id>,
 }

@@ -9,7 +9,7 @@ use crate::{
     length::{Length, listed},
     names::{self, Names},
     operators::{self, Call, Scope},
-    proto,
+    outputs, proto,
     read::{Source, is_standard},
     siblings,
     tensor::Tensor,
@@ -40,7 +40,7 @@ struct Input<'a> {
 }
 
 impl Model {
-    pub fn new(source: &Source, bindings: &Bindings) -> Result<Self> {
+    pub fn new(source: &Source, bindings: &Bindings, rounding: Option<Element>) -> Result<Self> {
         let nodes = live_nodes(&source.graph);
         let (mut names, mut notes) = (Names::default(), Vec::new());
         let mut keep = |names: &mut Names, own: &str| {
@@ -68,14 +68,15 @@ impl Model {
                 Err(why) => faults.push(format!("the input {:?}: {why}", value.name)),
             }
         }
-        let (mut graph, mut scope) = (Graph::default(), Scope::new(source, &nodes));
+        let (mut graph, mut scope) =
+            (Graph::default(), Scope::new(source, &nodes, rounding.is_some()));
         read_weights(&mut graph, &mut scope, &nodes, &mut faults);
         let weights = graph.nodes;
         // Sizes that turn out to be equal are made so, and the nodes are read again.
         let (mut graph, scope, faults) = loop {
             let (mut graph, mut scope, mut faults) =
                 (Graph::default(), scope.clone(), faults.clone());
-            graph.nodes.clone_from(&weights);
+            (graph.nodes, graph.rounding) = (weights.clone(), rounding);
             for Input { own_name, name, element, shape } in &inputs {
                 graph.name.clone_from(name);
                 let id = graph.add(Kind::Input, shape.clone(), *element);
@@ -102,6 +103,7 @@ impl Model {
             Ok((name, graph.storable(id)?))
         });
         let (output_names, ends): (Vec<String>, Vec<Id>) = outputs.collect::<Result<_>>()?;
+        let ends = outputs::transposed_sooner(&mut graph, &ends)?;
         let moved = siblings::merge(&mut graph, &ends);
         let outputs = output_names.into_iter().zip(ends.iter().map(|&id| moved[id])).collect();
         let inputs = moved[weights.len()..][..inputs.len()].to_vec();

@@ -83,7 +83,7 @@ fn refusal(bytes: &[u8]) -> String {
 
 fn translate(model: &proto::Model) -> Result<String> {
     let source = Source::decode(model.encode_to_vec().into(), ".".into())?;
-    let model = Model::new(&source, &Default::default())?;
+    let model = Model::new(&source, &Default::default(), None)?;
     Ok(source::write(&model, "net", &[], &mut Names::default())?.text)
 }
 
@@ -111,6 +111,16 @@ fn all_that_is_unsupported_is_listed_at_once() {
         r#"Relu in "to c": the attribute "novelty" is not supported"#,
     ] {
         assert!(message.contains(part), "{message}");
+    }
+}
+
+#[test]
+fn rounding_like_pytorch_needs_one_narrow_type() {
+    let bytes = model(vec![node("Relu", &["x"], "y")], Vec::new()).encode_to_vec();
+    for precision in ["--precision=f32", "--precision=f16,bf16"] {
+        let flags = ["--round-like-pytorch", precision];
+        let outcome = import_in(tempfile::tempdir().unwrap().path(), &bytes, &flags);
+        assert!(outcome.unwrap_err().contains("give --precision f16 or"));
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
     length::Length,
     proto::{self, kind},
     read::{Source, is_standard},
+    rounding::is_within_an_operation,
     tensor::Tensor,
 };
 
@@ -27,8 +28,11 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(source: &'a Source, nodes: &[&'a proto::Node]) -> Self {
-        let producers = nodes.iter().rev().map(|&node| (&*node.outputs[0], node)).collect();
+    pub fn new(source: &'a Source, nodes: &[&'a proto::Node], rounds_operations: bool) -> Self {
+        // A pattern is rounded once, so it may not span two operations that are each to be rounded.
+        let producers = nodes.iter().rev().map(|&node| (&*node.outputs[0], node));
+        let producers =
+            producers.filter(|it| !rounds_operations || is_within_an_operation(it.0)).collect();
         let outputs = source.graph.outputs.iter().map(|it| &it.name);
         let wanted = nodes.iter().flat_map(|node| &node.inputs).chain(outputs);
         let wanted = wanted.filter(|it| !it.is_empty()).map(|it| &**it).collect();
@@ -65,7 +69,12 @@ impl<'a> Call<'a> {
         {
             outputs[0] = shorter;
         }
-        Ok(outputs)
+        let named = outputs.into_iter().zip(&self.node.outputs);
+        let results = named.map(|(output, name)| match is_within_an_operation(name) {
+            true => Ok(output),
+            false => graph.as_result(output),
+        });
+        results.collect()
     }
 
     pub fn operator(&self) -> &'a str {

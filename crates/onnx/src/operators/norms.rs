@@ -5,6 +5,7 @@ use super::{
     Operator::{One, Several},
     Table,
     call::distinct_axes,
+    patterns::is_filled_with,
     reductions::reduce,
 };
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
     formula::{Formula, call},
     graph::{Graph, Keeping, Kind},
     length::{ONE, product},
+    rounding::rounded_to,
     tensor::{Tensor, in_order, picked},
 };
 
@@ -44,48 +46,67 @@ pub fn normalize(
     axes: &[usize],
     epsilon: f32,
 ) -> Result<[Tensor; 3]> {
+    normalize_by_rounded(graph, x, axes, epsilon, None)
+}
+
+/// The same, where the mean and the scale are first rounded to the type `stored`, if there is one.
+fn normalize_by_rounded(
+    graph: &mut Graph,
+    x: &Tensor,
+    axes: &[usize],
+    epsilon: f32,
+    stored: Option<Element>,
+) -> Result<[Tensor; 3]> {
     // Several axes that lie last in memory are a row, which one kernel reduces and scales.
     if axes.len() > 1 && x.order.ends_with(axes) {
-        let (outer, stored) = (x.rank() - axes.len(), picked(&x.shape, &x.order));
-        let rows =
-            graph.reshaped(x.id, [&stored[..outer], &[product(&stored[outer..])]].concat())?;
-        let [result, mean, scale] = normalize(graph, &graph.plain(rows), &[outer], epsilon)?;
-        let narrow = [&stored[..outer], &vec![ONE; axes.len()]].concat();
+        let (outer, full) = (x.rank() - axes.len(), picked(&x.shape, &x.order));
+        let rows = graph.reshaped(x.id, [&full[..outer], &[product(&full[outer..])]].concat())?;
+        let [result, mean, scale] =
+            normalize_by_rounded(graph, &graph.plain(rows), &[outer], epsilon, stored)?;
+        let narrow = [&full[..outer], &vec![ONE; axes.len()]].concat();
         let mut restore = |tensor: Tensor, shape| {
             graph.reshaped(tensor.id, shape).map(|id| graph.tensor(id, x.order.clone()))
         };
         return Ok([
-            restore(result, stored)?,
+            restore(result, full)?,
             restore(mean, narrow.clone())?,
             restore(scale, narrow)?,
         ]);
     }
     let [mean, variance] = moments(graph, x, axes)?;
+    let mean = graph.map([&mean], |[mean]| rounded_to(stored, mean))?;
     graph.name = "scale".into();
-    let scale = graph.map([&variance], |[variance]| call("rsqrt", [variance + epsilon]))?;
+    let scale = graph.map([&variance], |[it]| rounded_to(stored, call("rsqrt", [it + epsilon])))?;
     graph.name = "normalized".into();
-    Ok([graph.map([x, &mean, &scale], |[x, mean, scale]| (x - mean) * scale)?, mean, scale])
+    let mut result = graph.map([x, &mean, &scale], |[x, mean, scale]| (x - mean) * scale)?;
+    // A reshape may part it from the gain and the bias, which PyTorch applies before it rounds.
+    if graph.rounding.is_some() {
+        result = graph.kept(&result, Keeping::Unrounded)?;
+    }
+    Ok([result, mean, scale])
 }
 
-/// Each of so many `groups` of channels with mean 0 and variance 1.
+/// Each of so many `groups` of channels with mean 0 and variance 1. The moments are rounded to the type `stored`.
 pub fn normalize_groups(
     graph: &mut Graph,
     x: &Tensor,
     groups: i64,
     epsilon: f32,
+    stored: Option<Element>,
 ) -> Result<Tensor> {
     require!(x.rank() >= 2, "it takes two axes or more");
     let each = x.shape[1].over(groups).filter(|it| it.clone() * groups == x.shape[1]);
     let each =
         each.ok_or_else(|| format!("{} channels do not make {groups} groups", x.shape[1]))?;
     if each == ONE && x.rank() > 2 {
-        return Ok(normalize(graph, x, &in_order(x.rank())[2..], epsilon)?[0].clone());
+        let axes = &in_order(x.rank())[2..];
+        return Ok(normalize_by_rounded(graph, x, axes, epsilon, stored)?[0].clone());
     }
     let grouped = graph
         .reshape(x, [&[x.shape[0].clone(), groups.into(), each.clone()], &x.shape[2..]].concat())?;
     let axes = &in_order(grouped.rank())[2..];
     if grouped.order.ends_with(axes) {
-        let [result, ..] = normalize(graph, &grouped, axes, epsilon)?;
+        let [result, ..] = normalize_by_rounded(graph, &grouped, axes, epsilon, stored)?;
         return graph.reshape(&result, x.shape.clone());
     }
     // With the moments spread over the channels, the result keeps the shape of `x`, and so fuses with what follows.
@@ -95,7 +116,7 @@ pub fn normalize_groups(
         let channels = graph.generate(&shape, x.order.clone(), x.element, |mut place| {
             place[1] = place[1].clone() / &each;
             place.push(0.into());
-            finish(moment.at(&place))
+            rounded_to(stored, finish(moment.at(&place)))
         })?;
         graph.kept(&channels, Keeping::Unrounded)
     };
@@ -135,12 +156,14 @@ fn group_norm(graph: &mut Graph, node: &Call) -> Result<Tensor> {
     let [gain, bias] = [1, 2].map(|place| per_channel(graph, node.float_input(place)?, x));
     let (gain, bias) = (gain?, bias?);
     let groups = node.integer("num_groups").or(x.shape[1].fixed());
-    let normalized = normalize_groups(
-        graph,
-        x,
-        groups.ok_or("its channels depend on a size: fix that with --size")?,
-        epsilon,
-    )?;
+    let groups = groups.ok_or("its channels depend on a size: fix that with --size")?;
+    // On a GPU, PyTorch rounds the moments of a group norm, and of no other norm.
+    let stored = graph.rounding.filter(|_| node.operator() == "GroupNormalization");
+    let normalized = normalize_groups(graph, x, groups, epsilon, stored)?;
+    // PyTorch exports these for a norm that has neither.
+    if is_filled_with(graph, &gain, 1.0) && is_filled_with(graph, &bias, 0.0) {
+        return Ok(normalized);
+    }
     affine(graph, &normalized, &gain, Some(&bias))
 }
 

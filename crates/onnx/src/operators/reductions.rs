@@ -15,6 +15,7 @@ use crate::{
     formula::{Formula, call},
     graph::{Graph, Keeping, Kind},
     length::{Length, ONE, product},
+    rounding::rounded_to,
     tensor::{Tensor, in_order, picked},
 };
 
@@ -51,6 +52,24 @@ pub fn reduce(
     Ok(graph.tensor(id, x.order.clone()))
 }
 
+/// The same, but with the axis that lies last in a step of its own, so that the first step loads vectors along it.
+fn reduce_by_vectors(
+    graph: &mut Graph,
+    x: &Tensor,
+    function: &'static str,
+    axes: &[usize],
+) -> Result<Tensor> {
+    let long = || x.order.iter().copied().filter(|&axis| x.shape[axis] != ONE);
+    let (last, others): (Vec<usize>, Vec<usize>) =
+        long().filter(|axis| axes.contains(axis)).partition(|axis| Some(axis) == x.order.last());
+    let is_whole = last.len() + others.len() == long().count();
+    let has_vectors = last.iter().any(|&it| x.shape[it].fixed().is_some_and(|it| it % 8 == 0));
+    if !has_vectors || others.is_empty() || is_whole || !x.element.is_float() {
+        return reduce(graph, x, function, axes);
+    }
+    reduce(graph, x, function, &others).and_then(|rest| reduce(graph, &rest, function, &last))
+}
+
 fn reduction(graph: &mut Graph, node: &Call) -> Result<Tensor> {
     let (x, name) = (node.input(0)?, &node.operator()["Reduce".len()..]);
     let (keeps_axes, is_none_none) =
@@ -61,7 +80,7 @@ fn reduction(graph: &mut Graph, node: &Call) -> Result<Tensor> {
     };
     let along = |graph: &mut Graph, x: &Tensor, function| match axes.is_empty() {
         true => Ok(x.clone()),
-        false => reduce(graph, x, function, &axes),
+        false => reduce_by_vectors(graph, x, function, &axes),
     };
     let reduced = match (name, x.element) {
         // Exporters count a shape's elements so.
@@ -75,6 +94,11 @@ fn reduction(graph: &mut Graph, node: &Call) -> Result<Tensor> {
         ("Sum", element) if element.is_integer() => {
             let wide = graph.cast(x, I64)?;
             along(graph, &wide, "sum").and_then(|sum| graph.cast(&sum, element))?
+        }
+        ("LogSumExp", element)
+            if element.is_float() && graph.rounding.is_some() && !axes.is_empty() =>
+        {
+            log_sum_exp_in_steps(graph, x, &axes)?
         }
         ("Max", Element::Bool) => along(graph, x, "any")?,
         ("Min", Element::Bool) => along(graph, x, "all")?,
@@ -100,6 +124,18 @@ fn reduction(graph: &mut Graph, node: &Call) -> Result<Tensor> {
         }
     };
     without_axes(graph, &reduced, if keeps_axes { &[] } else { &axes })
+}
+
+/// PyTorch composes it of five operations, and rounds after each.
+fn log_sum_exp_in_steps(graph: &mut Graph, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    let rounding = graph.rounding;
+    let step = |function, x| rounded_to(rounding, call(function, [rounded_to(rounding, x)]));
+    let top = reduce(graph, x, "max", axes)?;
+    let top =
+        graph.map([&top], |[top]| call("f32::is_infinite", [top.clone()]).choose(0f32, top))?;
+    let terms = graph.map([x, &top], |[x, top]| step("exp", x - top))?;
+    let total = reduce(graph, &terms, "sum", axes)?;
+    graph.map([&total, &top], |[total, top]| step("ln", total) + top)
 }
 
 fn global_pool(graph: &mut Graph, node: &Call) -> Result<Tensor> {

@@ -54,11 +54,15 @@ impl<'a> Stages<'a> {
             let is_bare = matches!(parts[..], [Formula::Read(_) | Formula::Literal(..)]);
             // A stored square could overflow, where the terms of a reduction are f32s.
             let is_term = size == 0 && parts.len() == 2;
+            // A stage that ended within an operation would round there.
+            let must_go_on = self.graph.rounding.is_some() && !self.graph.is_rounded(id);
             if is_term
                 || is_bare && size > 0
                 || self.mentions[id] == 1
                     && !is_per_row
-                    && (size + parts.len() <= MOST_PARTS || size == 0)
+                    && (size + parts.len() <= MOST_PARTS
+                        || size == 0
+                        || must_go_on && size + parts.len() <= 10 * MOST_PARTS)
             {
                 self.inlined.insert(id);
                 size += parts.len() - 1;

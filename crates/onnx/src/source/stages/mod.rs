@@ -30,6 +30,8 @@ pub struct Stages<'a> {
     mentions: Vec<usize>,
     /// Weights of one axis that cannot be `PerColumn`.
     whole_weights: HashSet<Id>,
+    /// Products that stay f32s, since they are rounded only after their bias.
+    whole_products: HashSet<Id>,
     /// The views that have been added, by their text.
     views: HashMap<String, VariableId>,
 }
@@ -44,7 +46,9 @@ impl<'a> Stages<'a> {
         let (graph, (body, operands, variables, inlined, views)) =
             (&model.graph, Default::default());
         let outputs: Vec<Id> = model.outputs.iter().map(|it| it.1).collect();
-        let mentions = graph.readers(&outputs).iter().map(Vec::len).collect();
+        let readers = graph.readers(&outputs);
+        let mentions = readers.iter().map(Vec::len).collect();
+        let whole_products = graph.biased_products(&readers);
         let mut stages = Self {
             graph,
             float,
@@ -55,6 +59,7 @@ impl<'a> Stages<'a> {
             inlined,
             mentions,
             whole_weights,
+            whole_products,
             views,
         };
         let live: Vec<Id> = (0..graph.nodes.len()).filter(|&id| stages.mentions[id] > 0).collect();
@@ -100,6 +105,7 @@ impl<'a> Stages<'a> {
         let (node, variable) = (&self.graph.nodes[id], self.like(id, form));
         let annotation = match node.kind {
             Kind::Map(_, Keeping::Unrounded) => Some(Element::F32),
+            Kind::Stage("matmul", ..) if self.whole_products.contains(&id) => Some(Element::F32),
             Kind::Reduce(function, ..) => (function == "sum" && node.element == I64).then_some(I64),
             _ => (node.element != self.float).then_some(node.element),
         };

@@ -1,0 +1,57 @@
+//! Rounding where eager PyTorch does, which is after each of its operations.
+
+use std::collections::HashSet;
+
+use crate::{
+    Result,
+    element::Element,
+    formula::{Formula, call},
+    graph::{Graph, Id, Kind},
+    tensor::Tensor,
+};
+
+/// Whether a value of this name lies within one of PyTorch's operations. Its exporter names the others after theirs.
+pub fn is_within_an_operation(name: &str) -> bool {
+    name.strip_prefix("val_").is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+fn function(element: Element) -> String {
+    format!("{element}::rounded")
+}
+
+/// `formula`, rounded to `element` if there is one.
+pub fn rounded_to(element: Option<Element>, formula: Formula) -> Formula {
+    element.into_iter().fold(formula, |formula, it| call(function(it), [formula]))
+}
+
+impl Graph {
+    /// `tensor` as the result of an operation. A weight is rounded when it is loaded.
+    pub fn as_result(&mut self, tensor: Tensor) -> Result<Tensor> {
+        let rounding = self.rounding;
+        match rounding.is_none() || !tensor.element.is_float() || self.is_rounded(tensor.id) {
+            true => Ok(tensor),
+            false => self.map([&tensor], |[x]| rounded_to(rounding, x)),
+        }
+    }
+
+    /// Whether node `id` is a rounding, or a stage that kfuse rounds by itself.
+    pub fn is_rounded(&self, id: Id) -> bool {
+        match &self.nodes[self.root(id)].kind {
+            Kind::Map(Formula::Call(name, _), _) => {
+                self.rounding.map(function).as_ref() == Some(name)
+            }
+            // A product stays whole until its bias is added.
+            Kind::Map(..) | Kind::Reduce(..) | Kind::Second(_) | Kind::Stage("matmul", ..) => false,
+            _ => true,
+        }
+    }
+
+    /// The products that only a sum of the same operation reads.
+    pub fn biased_products(&self, readers: &[Vec<Id>]) -> HashSet<Id> {
+        let is_sum = |id: Id| matches!(self.nodes[id].kind, Kind::Map(Formula::Infix("+", _), _));
+        let products = (0..self.nodes.len())
+            .filter(|&id| matches!(self.nodes[id].kind, Kind::Stage("matmul", ..)));
+        let biased = products.filter(|&id| matches!(readers[id][..], [only] if is_sum(only)));
+        biased.filter(|_| self.rounding.is_some()).collect()
+    }
+}
