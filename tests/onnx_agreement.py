@@ -100,7 +100,7 @@ class Imported(unittest.TestCase):
         def count(name, text):
             return (self.project / f"kernels/src/models/{name}.rs").read_text().count(text)
 
-        for text in ("op::attention(", "row_mean_variance(", "gelu("):
+        for text in ("op::attention(", "score * 0.333", "row_mean_variance(", "gelu("):
             self.assertEqual(count("encoder", text), 1, text)
         self.assertEqual(count("encoder", "encoder_block::inline("), 2)
         self.assertEqual(count("encoder", "matmul("), 2, "queries, keys and values share one")
@@ -113,7 +113,7 @@ class Imported(unittest.TestCase):
             count("images", "op::permute("), 2, "one for the input and one for an output"
         )
         self.assertEqual([count("decoder", it) for it in ("upscale = ", "pool2d(")], [3, 0])
-        self.assertEqual(count("normed", "_0 = op::permute("), 0, "no output is a mere transpose")
+        self.assertEqual(count("normed", "row_mean("), 1, "the channels are reduced last")
         self.assertNotIn("warning", self.warnings)
 
     def test_the_inputs_are_named_to_the_user(self):

@@ -72,12 +72,11 @@ def images():
 
 
 def normed():
-    """NCHW results of norms, and reductions over the channels among other axes."""
+    """Instance norms with and without weights, and reductions over the channels among other axes."""
     m = Model()
     x = m.Conv(m.input("image", m.normal(2, 3, 9, 8), ["batch", 3, 9, 8]), m.normal(16, 3, 2, 2))
-    own = m.Relu(m.InstanceNormalization(x, m.normal(16), m.normal(16)))
-    m.outputs = [m.Add(own, m.input("other", m.normal(2, 16, 8, 7), ["batch", 16, 8, 7]))]
-    m.outputs += [m.Sigmoid(m.Softmax(x, axis=1)), m.Sub(x, m.Tanh(m.ReduceMean(x, [2])))]
+    ones = np.ones(16, np.float32)
+    m.outputs = [m.InstanceNormalization(x, ones, it) for it in (0 * ones, m.normal(16))]
     m.outputs += [m.ReduceMean(x, [1, 2, 3]), m.ReduceLogSumExp(x, [1, 3])]
     return m
 

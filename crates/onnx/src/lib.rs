@@ -27,7 +27,6 @@ mod length;
 mod model;
 mod names;
 mod operators;
-mod outputs;
 mod proto;
 mod read;
 mod rounding;

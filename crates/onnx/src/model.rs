@@ -9,7 +9,7 @@ use crate::{
     length::{Length, listed},
     names::{self, Names},
     operators::{self, Call, Scope},
-    outputs, proto,
+    proto,
     read::{Source, is_standard},
     siblings,
     tensor::Tensor,
@@ -103,7 +103,6 @@ impl Model {
             Ok((name, graph.storable(id)?))
         });
         let (output_names, ends): (Vec<String>, Vec<Id>) = outputs.collect::<Result<_>>()?;
-        let ends = outputs::transposed_sooner(&mut graph, &ends)?;
         let moved = siblings::merge(&mut graph, &ends);
         let outputs = output_names.into_iter().zip(ends.iter().map(|&id| moved[id])).collect();
         let inputs = moved[weights.len()..][..inputs.len()].to_vec();

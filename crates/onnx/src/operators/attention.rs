@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Result,
+    array::Number,
     element::Element,
     formula::{Formula, call},
     graph::{Graph, Kind},
@@ -174,7 +175,13 @@ fn adjusted(
         let adjusted = match before.operator() {
             "Cast" => part(0)?,
             "Mul" => part(0)? * part(1)?,
-            "Div" => part(0)? / part(1)?,
+            // An exact division would cost each score more than its exponential does.
+            "Div" => match part(1)? {
+                Formula::Literal(Number::Float(by), _) if by.recip().is_normal() => {
+                    part(0)? * by.recip()
+                }
+                by => part(0)? / by,
+            },
             "Add" => part(0)? + part(1)?,
             _ => part(0)?.choose(part(1)?, part(2)?),
         };
