@@ -142,7 +142,12 @@ pub fn import(arguments: &[OsString]) -> Result<ExitCode> {
 pub fn build_importer() -> Result<PathBuf> {
     let shell = shell()?;
     cmd!(shell, "cargo build --release --locked --package kfuse-onnx").quiet().run()?;
-    Ok(target_dir().join("release").join(format!("kfuse-onnx{}", env::consts::EXE_SUFFIX)))
+    Ok(importer())
+}
+
+/// Where a build leaves it.
+pub fn importer() -> PathBuf {
+    target_dir().join("release").join(format!("kfuse-onnx{}", env::consts::EXE_SUFFIX))
 }
 
 /// Runs `peers/` with the Python in `PYTHON`, or else with `python3`.

@@ -1,9 +1,9 @@
 //! Every lint and test.
 
-use std::{env, ffi::OsStr, fs, thread};
+use std::{env, ffi::OsStr, fs, path::Path, thread};
 
 use anyhow::{Context, Result, bail};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{
     assemble, bindings,
@@ -43,30 +43,14 @@ pub fn run() -> Result<()> {
     let jobs = env::var("CARGO_BUILD_JOBS");
     let jobs = jobs.unwrap_or((thread::available_parallelism()?.get() + 3).to_string());
     let _jobs = shell.push_env("CARGO_BUILD_JOBS", jobs);
-    let whole = whole_targets();
-    let (flags, readable) = (&whole_flags(), target_dir().join("ptx"));
-    let test = || {
-        cmd!(shell, "cargo test --release --locked --workspace {flags...}")
-            .env("KFUSE_TARGETS", &whole)
-            .env_remove("KFUSE_OPS")
-    };
-    test().run()?;
-    if has_driver() {
-        test().args(["--test=suite", "--", "--ignored", "cuda"]).run()?;
-    }
-    if env::var_os("CHROMIUM").is_some()
-        || cmd!(shell, "chromium --version").quiet().ignore_stderr().read().is_ok()
-    {
-        test().args(["--test=suite", "--", "--ignored", "a_browser"]).run()?;
-    } else {
-        eprintln!("The browser test is skipped: install chromium, or set CHROMIUM.");
-    }
     build_all(&shell)?;
-    assemble::run(&ptxas, &readable.join("modules"), "sm_75")?;
+    let (whole, readable) = (whole_targets(), target_dir().join("ptx"));
 
-    // The remaining steps often leave a core idle, which is enough to assemble every kernel.
+    // The steps often leave a core idle, which is enough to assemble every kernel and to test candle.
     thread::scope(|scope| {
         let assembling = scope.spawn(|| assemble::run(&ptxas, &readable, &whole));
+        test_workspace(&shell)?;
+        assemble::run(&ptxas, &readable.join("modules"), "sm_75")?;
         let (python, program) =
             (python_with(&shell, "mcp", "2.4")?, target_dir().join("release/kfuse"));
         cmd!(shell, "{python} tests/mcp_client.py {program}").run()?;
@@ -74,22 +58,53 @@ pub fn run() -> Result<()> {
 
         let others: Vec<&str> = TARGETS.into_iter().filter(|it| !whole.contains(it)).collect();
         if !others.is_empty() {
-            let sample = test().env("KFUSE_TARGETS", others.join(",")).env("KFUSE_OPS", SAMPLE);
+            let sample = cargo_test(&shell).env("KFUSE_TARGETS", others.join(","));
+            // These two are compiled again for each set of PTX, and here only read it.
+            let quick = ["kfuse-cli", "kfuse-tests"]
+                .map(|name| format!("--config=profile.release.package.{name}.opt-level=0"));
+            let sample = sample.env("KFUSE_OPS", SAMPLE).args(quick);
             sample.args(["--test=suite", "each_targets_ptx"]).run()?;
             assemble::run(&ptxas, &readable.join("some"), &others.join(","))?;
         }
         lint(&shell)?;
-        bindings::test_candle(&shell)?;
+        let candle = scope.spawn(|| bindings::test_candle(&cargo::shell()?));
         try_new_project(&shell)?;
-        onnx()?;
-        assembling.join().expect("assembling does not panic")
+        onnx_with(&cargo::importer())?;
+        [assembling, candle].into_iter().try_for_each(|it| it.join().expect("no step panics"))
     })
+}
+
+fn cargo_test(shell: &Shell) -> Cmd<'_> {
+    let flags = whole_flags();
+    let test = cmd!(shell, "cargo test --release --locked --workspace {flags...}");
+    test.env("KFUSE_TARGETS", whole_targets()).env_remove("KFUSE_OPS")
+}
+
+/// The tests that are written in Rust, with those that need a GPU or a browser if there is one.
+fn test_workspace(shell: &Shell) -> Result<()> {
+    let ignored = |name| cargo_test(shell).args(["--test=suite", "--", "--ignored", name]).run();
+    cargo_test(shell).run()?;
+    if has_driver() {
+        ignored("cuda")?;
+    }
+    if env::var_os("CHROMIUM").is_some()
+        || cmd!(shell, "chromium --version").quiet().ignore_stderr().read().is_ok()
+    {
+        ignored("a_browser")?;
+    } else {
+        eprintln!("The browser test is skipped: install chromium, or set CHROMIUM.");
+    }
+    Ok(())
 }
 
 /// Imports models of the tests' own, and compares them with ONNX Runtime and PyTorch.
 pub fn onnx() -> Result<()> {
+    onnx_with(&cargo::build_importer()?)
+}
+
+fn onnx_with(importer: &Path) -> Result<()> {
     let shell = cargo::shell()?;
-    let (python, importer) = (python_with_onnx(&shell)?, cargo::build_importer()?);
+    let python = python_with_onnx(&shell)?;
     let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
     // As in `try_new_project`, whose dependencies this shares.
     let _quick = shell.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
