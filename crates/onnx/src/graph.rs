@@ -103,6 +103,8 @@ pub struct Graph {
     pub index_bounds: HashMap<Id, i64>,
     /// The type that each of PyTorch's operations rounds its result to, if the source is to do the same.
     pub rounding: Option<Element>,
+    /// Whether the model has inputs or weights of 16 bits, and so means each f32 to stay one.
+    pub is_narrow: bool,
     /// Each node by its description, so that none is made twice.
     made: HashMap<String, Id>,
 }

@@ -72,11 +72,13 @@ impl Model {
             (Graph::default(), Scope::new(source, &nodes, rounding.is_some()));
         read_weights(&mut graph, &mut scope, &nodes, &mut faults);
         let weights = graph.nodes;
+        let given = weights.iter().map(|it| it.element).chain(inputs.iter().map(|it| it.element));
+        let is_narrow = given.filter(|it| it.is_float()).any(|it| it != Element::F32);
         // Sizes that turn out to be equal are made so, and the nodes are read again.
         let (mut graph, scope, faults) = loop {
             let (mut graph, mut scope, mut faults) =
                 (Graph::default(), scope.clone(), faults.clone());
-            (graph.nodes, graph.rounding) = (weights.clone(), rounding);
+            (graph.nodes, graph.rounding, graph.is_narrow) = (weights.clone(), rounding, is_narrow);
             for Input { own_name, name, element, shape } in &inputs {
                 graph.name.clone_from(name);
                 let id = graph.add(Kind::Input, shape.clone(), *element);

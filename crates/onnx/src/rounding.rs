@@ -25,10 +25,16 @@ pub fn rounded_to(element: Option<Element>, formula: Formula) -> Formula {
 }
 
 impl Graph {
+    /// The type to which operations on `tensor` round, if any.
+    pub fn rounding_of(&self, tensor: &Tensor) -> Option<Element> {
+        let is_kept = self.is_narrow && tensor.element == Element::F32;
+        self.rounding.filter(|_| tensor.element.is_float() && !is_kept)
+    }
+
     /// `tensor` as the result of an operation. A weight is rounded when it is loaded.
     pub fn as_result(&mut self, tensor: Tensor) -> Result<Tensor> {
-        let rounding = self.rounding;
-        match rounding.is_none() || !tensor.element.is_float() || self.is_rounded(tensor.id) {
+        let rounding = self.rounding_of(&tensor);
+        match rounding.is_none() || self.is_rounded(tensor.id) {
             true => Ok(tensor),
             false => self.map([&tensor], |[x]| rounded_to(rounding, x)),
         }

@@ -6,7 +6,9 @@ use fastrand::Rng;
 use prost::Message;
 
 use crate::{
-    Result, import,
+    Result,
+    element::Element,
+    import,
     model::Model,
     names::Names,
     operators,
@@ -122,6 +124,23 @@ fn rounding_like_pytorch_needs_one_narrow_type() {
         let outcome = import_in(tempfile::tempdir().unwrap().path(), &bytes, &flags);
         assert!(outcome.unwrap_err().contains("give --precision f16 or"));
     }
+}
+
+#[test]
+fn rounding_like_pytorch_leaves_the_f32s_of_a_narrow_model_whole() {
+    let roundings = |element: i32| {
+        let mut cast = node("Cast", &["x"], "wide");
+        let to = proto::Attribute { name: "to".into(), kind: kind::INTEGER, ..Default::default() };
+        cast.attributes.push(proto::Attribute { integer: 1, ..to });
+        let mut file = model(vec![cast, node("Exp", &["wide"], "y")], Vec::new());
+        file.graph.as_mut().unwrap().inputs = vec![input("x", element, &[Some(4)])];
+        let source = Source::decode(file.encode_to_vec().into(), ".".into()).unwrap();
+        let model = Model::new(&source, &Default::default(), Some(Element::F16)).unwrap();
+        let module = source::write(&model, "net", &["f16".into()], &mut Names::default());
+        module.unwrap().text.matches("f16::rounded(").count()
+    };
+    let (f32, f16) = (1, 10);
+    assert_eq!([roundings(f32), roundings(f16)], [1, 0]);
 }
 
 #[test]

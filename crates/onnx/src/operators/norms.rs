@@ -158,7 +158,7 @@ fn group_norm(graph: &mut Graph, node: &Call) -> Result<Tensor> {
     let groups = node.integer("num_groups").or(x.shape[1].fixed());
     let groups = groups.ok_or("its channels depend on a size: fix that with --size")?;
     // On a GPU, PyTorch rounds the moments of a group norm, and of no other norm.
-    let stored = graph.rounding.filter(|_| node.operator() == "GroupNormalization");
+    let stored = graph.rounding_of(x).filter(|_| node.operator() == "GroupNormalization");
     let normalized = normalize_groups(graph, x, groups, epsilon, stored)?;
     // PyTorch exports these for a norm that has neither.
     if is_filled_with(graph, &gain, 1.0) && is_filled_with(graph, &bias, 0.0) {

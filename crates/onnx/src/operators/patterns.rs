@@ -152,7 +152,8 @@ fn group_norm(graph: &mut Graph, node: &Call, result: &Tensor) -> Option<Tensor>
     let is_plain = is_filled_with(graph, norm.optional(1)?, 1.0)
         && is_filled_with(graph, norm.optional(2)?, 0.0);
     (is_plain && x.shape.first() == Some(batch)).then_some(())?;
-    normalize_groups(graph, x, groups.fixed()?, norm.float("epsilon", 1e-5), graph.rounding).ok()
+    normalize_groups(graph, x, groups.fixed()?, norm.float("epsilon", 1e-5), graph.rounding_of(x))
+        .ok()
 }
 
 /// A `Gemm` between reshapes that merge its rows and part them again, which would end its kernel.

@@ -95,9 +95,7 @@ fn reduction(graph: &mut Graph, node: &Call) -> Result<Tensor> {
             let wide = graph.cast(x, I64)?;
             along(graph, &wide, "sum").and_then(|sum| graph.cast(&sum, element))?
         }
-        ("LogSumExp", element)
-            if element.is_float() && graph.rounding.is_some() && !axes.is_empty() =>
-        {
+        ("LogSumExp", _) if graph.rounding_of(x).is_some() && !axes.is_empty() => {
             log_sum_exp_in_steps(graph, x, &axes)?
         }
         ("Max", Element::Bool) => along(graph, x, "any")?,
@@ -128,7 +126,7 @@ fn reduction(graph: &mut Graph, node: &Call) -> Result<Tensor> {
 
 /// PyTorch composes it of five operations, and rounds after each.
 fn log_sum_exp_in_steps(graph: &mut Graph, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    let rounding = graph.rounding;
+    let rounding = graph.rounding_of(x);
     let step = |function, x| rounded_to(rounding, call(function, [rounded_to(rounding, x)]));
     let top = reduce(graph, x, "max", axes)?;
     let top =
