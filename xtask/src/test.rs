@@ -160,9 +160,7 @@ fn lint(shell: &Shell) -> Result<()> {
         fs::read_dir(cache)?.flatten().filter(|entry| entry.path().join("has-heap").exists());
     let sysroot = sysroots.max_by_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());
     let sysroot = sysroot.context("the builder left no `core` for the GPU")?.path();
-    // Only the device layer differs between generations, so one pass takes just a sample of the pipelines.
-    let older = format!(" --cfg=kfuse_ops={SAMPLE:?}");
-    for generation in [&*older, " --cfg=kfuse_sm80 --cfg=kfuse_sm90"] {
+    for generation in ["", " --cfg=kfuse_sm80 --cfg=kfuse_sm90"] {
         // As the builder does, this makes the crates for rust-cuda `no_std`.
         let flags = format!(
             "-Zcrate-attr=feature(abi_ptx) -Zcrate-attr=no_std -Aunused_features -Aunused_attributes -Aclippy::duplicated_attributes{generation} --sysroot="
