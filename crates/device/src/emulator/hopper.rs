@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::{
     cluster, fault,
     machine::{self, Access},
-    memory::{check, dynamic_shared, dynamic_shared_bytes},
+    memory::{dynamic_shared, dynamic_shared_bytes},
     scheduler::WaitKind,
     sync::wait,
 };
@@ -167,16 +167,22 @@ pub(super) fn swizzled(line: u32, byte: u32) -> usize {
 fn copy(map: usize, first: &[u32], reach: [u32; 2], (rank, to): (u32, u32), barrier: Barrier) {
     let map = machine::with(|machine| machine.tensor_maps[map].clone());
     let to = cluster::address_in(rank, lines(to, map.lines) as u64) as *mut u8;
-    let size = LINE_BYTES / map.piece;
+    let size = u64::from(LINE_BYTES / map.piece);
+    let inside = size * map.lengths[0].saturating_sub(first[0].into()).min(map.piece.into());
     for line in 0..map.lines {
-        let source = map.line(&first[1..], reach, line);
-        for (element, channel) in (0..map.piece).zip(u64::from(first[0])..) {
-            let from = source.filter(|_| channel < map.lengths[0]);
-            let from = from.map(|line| map.address + line + u64::from(size) * channel);
-            from.inspect(|&from| check(Access::Read, from, size as usize));
-            let from = from.map_or(const { &[0u8; 2] }.as_ptr(), |it| it as _);
-            // SAFETY: `lines` checked the target, and `check` the source.
-            unsafe { to.add(swizzled(line, size * element)).copy_from(from, size as usize) };
+        let mut bytes = [0u8; LINE_BYTES as usize];
+        if let Some(source) = map.line(&first[1..], reach, line).filter(|_| inside > 0) {
+            let from = map.address + source + size * u64::from(first[0]);
+            if !from.is_multiple_of(size) {
+                fault("misaligned: a tensor map's line starts within an element".into());
+            }
+            machine::with(|machine| machine.access(Access::Read, from..from + inside));
+            // SAFETY: `access` found these bytes in an array, and they are at most a line.
+            unsafe { bytes.as_mut_ptr().copy_from(from as _, inside as usize) };
+        }
+        for (byte, vector) in (0..).step_by(16).zip(bytes.as_chunks::<16>().0) {
+            // SAFETY: `lines` checked the target.
+            unsafe { to.add(swizzled(line, byte)).cast::<[u8; 16]>().write(*vector) };
         }
     }
     barrier.count(rank, 0, (map.lines * LINE_BYTES).into());

@@ -132,7 +132,7 @@ impl Machine {
     }
 
     pub fn rank(&self) -> u32 {
-        self.block % self.geometry.cluster
+        if self.geometry.cluster == 1 { 0 } else { self.block % self.geometry.cluster }
     }
 
     /// The address of a shared array of block `rank`. It starts as NaNs, to expose early reads.
@@ -155,12 +155,14 @@ impl Machine {
 
     /// The number of the array that allows an access to the bytes `touched`; shared ones come first.
     pub fn find(&self, access: Access, touched: &Range<u64>) -> usize {
-        let mut areas = self.shared.iter().map(|array| &array.area).chain(&self.global);
-        let found = areas.position(|Area { allowance, .. }| {
+        let allows = |Area { allowance, .. }: &Area| {
             allowance.address <= touched.start
                 && touched.end <= allowance.address + allowance.bytes as u64
                 && (allowance.is_writable || access == Access::Read)
-        });
+        };
+        let found = self.shared.iter().position(|array| allows(&array.area));
+        let found =
+            found.or_else(|| Some(self.shared.len() + self.global.iter().position(allows)?));
         found.unwrap_or_else(|| {
             let bytes = touched.end.wrapping_sub(touched.start);
             fault(format!("out of bounds: a {bytes}-byte {} outside every array", access.name()))
@@ -179,8 +181,21 @@ impl Machine {
             return;
         }
         let offsets = (touched.start - address) as usize..(touched.end - address) as usize;
-        for run in area.runs(offsets.start / element_bytes..offsets.end.div_ceil(element_bytes)) {
+        // A division is slow, and shared memory needs none.
+        let elements = match element_bytes {
+            ..=1 => offsets,
+            size => offsets.start / size..offsets.end.div_ceil(size),
+        };
+        // The runs of one vector mostly have one history, which then needs one check.
+        let mut checked: Option<([Stamp; 3], Stamp)> = None;
+        for run in area.runs(elements) {
             let history = &mut area.history[run];
+            if let Some((before, after)) = &checked
+                && before == history
+            {
+                history[access as usize] = *after;
+                continue;
+            }
             for other in [Access::Read, Access::Write, Access::Atomic] {
                 let earlier = history[other as usize];
                 let conflicts = other != access || access == Access::Write;
@@ -195,8 +210,9 @@ impl Machine {
                     ));
                 }
             }
-            let last = &mut history[access as usize];
-            *last = self.clocks.merged(*last, current);
+            let after = self.clocks.merged(history[access as usize], current);
+            checked = Some((*history, after));
+            history[access as usize] = after;
         }
     }
 }

@@ -17,7 +17,7 @@ pub(super) enum Scope {
 }
 
 /// An access, standing for all unordered ones of its kind by threads within `spread` of it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Stamp {
     /// Zero if there has been none.
     pub time: u32,
@@ -100,6 +100,7 @@ impl Clocks {
     }
 
     /// One stamp that stands for both accesses.
+    #[inline]
     pub fn merged(&self, earlier: Stamp, current: Stamp) -> Stamp {
         if self.is_ordered(earlier, current) {
             return current;
@@ -120,7 +121,9 @@ impl Clocks {
             (true, 0) => Scope::Thread,
             (true, ..32) => Scope::Warp,
             (true, _) => Scope::Block,
-            _ if earlier.block / cluster == current.block / cluster => Scope::Cluster,
+            _ if cluster > 1 && earlier.block / cluster == current.block / cluster => {
+                Scope::Cluster
+            }
             _ => Scope::Grid,
         };
         apart.max(earlier.spread)
@@ -131,6 +134,7 @@ impl Clocks {
         earlier.time == 0 || self.has_passed(earlier, current)
     }
 
+    #[inline(always)]
     fn has_passed(&self, earlier: Stamp, current: Stamp) -> bool {
         let (rank, warp, thread) = self.indices(current);
         let has_acquired = self.threads[thread].has_acquired;

@@ -195,15 +195,19 @@ fn release(group: &mut [Thread], scope: Scope) -> Result<bool, Fault> {
     if awaited != scope || !group.iter().all(has_arrived) {
         return Ok(false);
     }
-    let waits: Vec<Option<Wait>> = group.iter().map(Thread::wait).collect();
-    let votes =
-        waits.iter().flatten().filter(|it| matches!(it.kind, WaitKind::Count { vote: true }));
-    let votes = votes.count() as u32;
-    for (thread, wait) in group.iter_mut().zip(&waits) {
-        let answer = match wait.map(|wait| wait.kind) {
+    let (mut votes, mut offers) = (0, [None; 32]);
+    for (lane, thread) in group.iter().enumerate() {
+        match thread.wait().map(|wait| wait.kind) {
+            Some(WaitKind::Count { vote }) => votes += u32::from(vote),
+            Some(WaitKind::Shuffle { value, .. }) => offers[lane] = Some(value),
+            _ => {}
+        }
+    }
+    for thread in &mut *group {
+        let answer = match thread.wait().map(|wait| wait.kind) {
             None => continue,
-            Some(WaitKind::Shuffle { lane, .. }) => match waits.get(lane as usize) {
-                Some(Some(Wait { kind: WaitKind::Shuffle { value, .. }, .. })) => *value,
+            Some(WaitKind::Shuffle { lane, .. }) => match offers.get(lane as usize) {
+                Some(&Some(value)) => value,
                 _ => return Err(thread.fault(&format!("it shuffles from absent lane {lane}"))),
             },
             Some(_) => votes,

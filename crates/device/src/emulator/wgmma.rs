@@ -77,22 +77,29 @@ impl Factor {
         if matches!(self.format, MmaFormat::F16 | MmaFormat::Bf16) { 2 } else { 1 }
     }
 
-    /// Term `k` of a row or a column.
+    /// Eight terms of a row or a column, from `first` on, which is a multiple of 8.
     #[inline(always)]
-    fn term(self, line: u32, k: u32) -> f32 {
-        let place = match self.turned {
-            Some(lines) => swizzled(line / 64 * lines + k, 2 * (line % 64)),
-            None => swizzled(line, self.size() * k),
-        };
+    fn eight(self, line: u32, first: u32) -> [f32; 8] {
+        match self.format {
+            MmaFormat::Bf16 => self.raw(line, first).map(bf16::widen),
+            MmaFormat::E4M3 => self.raw(line, first).map(e4m3::widen),
+            MmaFormat::E5M2 => self.raw(line, first).map(e5m2::widen),
+            MmaFormat::I8 => self.raw::<i8>(line, first).map(f32::from),
+            _ => self.raw(line, first).map(f16::widen),
+        }
+    }
+
+    #[inline(always)]
+    fn raw<T: Element>(self, line: u32, first: u32) -> [T; 8] {
         // SAFETY: `new` checked the lines, and each sum's row and column is among them.
+        // The swizzle keeps each 16 bytes together.
         unsafe {
-            let at = self.start.add(place);
-            match self.format {
-                MmaFormat::Bf16 => at.cast::<bf16>().read().widen(),
-                MmaFormat::E4M3 => e4m3::from_bits(*at).widen(),
-                MmaFormat::E5M2 => e5m2::from_bits(*at).widen(),
-                MmaFormat::I8 => (*at).cast_signed().into(),
-                _ => at.cast::<f16>().read().widen(),
+            match self.turned {
+                Some(lines) => from_fn(|k| {
+                    let place = swizzled(line / 64 * lines + first + k as u32, 2 * (line % 64));
+                    self.start.add(place).cast::<T>().read()
+                }),
+                None => self.start.add(swizzled(line, self.size() * first)).cast::<[T; 8]>().read(),
             }
         }
     }
@@ -102,14 +109,16 @@ impl Factor {
 fn add_shared(sums: &mut [f32], [input, weight]: [Factor; 2], bytes: Range<u32>) {
     let terms = bytes.start / input.size()..bytes.end / input.size();
     let top = thread_index() / 32 % 4 * 16 + thread_index() % 32 / 4;
-    let rows = [top, top + 8].map(|row| Vec::from_iter(terms.clone().map(|k| input.term(row, k))));
-    add(sums, [&rows[0], &rows[1]], weight, terms.start);
+    let mut rows = [[[0.0; 8]; LINE_BYTES as usize / 8]; 2];
+    for (at, first) in terms.clone().step_by(8).enumerate() {
+        (rows[0][at], rows[1][at]) = (input.eight(top, first), input.eight(top + 8, first));
+    }
+    add(sums, rows.each_ref().map(|row| &row.as_flattened()[..terms.len()]), weight, terms.start);
 }
 
 #[inline(never)]
-fn add_from_registers(sums: &mut [f32], is_bf16: bool, [a, b, c, d]: [u32; 4], address: u32) {
-    let rows =
-        matrix::exchange([a, b, c, d, 0, 0], |board, lane| matrix::rows_of(board, lane, is_bf16));
+fn add_from_registers(sums: &mut [f32], is_bf16: bool, words: [u32; 4], address: u32) {
+    let rows = matrix::whole_rows(words, is_bf16);
     let format = if is_bf16 { MmaFormat::Bf16 } else { MmaFormat::F16 };
     let count = 128 * (sums.len() as u32 / 32 - 1) + 16;
     add(sums, [&rows[0], &rows[1]], Factor::new(format, address, count, Some(128)), 0);
@@ -118,13 +127,17 @@ fn add_from_registers(sums: &mut [f32], is_bf16: bool, [a, b, c, d]: [u32; 4], a
 /// Adds the terms of this thread's two `rows` times the weight's from `first` on.
 fn add(sums: &mut [f32], rows: [&[f32]; 2], weight: Factor, first: u32) {
     for (column, four) in (thread_index() % 4 * 2..).step_by(8).zip(sums.chunks_exact_mut(4)) {
-        for (k, (&upper, &lower)) in (first..).zip(rows[0].iter().zip(rows[1])) {
-            let columns = [weight.term(column, k), weight.term(column + 1, k)];
-            let terms: [f32; 4] = from_fn(|at| [upper, lower][at / 2] * columns[at % 2]);
-            for (sum, term) in four.iter_mut().zip(terms) {
+        let [upper, lower] = rows.map(|row| row.as_chunks::<8>().0);
+        for (k, (upper, lower)) in (first..).step_by(8).zip(upper.iter().zip(lower)) {
+            let columns = [weight.eight(column, k), weight.eight(column + 1, k)];
+            for (at, sum) in four.iter_mut().enumerate() {
+                let terms = [upper, lower][at / 2].iter().zip(columns[at % 2]).map(|(a, b)| a * b);
                 *sum = match weight.format {
-                    MmaFormat::I8 => f32::from_bits(sum.to_bits().wrapping_add_signed(term as i32)),
-                    _ => *sum + term,
+                    MmaFormat::I8 => {
+                        let total = terms.map(|term| term as i32).sum();
+                        f32::from_bits(sum.to_bits().wrapping_add_signed(total))
+                    }
+                    _ => terms.fold(*sum, |sum, term| sum + term),
                 };
             }
         }
