@@ -9,6 +9,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,25 @@ def deadline(seconds: int) -> Iterator[None]:
         yield
     finally:
         signal.alarm(0)
+
+
+def with_default_kernels(model: Any, inputs: list[Any]) -> Any:
+    """A module's result as PyTorch gives it by default, whichever kernels win cuDNN's search.
+
+    Each thread remembers its own choice of kernels, so the timed calls still get the fastest.
+    """
+    stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+
+    def call() -> Any:
+        with torch.no_grad(), torch.cuda.stream(stream):
+            return model(*inputs)
+
+    searches, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(call).result()
+    finally:
+        torch.backends.cudnn.benchmark = searches
 
 
 class Racer:
@@ -140,7 +160,7 @@ class Racer:
     def disagreement(self, ours: Call, model: Any, inputs: list[Any], precision: str) -> str:
         found = tree_leaves(ours())
         try:
-            expected = tree_leaves(model(*inputs))
+            expected = tree_leaves(with_default_kernels(model, inputs))
         except Exception as cause:
             raise Refusal(f"eager PyTorch fails: {reason(cause)}") from None
         if fault := agreement.shape_fault(found, expected):
