@@ -39,16 +39,18 @@ class Imported(unittest.TestCase):
             onnx.save(model.proto(), cls.folder / f"{name}.onnx", location="images.data", **beside)
         cls.project, target = cls.folder / "imported", os.environ["CARGO_TARGET_DIR"]
         run(IMPORTER, "import", *cls.folder.glob("*.onnx"), "--out", cls.project)
-        cls.add_with_options("stepwise", "--round-like-pytorch", "--precision=f16")
-        cls.add_with_options("staged", "--precision=f16")
+        rounded, rounding = onnx_models.rounded()[0], ["--round-like-pytorch", "--precision=f16"]
+        cls.add_with_options("stepwise", rounded, *rounding)
+        cls.add_with_options("staged", rounded, "--precision=f16")
+        cls.add_with_options("ordered", onnx_models.ordered()[0], *rounding, "--sum-like-pytorch")
         cls.warnings = run("cargo", "build", "--release", cwd=cls.project).stderr
         cls.program = f"{target}/release/imported"
 
     @classmethod
-    def add_with_options(cls, name, *options):
+    def add_with_options(cls, name, model, *options):
         """It joins the one project, since a second would take long to build."""
         file, own, source = cls.folder / name, cls.folder / f"{name}-project", "kernels/src"
-        onnx.save(onnx_models.rounded()[0].proto(), file)
+        onnx.save(model.proto(), file)
         run(IMPORTER, "import", file, "--out", own, *options)
         (own / f"{name}.safetensors").rename(cls.project / f"{name}.safetensors")
         (own / source / f"models/{name}.rs").rename(cls.project / source / f"{name}.rs")
@@ -88,6 +90,15 @@ class Imported(unittest.TestCase):
         # An f32 and an f64 now and then round apart.
         self.assertGreater(min(shares_equal("stepwise")), 0.97)
         self.assertLess(max(shares_equal("staged")), 0.9)
+
+    def test_summing_like_pytorch_takes_its_order_and_agrees(self):
+        model, survivors = onnx_models.ordered()
+        options = ["--precision=f16", "--backend=emulator"]
+        run(self.program, "run", "ordered", *self.flags(model.feeds), *options)
+        found = [np.load(self.folder / f"out/{it}.npy") for it in model.outputs]
+        self.assertEqual([it.item() for it in found[: len(survivors)]], survivors)
+        for own, expected in [*zip(found, model.expected(), strict=True)][len(survivors) :]:
+            np.testing.assert_allclose(own, expected, 0, 4e-3 * np.abs(expected).max())
 
     def test_a_planted_fault_is_seen(self):
         weights = load_file(self.project / "volumes.safetensors")

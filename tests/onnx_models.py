@@ -105,6 +105,35 @@ def rounded():
     return m, [y, half(half(np.log(total)) + top)]
 
 
+def ordered():
+    """Layers whose sums PyTorch orders; and its results for the first three, which show the order."""
+    m = Model()
+
+    def cancelling(channels, large, opposite):
+        """Two taps of ones. An f32 sum loses each term between the large one and its opposite."""
+        x, weight = np.ones((2, 1, channels, 2), np.float32)
+        x[0][large], x[0][opposite] = 2**14, -(2**14)
+        weight[0][large] = weight[0][opposite] = 2**14
+        return m.input(f"cancelling_{channels}", x), weight
+
+    m.outputs = [m.Conv(*cancelling(3, (0, 0), (0, 1))), m.Conv(*cancelling(64, (0, 0), (0, 1)))]
+    x, weight = cancelling(2, (0, 0), (1, 0))
+    m.outputs.append(m.ConvTranspose(x, weight.reshape(2, 1, 2)[..., ::-1], pads=[1, 1]))
+
+    x = m.input("image", m.normal(2, 3, 7, 6), ["batch", 3, 7, 6])
+    x = m.Conv(x, m.normal(40, 3, 3, 2), m.normal(40), pads=[2, 0, 1, 1], dilations=[2, 1])
+    gain, bias, mean, variance = m.normal(4, 40)
+    x = m.BatchNormalization(x, gain, bias, mean, variance**2 + 0.5)
+    x = m.ConvTranspose(x, m.normal(40, 12, 3, 3), strides=[2, 1], pads=[1, 0, 0, 1])
+    x = m.Conv(x, m.normal(8, 12, 3, 2), strides=[3, 2])
+    for groups in (1, 12):
+        rows = m.Reshape(m.Reshape(x, [0, 48, 2]), [0, groups, -1], is_inner=True)
+        plain = np.ones(groups, np.float32), np.zeros(groups, np.float32)
+        normed = m.InstanceNormalization(rows, *plain, is_inner=True)
+        m.outputs.append(m.Reshape(normed, [0, 48, 2]))
+    return m, [4, 95, 0]
+
+
 def volumes():
     m = Model()
     x = m.input("volume", m.normal(2, 4, 3, 4, 5), ["batch", 4, 3, 4, 5])

@@ -13,7 +13,7 @@ from . import building, pool
 from .agreement import TOLERANCES
 from .building import Build
 from .faults import Refusal
-from .importing import Importer
+from .importing import ROUND, SUM, Importer
 from .problem import files_in
 from .racing import Settings, Task
 from .rows import Row, Table, summary
@@ -31,7 +31,10 @@ def parse_options() -> argparse.Namespace:
         help="build needs Rust and no GPU; check and time use what it left in --out, and no Rust",
     )
     parser.add_argument("--cpu", action="store_true", help="build no PTX, and race on the CPU")
-    parser.add_argument("--round-like-pytorch", action="store_true", help="import with that flag")
+    for flag in (ROUND, SUM):
+        parser.add_argument(
+            flag, action="append_const", const=flag, dest="flags", default=[], help="as for import"
+        )
     parser.add_argument("--tune-peers", action="store_true", help="let torch.compile search")
     parser.add_argument("--jobs", type=int, help="processes that export and compile")
     parser.add_argument("--timeout", type=int, default=60, help="seconds for a check [default: 60]")
@@ -40,8 +43,10 @@ def parse_options() -> argparse.Namespace:
     options.precisions = list(dict.fromkeys(it.strip() for it in options.precision.split(",")))
     if not set(options.precisions) <= set(TOLERANCES):
         parser.error(f"--precision takes some of {', '.join(TOLERANCES)}")
-    if options.round_like_pytorch and options.precisions not in (["f16"], ["bf16"]):
-        parser.error("--round-like-pytorch goes with --precision f16 or --precision bf16")
+    if SUM in options.flags and ROUND not in options.flags:
+        parser.error(f"{SUM} goes with {ROUND}")
+    if options.flags and options.precisions not in (["f16"], ["bf16"]):
+        parser.error(f"{ROUND} goes with --precision f16 or --precision bf16")
     if options.jobs is not None and options.jobs < 1:
         parser.error("--jobs is 1 or more")
     if not 1 <= options.timeout <= 86_400:
@@ -62,7 +67,7 @@ def race(options: argparse.Namespace, build: Build) -> list[Row]:
         built = ",".join(build.precisions)
         raise Refusal(f"{missing[0]} was not built: build again, or give --precision {built}")
     device, is_timed = "cpu" if options.cpu else "cuda", options.step != "check"
-    importer = Importer(options.program, build.precisions, build.rounds_like_pytorch)
+    importer = Importer(options.program, build.precisions, build.flags)
     settings = Settings(
         importer, options.built, device, is_timed, options.tune_peers, options.timeout
     )
@@ -107,7 +112,7 @@ def main() -> int:
         if options.step in ("check", "time"):
             build = Build.open(options.built)
         else:
-            importer = Importer(options.program, options.precisions, options.round_like_pytorch)
+            importer = Importer(options.program, options.precisions, options.flags)
             build = building.build(importer, options.paths, options.built, options.cpu)
         if options.step == "build":
             print(f"Built {len(build.pipelines)} of {len(options.paths)} in {options.built}")

@@ -32,15 +32,14 @@ class Build:
     precisions: list[str]
     pipelines: dict[str, Pipeline]
     faults: dict[str, str]
-    rounds_like_pytorch: bool
+    flags: list[str]
 
     @staticmethod
     def open(built: Path) -> "Build":
         try:
             record = json.loads((built / RECORD).read_text())
             pipelines = {file: Pipeline(**it) for file, it in record["pipelines"].items()}
-            rounds = record.get("rounds_like_pytorch", False)
-            return Build(record["precisions"], pipelines, record["faults"], rounds)
+            return Build(record["precisions"], pipelines, record["faults"], record.get("flags", []))
         except (FileNotFoundError, KeyError, TypeError, ValueError):
             raise Refusal(f"{built} holds no build: run --step build with the same --out") from None
 
@@ -75,7 +74,7 @@ def compile_module(project: Path, pipelines: list[Pipeline], target: Path, is_cp
 def build(importer: Importer, paths: list[Path], built: Path, is_cpu: bool) -> Build:
     """Leaves the module and its record in `built`."""
     built.mkdir(parents=True, exist_ok=True)
-    made = Build(importer.precisions, {}, {}, importer.rounds_like_pytorch)
+    made = Build(importer.precisions, {}, {}, importer.flags)
     with tempfile.TemporaryDirectory(dir=built) as name:
         scratch, project = Path(name), Path(name) / PROJECT
         for number, path in enumerate(paths, 1):

@@ -11,6 +11,7 @@ from .problem import export
 
 # That of the project, and so of its Python module.
 PROJECT = "suite"
+ROUND, SUM = "--round-like-pytorch", "--sum-like-pytorch"
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,15 @@ def outline(source: str) -> str:
 class Importer:
     program: str
     precisions: list[str]
-    rounds_like_pytorch: bool
+    # Those of ROUND and SUM that `import` gets.
+    flags: list[str]
 
     def run(self, name: str, model: Any, inputs: list[Any], folder: Path) -> Imported:
         file, project = folder / f"{name}.onnx", folder / PROJECT
-        export(model, inputs, file)
+        export(model, inputs, file, folds=SUM not in self.flags)
         options = ["--python", "--precision", ",".join(self.precisions), "--out", str(project)]
-        options += ["--round-like-pytorch"] * self.rounds_like_pytorch
         ended = subprocess.run(
-            [self.program, "import", file, *options], capture_output=True, text=True
+            [self.program, "import", file, *options, *self.flags], capture_output=True, text=True
         )
         if ended.returncode:
             raise Refusal(ended.stderr.strip().removeprefix("error: ").removeprefix(f"{file}: "))

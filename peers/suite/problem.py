@@ -50,7 +50,8 @@ class Problem:
         ]
 
 
-def export(model: Any, inputs: list[Any], path: Path) -> None:
+def export(model: Any, inputs: list[Any], path: Path, folds: bool = True) -> None:
+    """Unless it `folds`, a batch norm stays apart from the convolution before it."""
     named = named_tensors(inputs)
 
     # What is no tensor becomes a constant of the model.
@@ -67,4 +68,5 @@ def export(model: Any, inputs: list[Any], path: Path) -> None:
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         names, tensors = list(named), tuple(named.values())
-        torch.onnx.export(OfTensors().eval(), tensors, path, input_names=names, dynamo=True)
+        module = OfTensors().eval()
+        torch.onnx.export(module, tensors, path, input_names=names, dynamo=True, optimize=folds)

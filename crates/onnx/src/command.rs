@@ -21,6 +21,7 @@ use crate::{
     model::{self, Bindings, Model},
     names::{Names, snake_case},
     read::Source,
+    rounding::Rounding,
     source,
 };
 
@@ -43,6 +44,9 @@ struct Options {
     /// Round after each operation as eager PyTorch does, and not once for each stage. This takes one precision of 16 bits
     #[arg(long = "round-like-pytorch")]
     rounds_like_pytorch: bool,
+    /// Also add the terms of convolutions and of small group norms in PyTorch's order, which takes far more time and memory
+    #[arg(long = "sum-like-pytorch", requires = "rounds_like_pytorch")]
+    sums_like_pytorch: bool,
     /// Depend on kfuse in this repository, and not in the checkout that this program was built in
     #[arg(long, value_name = "URL")]
     git: Option<String>,
@@ -52,11 +56,12 @@ struct Options {
 }
 
 impl Options {
-    fn rounding(&self) -> Result<Option<Element>> {
+    fn rounding(&self) -> Result<Option<Rounding>> {
+        let to = |element| Ok(Some(Rounding { element, orders_sums: self.sums_like_pytorch }));
         match &self.precisions[..] {
             _ if !self.rounds_like_pytorch => Ok(None),
-            [only] if only == "f16" => Ok(Some(Element::F16)),
-            [only] if only == "bf16" => Ok(Some(Element::Bf16)),
+            [only] if only == "f16" => to(Element::F16),
+            [only] if only == "bf16" => to(Element::Bf16),
             _ => Err("--round-like-pytorch needs one type to round to: give --precision f16 or --precision bf16".into()),
         }
     }

@@ -9,6 +9,7 @@ use crate::{
     evaluate::{self, MOST_COMPLEXITY, fixed},
     formula::Formula,
     length::{Length, ONE, listed},
+    rounding::Rounding,
 };
 
 /// An index into [`Graph::nodes`]. A node comes after all that it reads.
@@ -101,8 +102,8 @@ pub struct Graph {
     pub assumptions: Vec<Length>,
     /// For a value that indexes a table, the table's length.
     pub index_bounds: HashMap<Id, i64>,
-    /// The type that each of PyTorch's operations rounds its result to, if the source is to do the same.
-    pub rounding: Option<Element>,
+    /// Set if the source is to round as PyTorch does.
+    pub rounding: Option<Rounding>,
     /// Whether the model has inputs or weights of 16 bits, and so means each f32 to stay one.
     pub is_narrow: bool,
     /// Each node by its description, so that none is made twice.
@@ -175,6 +176,8 @@ impl Graph {
 
     fn fold(&self, node: &Node) -> Option<Array> {
         let (source, view) = match &node.kind {
+            // A constant would take the pipeline's precision.
+            Kind::Map(_, Keeping::Unrounded) => return None,
             Kind::Map(formula, _) => {
                 return evaluate::fold(self, formula, &node.shape, node.element);
             }

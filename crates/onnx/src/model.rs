@@ -11,6 +11,7 @@ use crate::{
     operators::{self, Call, Scope},
     proto,
     read::{Source, is_standard},
+    rounding::Rounding,
     siblings,
     tensor::Tensor,
 };
@@ -40,7 +41,7 @@ struct Input<'a> {
 }
 
 impl Model {
-    pub fn new(source: &Source, bindings: &Bindings, rounding: Option<Element>) -> Result<Self> {
+    pub fn new(source: &Source, bindings: &Bindings, rounding: Option<Rounding>) -> Result<Self> {
         let nodes = live_nodes(&source.graph);
         let (mut names, mut notes) = (Names::default(), Vec::new());
         let mut keep = |names: &mut Names, own: &str| {

@@ -10,6 +10,15 @@ use crate::{
     tensor::Tensor,
 };
 
+/// How closely the source follows eager PyTorch.
+#[derive(Clone, Copy)]
+pub struct Rounding {
+    /// The type that each operation rounds its result to.
+    pub element: Element,
+    /// Whether sums take PyTorch's order too.
+    pub orders_sums: bool,
+}
+
 /// Whether a value of this name lies within one of PyTorch's operations. Its exporter names the others after theirs.
 pub fn is_within_an_operation(name: &str) -> bool {
     name.strip_prefix("val_").is_some_and(|number| number.parse::<u32>().is_ok())
@@ -28,7 +37,11 @@ impl Graph {
     /// The type to which operations on `tensor` round, if any.
     pub fn rounding_of(&self, tensor: &Tensor) -> Option<Element> {
         let is_kept = self.is_narrow && tensor.element == Element::F32;
-        self.rounding.filter(|_| tensor.element.is_float() && !is_kept)
+        self.rounding.filter(|_| tensor.element.is_float() && !is_kept).map(|it| it.element)
+    }
+
+    pub fn sums_like_pytorch(&self, tensor: &Tensor) -> bool {
+        self.rounding.is_some_and(|it| it.orders_sums) && self.rounding_of(tensor).is_some()
     }
 
     /// `tensor` as the result of an operation. A weight is rounded when it is loaded.
@@ -44,7 +57,7 @@ impl Graph {
     pub fn is_rounded(&self, id: Id) -> bool {
         match &self.nodes[self.root(id)].kind {
             Kind::Map(Formula::Call(name, _), _) => {
-                self.rounding.map(function).as_ref() == Some(name)
+                self.rounding.map(|it| function(it.element)).as_ref() == Some(name)
             }
             // A product stays whole until its bias is added.
             Kind::Map(..) | Kind::Reduce(..) | Kind::Second(_) | Kind::Stage("matmul", ..) => false,

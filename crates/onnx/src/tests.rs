@@ -14,6 +14,7 @@ use crate::{
     operators,
     proto::{self, kind},
     read::Source,
+    rounding::Rounding,
     source,
 };
 
@@ -135,7 +136,8 @@ fn rounding_like_pytorch_leaves_the_f32s_of_a_narrow_model_whole() {
         let mut file = model(vec![cast, node("Exp", &["wide"], "y")], Vec::new());
         file.graph.as_mut().unwrap().inputs = vec![input("x", element, &[Some(4)])];
         let source = Source::decode(file.encode_to_vec().into(), ".".into()).unwrap();
-        let model = Model::new(&source, &Default::default(), Some(Element::F16)).unwrap();
+        let rounding = Rounding { element: Element::F16, orders_sums: false };
+        let model = Model::new(&source, &Default::default(), Some(rounding)).unwrap();
         let module = source::write(&model, "net", &["f16".into()], &mut Names::default());
         module.unwrap().text.matches("f16::rounded(").count()
     };

@@ -7,6 +7,7 @@ use super::{
     indexing::padded,
     norms::per_channel,
     products::{factor, multiply},
+    summation::TermOrder,
     transposed::transposed,
     window::{Sweep, channels_last, pad_unevenness, settings},
 };
@@ -38,7 +39,9 @@ fn convolution(graph: &mut Graph, node: &Call) -> Result<Tensor> {
     graph.same_length(&x.shape[1], &if is_transposed { first } else { second * groups }.into())?;
     let result = match is_transposed {
         true => transposed(graph, node, [x, weight], [groups, first / groups, second])?,
-        false => convolve(graph, x, weight, Sweep::padded(node, x, &weight.shape[2..])?, groups)?,
+        false => {
+            convolve(graph, node, [x, weight], Sweep::padded(node, x, &weight.shape[2..])?, groups)?
+        }
     };
     let Some(bias) = node.optional(2) else { return Ok(result) };
     let bias = per_channel(graph, bias, &result)?;
@@ -54,8 +57,8 @@ fn result_shape(x: &Tensor, channels: &Length, sweeps: &[Sweep]) -> Result<Vec<L
 
 pub fn convolve(
     graph: &mut Graph,
-    x: &Tensor,
-    weight: &Tensor,
+    node: &Call,
+    [x, weight]: [&Tensor; 2],
     mut sweeps: Vec<Sweep>,
     groups: i64,
 ) -> Result<Tensor> {
@@ -64,6 +67,15 @@ pub fn convolve(
         return by_patches(graph, x, weight, &sweeps, groups);
     }
     let (shape, order) = (result_shape(x, &weight.shape[0], &sweeps)?, channels_last(x.rank()));
+    if let (1, Some(channels)) = (groups, weight.shape[1].fixed())
+        && graph.sums_like_pytorch(x)
+    {
+        let factors = TermOrder::of_cudnn(node, channels).factors(graph, [x, weight], &sweeps)?;
+        let stage = Kind::Stage("conv2d", factors, String::new());
+        return graph
+            .add(stage, picked(&shape, &order), x.element)
+            .map(|id| graph.tensor(id, order));
+    }
     let (mut x, mut weight) = (x.clone(), weight.clone());
     if sweeps.len() == 3 {
         (x, weight) = depth_into_channels(graph, &x, &weight, &sweeps[0])?;

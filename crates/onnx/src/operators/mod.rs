@@ -13,6 +13,7 @@ mod products;
 mod reductions;
 mod resize;
 mod shapes;
+mod summation;
 mod transposed;
 mod window;
 

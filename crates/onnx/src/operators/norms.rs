@@ -7,6 +7,7 @@ use super::{
     call::distinct_axes,
     patterns::is_filled_with,
     reductions::reduce,
+    summation::{lanes_for_group, moments_by_lanes},
 };
 use crate::{
     Result,
@@ -73,7 +74,18 @@ fn normalize_by_rounded(
             restore(scale, narrow)?,
         ]);
     }
-    let [mean, variance] = moments(graph, x, axes)?;
+    let moments = moments(graph, x, axes)?;
+    standardized(graph, x, moments, epsilon, stored)
+}
+
+/// The same from the moments.
+fn standardized(
+    graph: &mut Graph,
+    x: &Tensor,
+    [mean, variance]: [Tensor; 2],
+    epsilon: f32,
+    stored: Option<Element>,
+) -> Result<[Tensor; 3]> {
     let mean = graph.map([&mean], |[mean]| rounded_to(stored, mean))?;
     graph.name = "scale".into();
     let scale = graph.map([&variance], |[it]| rounded_to(stored, call("rsqrt", [it + epsilon])))?;
@@ -86,7 +98,7 @@ fn normalize_by_rounded(
     Ok([result, mean, scale])
 }
 
-/// Each of so many `groups` of channels with mean 0 and variance 1. The moments are rounded to the type `stored`.
+/// Each of so many `groups` of channels with mean 0 and variance 1. The moments and `epsilon` are rounded to the type `stored`.
 pub fn normalize_groups(
     graph: &mut Graph,
     x: &Tensor,
@@ -98,6 +110,16 @@ pub fn normalize_groups(
     let each = x.shape[1].over(groups).filter(|it| it.clone() * groups == x.shape[1]);
     let each =
         each.ok_or_else(|| format!("{} channels do not make {groups} groups", x.shape[1]))?;
+    let epsilon = stored.map_or(epsilon, |it| it.float_from_bits(it.bits_of_float(epsilon)));
+    let elements = product(&x.shape[2..]) * &each;
+    if let (Some(_), Some(lanes)) = (stored, lanes_for_group(&elements))
+        && graph.sums_like_pytorch(x)
+    {
+        let rows = graph.reshape(x, vec![x.shape[0].clone(), groups.into(), elements])?;
+        let moments = moments_by_lanes(graph, &rows, lanes)?;
+        let [result, ..] = standardized(graph, &rows, moments, epsilon, stored)?;
+        return graph.reshape(&result, x.shape.clone());
+    }
     if each == ONE && x.rank() > 2 {
         let axes = &in_order(x.rank())[2..];
         return Ok(normalize_by_rounded(graph, x, axes, epsilon, stored)?[0].clone());
@@ -142,11 +164,19 @@ fn batch_norm(graph: &mut Graph, node: &Call) -> Result<Tensor> {
     let (x, epsilon) = (node.float_input(0)?, node.float("epsilon", 1e-5));
     let [gain, bias, mean, variance] =
         [1, 2, 3, 4].map(|place| per_channel(graph, node.float_input(place)?, x));
-    let scale = graph.combine([&gain?, &variance?], Element::F32, |[gain, variance]| {
+    let (gain, bias, mean, variance) = (gain?, bias?, mean?, variance?);
+    // A scale that was folded would be rounded as a weight.
+    if graph.rounding_of(x).is_some() {
+        let operands = [x, &gain, &bias, &mean, &variance];
+        return graph.combine(operands, x.element, |[x, gain, bias, mean, variance]| {
+            call("mul_add", [gain * (x - mean), call("rsqrt", [variance + epsilon]), bias])
+        });
+    }
+    let scale = graph.combine([&gain, &variance], Element::F32, |[gain, variance]| {
         gain / call("sqrt", [variance + epsilon])
     })?;
-    let centered = graph.combine([x, &mean?], x.element, |[x, mean]| x - mean)?;
-    affine(graph, &centered, &scale, Some(&bias?))
+    let centered = graph.combine([x, &mean], x.element, |[x, mean]| x - mean)?;
+    affine(graph, &centered, &scale, Some(&bias))
 }
 
 fn group_norm(graph: &mut Graph, node: &Call) -> Result<Tensor> {

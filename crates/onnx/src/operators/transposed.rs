@@ -93,7 +93,7 @@ pub fn transposed(
         }
         weight.at(&own).only_if(all_of(exists), 0f32)
     })?;
-    let phases = convolve(graph, x, &filters, of_phase, groups)?;
+    let phases = convolve(graph, node, [x, &filters], of_phase, groups)?;
     if is_plain {
         return Ok(phases);
     }
