@@ -3,7 +3,7 @@
 use kfuse::{Grid, Plan, Tensor, bf16, f16, lab::Check};
 use kfuse_test_kernels::{language::*, primitives::*};
 
-use crate::support::{filled, floats, row, test_ptx, values};
+use crate::support::{filled, floats, row, values};
 
 on_backends! { [emulator, cpu, cuda]
     fn a_stage_is_ordinary_rust(on) {
@@ -76,39 +76,6 @@ on_backends! { [emulator, cuda]
         unsafe { barrier_between_branches::launch(&on.tests, Grid::new(1, 64), &x, &mut out) }?;
         assert_eq!(out.to_vec()?, [3.0, 2.0, 1.0]);
     }
-}
-
-#[test]
-fn each_targets_ptx_keeps_a_barrier_on_one_path() -> kfuse::Result<()> {
-    assert!(test_ptx().targets().count() > 0);
-    for target in test_ptx().targets() {
-        let modules = test_ptx().modules(target)?;
-        let (_, ptx) = modules
-            .iter()
-            .find(|(entry, _)| entry.starts_with("barrier_between_branches"))
-            .unwrap();
-        assert_eq!(
-            ptx.matches("bar.sync").count() + ptx.matches("barrier.sync").count(),
-            1,
-            "{ptx}"
-        );
-    }
-    Ok(())
-}
-
-#[test]
-fn each_targets_ptx_has_no_kernel_twice() -> kfuse::Result<()> {
-    for ptx in [kfuse_cli::ptx(), test_ptx()] {
-        assert!(ptx.targets().count() > 0);
-        for target in ptx.targets() {
-            let mut seen = std::collections::HashMap::new();
-            for (names, module) in ptx.distinct_modules(target)? {
-                let twin = seen.insert(module.replace(&names[0], ""), names[0].clone());
-                assert_eq!(twin, None, "{names:?}");
-            }
-        }
-    }
-    Ok(())
 }
 
 #[test]

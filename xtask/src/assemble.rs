@@ -38,6 +38,7 @@ fn assemble(ptxas: &Path, module: &Path) -> Result<()> {
     // Other tests run meanwhile, and this takes the time that they leave.
     let mut command = Command::new("nice");
     command
+        .args(["-n", "19"])
         .arg(ptxas)
         .args(["--verbose", "--split-compile=0", "--gpu-name", target, "--output-file"])
         .arg(target_dir().join("tools").join(format!("{name}.cubin")));

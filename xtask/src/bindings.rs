@@ -15,21 +15,23 @@ pub fn test_catalogue(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "{python} tests/python_binding.py").env("PYTHONPATH", folder.path()).run()?)
 }
 
+/// It takes the time that other steps leave. Clippy compiles it, so that candle is built once for the lints and the tests.
 pub fn test_candle(shell: &Shell) -> Result<()> {
     let _inside = shell.push_dir("bindings/candle");
     let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir().join("candle"));
     cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "cargo test --locked").run()?;
-    Ok(cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?)
+    let test = cmd!(shell, "nice -n 19 cargo test --locked --workspace");
+    Ok(test
+        .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver")
+        .env("RUSTFLAGS", "-D warnings")
+        .run()?)
 }
 
 /// Installs the project from `new --python` that `shell` is in, into a fresh environment, and calls it.
 pub fn install_project(shell: &Shell, environment: &Path) -> Result<()> {
     let python = python_with_torch(shell)?;
     cmd!(shell, "{python} -m venv {environment}").run()?;
-    cmd!(shell, "{environment}/bin/pip install --quiet . numpy")
-        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
-        .run()?;
+    cmd!(shell, "{environment}/bin/pip install --quiet . numpy").run()?;
     let call = "import my_project, numpy; x = numpy.float32([[1, -5]]); \
         assert my_project.bias_leaky_relu(x, x[0], 0.25).tolist() == [[2, -2.5]]";
     let _outside = shell.push_dir(environment);

@@ -5,6 +5,7 @@ mod bindings;
 mod bundle;
 mod cargo;
 mod new;
+mod projects;
 mod test;
 mod tools;
 

@@ -2,13 +2,13 @@
 
 use std::{env, ffi::OsStr, fs, path::Path, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::{
     assemble, bindings,
     cargo::{self, Features, has_driver, target_dir},
-    new,
+    projects,
     tools::{PTXAS, RUFF, python_with, python_with_onnx},
 };
 
@@ -43,35 +43,44 @@ pub fn run() -> Result<()> {
     let jobs = env::var("CARGO_BUILD_JOBS");
     let jobs = jobs.unwrap_or((thread::available_parallelism()?.get() + 3).to_string());
     let _jobs = shell.push_env("CARGO_BUILD_JOBS", jobs);
-    build_all(&shell)?;
     let (whole, readable) = (whole_targets(), target_dir().join("ptx"));
 
     // The steps often leave a core idle, which is enough to assemble every kernel and to test candle.
     thread::scope(|scope| {
+        let candle = scope.spawn(|| bindings::test_candle(&cargo::shell()?));
+        let fetching = scope.spawn(|| {
+            let shell = cargo::shell()?;
+            python_with_onnx(&shell).and_then(|onnx| Ok((onnx, python_with(&shell, "mcp", "2.4")?)))
+        });
+        build_all(&shell)?;
         let assembling = scope.spawn(|| assemble::run(&ptxas, &readable, &whole));
         test_workspace(&shell)?;
         assemble::run(&ptxas, &readable.join("modules"), "sm_75")?;
-        let (python, program) =
-            (python_with(&shell, "mcp", "2.4")?, target_dir().join("release/kfuse"));
-        cmd!(shell, "{python} tests/mcp_client.py {program}").run()?;
+        let (onnx_python, mcp_python) = fetching.join().expect("no step panics")?;
+        let program = target_dir().join("release/kfuse");
+        cmd!(shell, "{mcp_python} tests/mcp_client.py {program}").run()?;
         bindings::test_catalogue(&shell)?;
-
-        let others: Vec<&str> = TARGETS.into_iter().filter(|it| !whole.contains(it)).collect();
-        if !others.is_empty() {
-            let sample = cargo_test(&shell).env("KFUSE_TARGETS", others.join(","));
-            // These two are compiled again for each set of PTX, and here only read it.
-            let quick = ["kfuse-cli", "kfuse-tests"]
-                .map(|name| format!("--config=profile.release.package.{name}.opt-level=0"));
-            let sample = sample.env("KFUSE_OPS", SAMPLE).args(quick);
-            sample.args(["--test=suite", "each_targets_ptx"]).run()?;
-            assemble::run(&ptxas, &readable.join("some"), &others.join(","))?;
-        }
+        test_other_targets(&shell, &ptxas, &readable)?;
         lint(&shell)?;
-        let candle = scope.spawn(|| bindings::test_candle(&cargo::shell()?));
-        try_new_project(&shell)?;
-        onnx_with(&cargo::importer())?;
+        projects::try_new()?;
+        projects::try_imports(&onnx_python, &cargo::importer())?;
         [assembling, candle].into_iter().try_for_each(|it| it.join().expect("no step panics"))
     })
+}
+
+/// Builds and assembles the sample for each target that is not built in full.
+fn test_other_targets(shell: &Shell, ptxas: &Path, readable: &Path) -> Result<()> {
+    let others: Vec<&str> =
+        TARGETS.into_iter().filter(|it| !whole_targets().contains(it)).collect();
+    if others.is_empty() {
+        return Ok(());
+    }
+    let sample = cargo_test(shell).env("KFUSE_TARGETS", others.join(",")).env("KFUSE_OPS", SAMPLE);
+    // These two are compiled again for each set of PTX, and here only read it.
+    let quick = ["kfuse-cli", "kfuse-tests"]
+        .map(|name| format!("--config=profile.release.package.{name}.opt-level=0"));
+    sample.args(quick).arg("--test=targets").run()?;
+    assemble::run(ptxas, &readable.join("some"), &others.join(","))
 }
 
 fn cargo_test(shell: &Shell) -> Cmd<'_> {
@@ -99,17 +108,7 @@ fn test_workspace(shell: &Shell) -> Result<()> {
 
 /// Imports models of the tests' own, and compares them with ONNX Runtime and PyTorch.
 pub fn onnx() -> Result<()> {
-    onnx_with(&cargo::build_importer()?)
-}
-
-fn onnx_with(importer: &Path) -> Result<()> {
-    let shell = cargo::shell()?;
-    let python = python_with_onnx(&shell)?;
-    let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
-    // As in `try_new_project`, whose dependencies this shares.
-    let _quick = shell.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
-    cmd!(shell, "{python} -B tests/onnx_agreement.py {importer}").run()?;
-    Ok(cmd!(shell, "{python} -B -m tests.suite_race {importer}").run()?)
+    projects::try_imports(&python_with_onnx(&cargo::shell()?)?, &cargo::build_importer()?)
 }
 
 pub fn bindings() -> Result<()> {
@@ -171,31 +170,4 @@ fn lint(shell: &Shell) -> Result<()> {
             .run()?;
     }
     Ok(())
-}
-
-/// Does what a new user does, outside the checkout. With no driver, `bench` must fall back on the CPU.
-fn try_new_project(shell: &Shell) -> Result<()> {
-    let scratch = shell.create_temp_dir()?;
-    let project = scratch.path().join("my-project");
-    new::run(new::Project { folder: &project, git: None, has_python: true })?;
-    let _inside = shell.push_dir(&project);
-    let _folder = shell.push_env("CARGO_TARGET_DIR", target_dir());
-    cmd!(shell, "cargo fmt --all --check").run()?;
-    follow_tutorial(shell)?;
-    // Optimising it would take longer than all that it runs.
-    let cargo = || cmd!(shell, "cargo --config profile.release.opt-level=0");
-    cargo().args(["test", "--release"]).run()?;
-    cargo().args("run --release --features cuda -- bench --quick".split(' ')).run()?;
-    cargo().args("run --release --features cuda -- check unit_rows --cases 3".split(' ')).run()?;
-    cargo().args("run --release --features cuda --bin demo".split(' ')).run()?;
-    bindings::install_project(shell, &scratch.path().join("venv"))
-}
-
-/// Adds the tutorial's finished pipeline, and its program, to the project that `shell` is in.
-fn follow_tutorial(shell: &Shell) -> Result<()> {
-    let page = shell.read_file(cargo::root().join("docs/tutorial.md"))?;
-    let blocks: Vec<&str> = page.split("```").filter_map(|it| it.strip_prefix("rust")).collect();
-    let [_, pipeline, program] = blocks[..] else { bail!("the tutorial has other blocks of Rust") };
-    shell.write_file("kernels/src/lib.rs", shell.read_file("kernels/src/lib.rs")? + pipeline)?;
-    Ok(shell.write_file("host/src/bin/demo.rs", program)?)
 }
