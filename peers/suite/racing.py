@@ -75,6 +75,9 @@ def with_default_kernels(model: Any, inputs: list[Any]) -> Any:
     stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
 
     def call() -> Any:
+        if stream is not None:
+            # This gives the new thread its CUDA context, which cuBLAS would otherwise warn of.
+            stream.synchronize()
         with torch.no_grad(), torch.cuda.stream(stream):
             return model(*inputs)
 
