@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ..lock import FileLock
 from .faults import Refusal, reason
 from .importing import PROJECT, Importer
 from .problem import Problem, named_tensors
@@ -88,8 +89,11 @@ def build(importer: Importer, paths: list[Path], built: Path, is_cpu: bool) -> B
         if not made.pipelines:
             raise Refusal("no problem could be imported")
         target = Path(os.environ.get("CARGO_TARGET_DIR", scratch / "target")).absolute()
-        module = compile_module(project, list(made.pipelines.values()), target, is_cpu)
-        shutil.copy(module, scratch / MODULE)
+        target.mkdir(parents=True, exist_ok=True)
+        # Cargo takes all suites for one project, and builds it again only for sources that are newer.
+        with FileLock(target / f"{PROJECT}.lock"):
+            module = compile_module(project, list(made.pipelines.values()), target, is_cpu)
+            shutil.copy(module, scratch / MODULE)
         (scratch / RECORD).write_text(json.dumps(asdict(made)))
         for file in (MODULE, RECORD):
             (scratch / file).replace(built / file)
