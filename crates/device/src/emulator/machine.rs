@@ -132,7 +132,7 @@ impl Machine {
     }
 
     pub fn rank(&self) -> u32 {
-        if self.geometry.cluster == 1 { 0 } else { self.block % self.geometry.cluster }
+        self.geometry.rank(self.block)
     }
 
     /// The address of a shared array of block `rank`. It starts as NaNs, to expose early reads.

@@ -42,6 +42,13 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// The place of `block` in its cluster.
+    #[inline]
+    fn rank(self, block: u32) -> u32 {
+        // Every access comes here, and a division is slow.
+        if self.cluster == 1 { 0 } else { block % self.cluster }
+    }
+
     /// A launch along x alone.
     pub const fn linear([blocks, threads, cluster, shared_bytes]: [u32; 4]) -> Self {
         Self { blocks, threads, cluster, shared_bytes, grid_yz: [1; 2], block_yz: [1; 2] }

@@ -164,9 +164,7 @@ impl Clocks {
 
     /// The block, warp and thread of `stamp`, counted within the running cluster.
     fn indices(&self, stamp: Stamp) -> (usize, usize, usize) {
-        let Geometry { threads, cluster, .. } = self.geometry;
-        // Every access comes here, and a division is slow.
-        let rank = if cluster == 1 { 0 } else { stamp.block % cluster };
+        let (threads, rank) = (self.geometry.threads, self.geometry.rank(stamp.block));
         let thread = u32::from(stamp.thread);
         let warp = rank * threads.div_ceil(32) + thread / 32;
         (rank as usize, warp as usize, (rank * threads + thread) as usize)

@@ -7,7 +7,7 @@ use super::{
     call::distinct_axes,
     patterns::is_filled_with,
     reductions::reduce,
-    summation::{lanes_for_group, moments_by_lanes},
+    summation::{for_one_warp, moments_by_lanes},
 };
 use crate::{
     Result,
@@ -111,12 +111,12 @@ pub fn normalize_groups(
     let each =
         each.ok_or_else(|| format!("{} channels do not make {groups} groups", x.shape[1]))?;
     let epsilon = stored.map_or(epsilon, |it| it.float_from_bits(it.bits_of_float(epsilon)));
-    let elements = product(&x.shape[2..]) * &each;
-    if let (Some(_), Some(lanes)) = (stored, lanes_for_group(&elements))
+    if stored.is_some()
         && graph.sums_like_pytorch(x)
+        && let Some(elements) = for_one_warp(&(product(&x.shape[2..]) * &each))
     {
-        let rows = graph.reshape(x, vec![x.shape[0].clone(), groups.into(), elements])?;
-        let moments = moments_by_lanes(graph, &rows, lanes)?;
+        let rows = graph.reshape(x, vec![x.shape[0].clone(), groups.into(), elements.into()])?;
+        let moments = moments_by_lanes(graph, &rows, elements)?;
         let [result, ..] = standardized(graph, &rows, moments, epsilon, stored)?;
         return graph.reshape(&result, x.shape.clone());
     }

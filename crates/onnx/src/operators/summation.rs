@@ -14,9 +14,12 @@ use crate::{
     tensor::{Tensor, in_order, picked},
 };
 
+const WARP: i64 = 32;
+
 /// How a convolution goes through its terms: a block of channels at a time, and every tap within each block.
 #[derive(Clone, Copy)]
 pub struct TermOrder {
+    channels: i64,
     /// The channels of a block. Single ones are added by f32 multiply-adds, and not on the tensor cores.
     block: i64,
     is_from_last_tap: bool,
@@ -33,7 +36,7 @@ impl TermOrder {
             (33.., true) if is_strided => 64,
             _ => 32,
         };
-        Self { block, is_from_last_tap: is_transposed && block == 1 }
+        Self { channels, block, is_from_last_tap: is_transposed && block == 1 }
     }
 
     /// The factors of a convolution by one tap, whose channels are the terms of this one in that order (im2col).
@@ -43,7 +46,7 @@ impl TermOrder {
         [x, weight]: [&Tensor; 2],
         sweeps: &[Sweep],
     ) -> Result<Vec<Id>> {
-        let (order, channels) = (channels_last(x.rank()), weight.shape[1].fixed().unwrap_or(0));
+        let (order, channels) = (channels_last(x.rank()), self.channels);
         let spare = (-channels).rem_euclid(self.block);
         let mut margins = vec![[0.into(), 0.into()]; x.rank()];
         margins[1][1] = spare.into();
@@ -102,24 +105,19 @@ impl TermOrder {
     }
 }
 
-/// The lanes of the one warp that PyTorch gives a group of so many elements, if they all get equally many.
-pub fn lanes_for_group(elements: &Length) -> Option<i64> {
+/// The count of a group's `elements`, if PyTorch shares them equally among the lanes of one warp.
+pub fn for_one_warp(elements: &Length) -> Option<i64> {
     let elements = elements.fixed().filter(|it| (2..512).contains(it))?;
-    let lanes = elements.min(32);
-    (lanes.count_ones() == 1 && elements % lanes == 0).then_some(lanes)
+    let lanes = elements.min(WARP);
+    (lanes.count_ones() == 1 && elements % lanes == 0).then_some(elements)
 }
 
-/// The mean and the variance of each of the `rows`, by Welford's method: each lane takes every so
-/// many elements in turn, and then the upper half of the `lanes` joins the lower until one is left.
-pub fn moments_by_lanes(graph: &mut Graph, rows: &Tensor, lanes: i64) -> Result<[Tensor; 2]> {
-    let last = rows.rank() - 1;
-    let elements = rows.shape[last].fixed().unwrap_or(0);
+/// The mean and the variance of each of the `rows` of so many `elements`, by Welford's method: each lane takes every so
+/// many elements in turn, and then the upper half of the lanes joins the lower until one is left.
+pub fn moments_by_lanes(graph: &mut Graph, rows: &Tensor, elements: i64) -> Result<[Tensor; 2]> {
+    let (last, lanes) = (rows.rank() - 1, elements.min(WARP));
     let part = |graph: &mut Graph, whole: &Tensor, number: i64, width: i64| {
         graph.slice(whole, last, [(number * width).into(), ((number + 1) * width).into()], 1)
-    };
-    let unrounded = |graph: &mut Graph, stages: [Tensor; 2]| -> Result<[Tensor; 2]> {
-        let [mean, squares] = stages.map(|it| graph.kept(&it, Keeping::Unrounded));
-        Ok([mean?, squares?])
     };
     let mut mean = part(graph, rows, 0, lanes)?;
     let mut squares = graph.map([&mean], |[_]| 0f32.into())?;
@@ -141,7 +139,8 @@ pub fn moments_by_lanes(graph: &mut Graph, rows: &Tensor, lanes: i64) -> Result<
         let sum = graph.map([&lower, &upper, &own?, &other?], |[a, b, own, other]| {
             own + other + call("square", [b - a]) * weight
         })?;
-        [mean, squares] = unrounded(graph, [middle, sum])?;
+        mean = graph.kept(&middle, Keeping::Unrounded)?;
+        squares = graph.kept(&sum, Keeping::Unrounded)?;
     }
     Ok([mean, graph.map([&squares], |[squares]| squares / elements as f32)?])
 }
